@@ -1,0 +1,109 @@
+"""Headless OpenGL contexts through EGL. moderngl cannot make an OpenGL ES one itself."""
+
+import ctypes
+from collections.abc import Iterator
+from ctypes import CFUNCTYPE, byref, c_char_p, c_int, c_uint, c_void_p
+from functools import cache
+from typing import Any
+
+from delegate.errors import DeviceError
+
+NONE, EXTENSIONS, SURFACE_TYPE, RENDERABLE_TYPE = 0x3038, 0x3055, 0x3033, 0x3040
+MAJOR_VERSION, MINOR_VERSION, PROFILE_MASK, CORE_PROFILE = 0x3098, 0x30FB, 0x30FD, 1
+OPENGL_API, OPENGL_BIT, OPENGL_ES_API, OPENGL_ES3_BIT = 0x30A2, 0x08, 0x30A0, 0x40
+PLATFORM_DEVICE, PLATFORM_SURFACELESS = 0x313F, 0x31DD
+MAX_DEVICES = 32
+
+_SIGNATURES = {
+    "eglGetProcAddress": (c_void_p, c_char_p),
+    "eglQueryString": (c_char_p, c_void_p, c_int),
+    "eglGetDisplay": (c_void_p, c_void_p),
+    "eglInitialize": (c_uint, c_void_p, c_void_p, c_void_p),
+    "eglBindAPI": (c_uint, c_uint),
+    "eglChooseConfig": (c_uint, c_void_p, c_void_p, c_void_p, c_int, c_void_p),
+    "eglCreateContext": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p),
+    "eglDestroyContext": (c_uint, c_void_p, c_void_p),
+    "eglMakeCurrent": (c_uint, c_void_p, c_void_p, c_void_p, c_void_p),
+}
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL("libEGL.so.1")
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    """An EGL extension's function, or one of OpenGL's."""
+    address = _library().eglGetProcAddress(name.encode())
+    if not address:
+        raise DeviceError(f"the driver has no {name}")
+    return CFUNCTYPE(result, *arguments)(address)
+
+
+def displays() -> Iterator[list[int]]:
+    """Groups of displays that need no window system, from the most telling way to find them."""
+    extensions = (_library().eglQueryString(None, EXTENSIONS) or b"").split()
+    if b"EGL_EXT_platform_base" in extensions:
+        get_display = function("eglGetPlatformDisplayEXT", c_void_p, c_uint, c_void_p, c_void_p)
+        if b"EGL_EXT_platform_device" in extensions:
+            devices, count = (c_void_p * MAX_DEVICES)(), c_int()
+            query = function("eglQueryDevicesEXT", c_uint, c_int, c_void_p, c_void_p)
+            query(MAX_DEVICES, devices, byref(count))
+            yield [get_display(PLATFORM_DEVICE, each, None) for each in devices[: count.value]]
+        if b"EGL_MESA_platform_surfaceless" in extensions:
+            yield [get_display(PLATFORM_SURFACELESS, None, None)]
+            return  # Mesa's default display would connect to a window system
+    yield [_library().eglGetDisplay(None)]
+
+
+class Context:
+    """Desktop OpenGL 4.3 or else OpenGL ES 3.1, current on the thread that creates it."""
+
+    def __init__(self, display: int) -> None:
+        egl = _library()
+        if not display or not egl.eglInitialize(display, None, None):
+            raise DeviceError(f"no EGL driver starts (error {egl.eglGetError():#x})")
+        self._display = display
+        self.embedded = False
+        desktop = (MAJOR_VERSION, 4, MINOR_VERSION, 3, PROFILE_MASK, CORE_PROFILE)
+        self._handle = self._create(OPENGL_API, OPENGL_BIT, desktop)
+        if not self._handle:
+            self.embedded = True
+            embedded = (MAJOR_VERSION, 3, MINOR_VERSION, 1)
+            self._handle = self._create(OPENGL_ES_API, OPENGL_ES3_BIT, embedded)
+        if not self._handle:
+            raise DeviceError("the driver offers neither OpenGL 4.3 nor OpenGL ES 3.1")
+        if not egl.eglMakeCurrent(display, None, None, self._handle):
+            code = egl.eglGetError()
+            self.release()
+            raise DeviceError(f"the driver cannot run without a window (error {code:#x})")
+
+    def _create(self, api: int, api_bit: int, attributes: tuple[int, ...]) -> int | None:
+        egl, config, count = _library(), c_void_p(), c_int()
+        wanted = _attributes(SURFACE_TYPE, 0, RENDERABLE_TYPE, api_bit)
+        egl.eglChooseConfig(self._display, wanted, byref(config), 1, byref(count))
+        if not count.value or not egl.eglBindAPI(api):
+            return None
+        handle: int | None = egl.eglCreateContext(
+            self._display, config, None, _attributes(*attributes)
+        )
+        return handle
+
+    # moderngl calls the rest. Its versions differ in the loader's name.
+
+    def load(self, name: str) -> int:
+        return int(_library().eglGetProcAddress(name.encode()) or 0)
+
+    load_opengl_function = load
+
+    def release(self) -> None:
+        _library().eglMakeCurrent(self._display, None, None, None)
+        _library().eglDestroyContext(self._display, self._handle)
+
+
+def _attributes(*pairs: int) -> "ctypes.Array[c_int]":
+    return (c_int * (len(pairs) + 1))(*pairs, NONE)

@@ -1,0 +1,1 @@
+"""The typed kernel builder, and a renderer for each language."""

@@ -1,0 +1,84 @@
+"""Functions that GLSL lacks, or leaves undefined for inputs on which TFLite defines them."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from delegate.codegen import maths
+from delegate.codegen.maths import Number, where
+from delegate.codegen.values import Value, apply
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Number:
+    """Coefficients run from the constant term upwards."""
+    result: Number = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        result = maths.multiply_add(x, result, coefficient)
+    return result
+
+
+def _tanh(x: Value) -> Number:
+    # Drivers divide exponentials, which overflows for large x and cancels for small x.
+    series = x * _polynomial(x * x, (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835))
+    return where(abs(x) < 0.25, series, 1.0 - 2.0 / (maths.exp(2.0 * x) + 1.0))
+
+
+def _erf(x: Value) -> Number:
+    # Abramowitz and Stegun's formula 7.1.26, good to 1.5e-7.
+    t = 1.0 / (1.0 + 0.3275911 * abs(x))
+    tail = _polynomial(t, (0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429))
+    magnitude = 1.0 - tail * maths.exp(-(x * x))
+    return where(x < 0, -magnitude, magnitude)
+
+
+def _power(base: Value, exponent: Value) -> Number:
+    at_zero = where(exponent < 0, math.inf, 0.0)
+    magnitude = where(maths.equal(base, 0), at_zero, maths.exp(exponent * maths.log(abs(base))))
+    whole = maths.equal(maths.floor(exponent), exponent)
+    even = maths.equal(maths.floor(exponent * 0.5), exponent * 0.5)
+    if_negative = where(whole, where(even, magnitude, -magnitude), math.nan)
+    return where(maths.equal(exponent, 0), 1.0, where(base < 0, if_negative, magnitude))
+
+
+def _atan2(y: Value, x: Value) -> Number:
+    # The built-in is undefined at the origin, and may be 4,096 units in the last place off.
+    small, large = maths.minimum(abs(x), abs(y)), maths.maximum(abs(x), abs(y))
+    ratio = where(maths.equal(large, 0), 0.0, small / large)
+    # Halving the angle twice brings it under 0.2, where a short series is exact in float32.
+    for _ in range(2):
+        ratio = ratio / (1.0 + maths.sqrt(1.0 + ratio * ratio))
+    angle = 4.0 * ratio * _polynomial(ratio * ratio, (1, -1 / 3, 1 / 5, -1 / 7, 1 / 9))
+    angle = where(abs(x) < abs(y), math.pi / 2 - angle, angle)
+    angle = where(maths.float_bits(x) < 0, math.pi - angle, angle)
+    return where(maths.float_bits(y) < 0, -angle, angle)
+
+
+def _fmod(x: Value, y: Value) -> Number:
+    # x - y * floor(x / y) is a whole y off when the quotient rounds to an integer. Halves of
+    # 12 bits multiply exactly, so this remainder is exact for quotients up to 2 ** 24.
+    def halves(value: Number) -> tuple[Number, Number]:
+        high = maths.bits_as_float(maths.float_bits(value) & -4096)
+        return high, value - high
+
+    dividend, divisor = abs(x), abs(y)
+    rest = dividend
+    for times in halves(maths.floor(dividend / divisor)):
+        for part in halves(divisor):
+            rest = rest - times * part
+    rest = where(rest < 0, rest + divisor, where(rest >= divisor, rest - divisor, rest))
+    rest = where(dividend < divisor, dividend, rest)
+    return where(x < 0, -rest, rest)
+
+
+def _divide_integers(dividend: Value, divisor: Value) -> Number:
+    magnitude = apply("divide_unsigned", abs(dividend), abs(divisor))
+    return where((dividend ^ divisor) < 0, -magnitude, magnitude)
+
+
+REWRITES: dict[str, Callable[..., Value]] = {
+    "tanh": _tanh,
+    "erf": _erf,
+    "power": _power,
+    "fmod": _fmod,
+    "atan2": _atan2,
+    "divide_integers": _divide_integers,
+}

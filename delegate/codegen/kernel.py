@@ -1,0 +1,122 @@
+"""A finished kernel: statements over values, and the memory that they touch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from delegate.codegen.index import Index
+from delegate.codegen.values import Kind, Value
+
+WIDE_BYTES = 16  # every binding and view starts at a multiple of this
+
+
+class Storage(Enum):
+    """How elements lie in memory. Loads and stores convert to and from the arithmetic kind."""
+
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    INT32 = "int32"
+    INT8 = "int8"
+    UINT8 = "uint8"
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.FLOAT if self in (Storage.FLOAT32, Storage.FLOAT16) else Kind.INT
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.value).itemsize
+
+
+@dataclass(eq=False)
+class Binding:
+    """One range of device memory that a launch is given. A kernel never reads one it writes."""
+
+    slot: int
+    writable: bool
+    accesses: list[Access] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class View:
+    """An array of one storage type, `start` bytes into a binding."""
+
+    binding: Binding
+    storage: Storage
+    start: int = 0
+
+    def access(self, index: Index, lanes: int) -> Access:
+        access = Access(self, index + self.start // self.storage.itemsize, lanes)
+        self.binding.accesses.append(access)
+        return access
+
+    def load(self, index: Index, lanes: int = 1) -> Value:
+        access = self.access(index, lanes)
+        return Value("load", self.storage.kind, lanes, (access.index.value,), access)
+
+
+@dataclass(frozen=True)
+class Access:
+    view: View
+    index: Index  # in elements, from the start of the binding
+    lanes: int
+
+    def covers_whole(self, unit_bytes: int) -> bool:
+        """Whether this touches only whole, aligned units of that size."""
+        elements = unit_bytes // self.view.storage.itemsize
+        return self.lanes % elements == 0 and self.index.is_multiple_of(elements)
+
+
+@dataclass
+class Compute:
+    """Computes a value here, so that loops and branches below can share it."""
+
+    value: Value
+
+
+@dataclass
+class Assign:
+    variable: Value
+    value: Value
+    declares: bool = False
+
+
+@dataclass
+class Store:
+    access: Access
+    value: Value
+
+
+@dataclass
+class Loop:
+    counter: Value
+    count: int
+    body: list[Statement]
+    unroll: int = 1
+
+
+@dataclass
+class When:
+    condition: Value
+    body: list[Statement]
+
+
+Statement = Compute | Assign | Store | Loop | When
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Runs `body` once for each of `threads` threads, which never communicate."""
+
+    bindings: tuple[Binding, ...]
+    arguments: int  # how many integers each launch passes
+    threads: int
+    group_size: int
+    body: list[Statement]
+
+    @property
+    def groups(self) -> int:
+        return -(-self.threads // self.group_size)

@@ -1,0 +1,100 @@
+"""Decides which nodes we can run, and folds the constants of a whole subgraph."""
+
+from collections.abc import Sequence
+
+from delegate import numerics, ops
+from delegate.errors import ModelError, require
+from delegate.graph import Node, Tensor
+from delegate.options import Options
+from delegate.passes.specialise import folded, with_shapes
+
+SHAPE_SOURCES = ("SHAPE", "RANK")
+# Their output shapes depend on the values of their inputs, whatever those are.
+DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")
+NARROW_SOURCES = (*SHAPE_SOURCES, "ARG_MAX", "ARG_MIN")
+
+
+def assess(everything: Sequence[Node], options: Options) -> tuple[dict[int, Node], dict[int, str]]:
+    """The nodes that we can run, and the reason for each of the others, by node index."""
+    facts = _Facts()
+    accepted, reasons = {}, {}
+    for original in everything:
+        node = original.reading(facts.constants)
+        try:
+            node = _accept(node, facts, options)
+            accepted[node.index] = node
+        except ModelError as refusal:
+            reasons[node.index] = str(refusal)
+        facts.learn(original, node)
+    return accepted, reasons
+
+
+class _Facts:
+    """What is known about the tensors so far, before any shape is."""
+
+    def __init__(self) -> None:
+        self.constants: dict[Tensor, Tensor] = {}
+        self.from_shapes: set[Tensor] = set()  # values that change only when a shape does
+        self.varying: set[Tensor] = set()  # shapes that can change with every call's data
+        self.narrow: set[Tensor] = set()  # int64 values that fit 32 bits
+
+    def is_static(self, tensor: Tensor) -> bool:
+        return tensor.data is not None or tensor in self.from_shapes
+
+    def is_narrow(self, tensor: Tensor) -> bool:
+        if tensor.dtype != "int64" or tensor in self.narrow or tensor in self.from_shapes:
+            return True
+        return tensor.data is not None and bool((abs(tensor.data) < 2**31).all())
+
+    def learn(self, original: Node, node: Node) -> None:
+        op, inputs = ops.REGISTRY.get(node.op), node.present_inputs
+        pairs = zip(original.outputs, node.outputs, strict=True)
+        self.constants.update((old, new) for old, new in pairs if new.data is not None)
+        shaping = [node.optional(position) for position in (op.static_inputs if op else ())]
+        if (
+            node.op in DATA_DEPENDENT_OPS
+            or not self.varying.isdisjoint(inputs)
+            or not all(self.is_static(tensor) for tensor in shaping if tensor)
+        ):
+            self.varying.update(node.outputs)
+        elif node.op in SHAPE_SOURCES or (op and inputs and all(map(self.is_static, inputs))):
+            self.from_shapes.update(node.outputs)
+        if node.op in NARROW_SOURCES or (op and self.keeps_narrow(node)):
+            self.narrow.update(node.outputs)
+
+    def keeps_narrow(self, node: Node) -> bool:
+        op = ops.lookup(node)
+        picks_values = op.keeps_quantization or not op.reads_real_numbers
+        floats = any(tensor.dtype.startswith("float") for tensor in node.present_inputs)
+        return picks_values and not floats and all(map(self.is_narrow, op.data_inputs(node)))
+
+
+def _accept(node: Node, facts: _Facts, options: Options) -> Node:
+    require(node.op != "DELEGATE", "another delegate has taken it")
+    ops.check(node)
+    op, inputs = ops.lookup(node), node.present_inputs
+    if not options.quantized_models_allowed:
+        quantized = any(map(numerics.quantization_of, (*inputs, *node.outputs)))
+        require(not quantized, "it is quantized, and quantized_models_allowed is off")
+    if all(tensor.data is not None for tensor in inputs):
+        return folded(with_shapes(node))
+    for position in op.static_inputs:
+        tensor = node.optional(position)
+        require(
+            tensor is None or facts.is_static(tensor),
+            f"its output's shape depends on the data in input {position}",
+        )
+    require(
+        facts.varying.isdisjoint(inputs),
+        "an input's shape depends on data, and each new shape would need compiling",
+    )
+    if not all(map(facts.is_static, inputs)) and node.op not in NARROW_SOURCES:
+        _check_int64(node, facts)
+    return node
+
+
+def _check_int64(node: Node, facts: _Facts) -> None:
+    reason = "it works on int64 values; we take those only as indices and shapes"
+    require(all(map(facts.is_narrow, ops.lookup(node).data_inputs(node))), reason)
+    if any(tensor.dtype == "int64" for tensor in node.outputs):
+        require(facts.keeps_narrow(node), reason)

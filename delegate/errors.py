@@ -1,0 +1,18 @@
+"""The errors that the package raises."""
+
+
+class BackendUnavailableError(ValueError):
+    """The chosen backend or device cannot be used. The message gives the cause and the cure."""
+
+
+class ModelError(Exception):
+    """A node is one that we cannot run, or its shapes do not fit. No other device would help."""
+
+
+class DeviceError(Exception):
+    """A driver failed, or the work is past one of its limits. Another device may succeed."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise ModelError(reason)

@@ -1,0 +1,63 @@
+"""The delegate that users hand to an interpreter, and the ways to create one."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from delegate import options as options_module
+from delegate.errors import BackendUnavailableError
+from delegate.report import Report
+from delegate.runtime import Runtime
+from delegate.tflite.bridge import create_native_delegate
+
+
+class GpuDelegate:
+    """Pass it in `Interpreter(experimental_delegates=[...])`."""
+
+    def __init__(self, options: options_module.Options) -> None:
+        if ctypes.sizeof(ctypes.c_void_p) != 8:
+            raise BackendUnavailableError("this Python is 32-bit; the delegate needs a 64-bit one")
+        self._runtime = Runtime(options)
+        self._address = create_native_delegate(self._runtime)
+
+    @property
+    def report(self) -> Report:
+        return self._runtime.report()
+
+    def close(self) -> None:
+        """Frees device memory now. Interpreters that use this delegate can no longer run."""
+        self._runtime.close()
+
+    def __enter__(self) -> GpuDelegate:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _get_native_delegate_pointer(self) -> int:
+        """The one thing that the interpreter asks of a delegate."""
+        if self._runtime.closed:
+            raise RuntimeError("the delegate has been closed")
+        return self._address
+
+
+class GpuDelegateFactory:
+    Options: ClassVar = options_module.Options
+
+    def __init__(self, options: options_module.Options | None = None) -> None:
+        if not isinstance(options, options_module.Options | None):
+            raise TypeError(f"options must be Options, not {options!r}; see Options.from_dict")
+        self._options = options or options_module.Options()
+
+    def create(self) -> GpuDelegate:
+        """Chooses a backend. Raises BackendUnavailableError if the options allow none."""
+        return GpuDelegate(self._options)
+
+
+def load_delegate(options: Mapping[str, Any] | options_module.Options | None = None) -> GpuDelegate:
+    """Creates a delegate from Options, or from a mapping as `Options.from_dict` takes."""
+    if not isinstance(options, options_module.Options | None):
+        options = options_module.Options.from_dict(options)
+    return GpuDelegateFactory(options).create()

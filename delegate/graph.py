@@ -1,0 +1,114 @@
+"""Tensors, quantization and nodes as plain data."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from delegate.errors import ModelError
+
+Shape = tuple[int, ...]
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair, or one per index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Compared by identity. `index` is the interpreter's, or -1 for a tensor of our own."""
+
+    dtype: str
+    shape: Shape
+    index: int = -1
+    quantization: Quantization | None = None
+    data: Array | None = None
+    is_variable: bool = False
+    fault: str | None = None  # why the tensor could not be read, if it could not
+
+    @classmethod
+    def constant(cls, data: Array) -> Tensor:
+        return cls(data.dtype.name, data.shape, data=data)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    index: int
+    op: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    fault: str | None = None  # why the node could not be read, if it could not
+    tail: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def input(self, position: int) -> Tensor:
+        tensor = self.optional(position)
+        if tensor is None:
+            raise ModelError(f"input {position} is missing")
+        return tensor
+
+    def integers(self, position: int) -> list[int]:
+        """The values of an input that is known before the graph runs, flattened."""
+        data = self.input(position).data
+        if data is None:
+            raise ModelError(f"input {position} must be known before the graph runs")
+        return [int(value) for value in data.ravel()]
+
+    @property
+    def present_inputs(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def reading(self, replacements: Mapping[Tensor, Tensor]) -> Node:
+        """This node with some of its inputs replaced."""
+        inputs = tuple(tensor and replacements.get(tensor, tensor) for tensor in self.inputs)
+        return replace(self, inputs=inputs)
+
+    def __str__(self) -> str:
+        return f"node {self.index} ({self.op})"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes in an order in which they can run."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+def consumers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:
+    consumers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for tensor in dict.fromkeys(node.present_inputs):
+            consumers[tensor].append(node)
+    return consumers

@@ -1,0 +1,1 @@
+"""Turns a graph with known shapes into a plan of kernel launches."""

@@ -1,0 +1,85 @@
+"""Places a plan's allocations in device buffers, reusing memory whose contents are dead."""
+
+from dataclasses import dataclass
+
+from delegate.errors import DeviceError
+from delegate.lowering.plan import Allocation, Plan
+
+ALIGNMENT = 256  # the most that OpenGL may demand of a binding's offset
+
+
+@dataclass(frozen=True)
+class Place:
+    buffer: int
+    offset: int
+    nbytes: int  # padded, and never zero
+
+
+@dataclass(frozen=True)
+class Layout:
+    buffer_sizes: list[int]
+    places: dict[Allocation, Place]
+
+
+def plan_memory(plan: Plan, buffer_limit: int) -> Layout:
+    """Largest first, each at the lowest address that is free for its whole life."""
+    lifetimes = _lifetimes(plan)
+    layout = Layout([], {})
+    live: list[list[Place]] = [[] for _ in range(len(plan.launches) + 2)]
+    activations = [allocation for allocation in lifetimes if allocation.constant is None]
+    for allocation in sorted(activations, key=lambda each: -each.nbytes):
+        steps = lifetimes[allocation]
+        neighbours = {place for step in steps for place in live[step]}
+        place = _lowest_gap(neighbours, _padded(allocation, buffer_limit), buffer_limit)
+        _assign(layout, allocation, place)
+        for step in steps:
+            live[step].append(place)
+    # Constants have buffers of their own, which no launch writes.
+    buffer, offset = len(layout.buffer_sizes), 0
+    for allocation in lifetimes:
+        if allocation.constant is not None:
+            nbytes = _padded(allocation, buffer_limit)
+            if offset + nbytes > buffer_limit:
+                buffer, offset = buffer + 1, 0
+            _assign(layout, allocation, Place(buffer, offset, nbytes))
+            offset += nbytes
+    return layout
+
+
+def _lifetimes(plan: Plan) -> dict[Allocation, range]:
+    """The steps are copying in, each launch, and copying out."""
+    steps = [plan.inputs, *(launch.allocations for launch in plan.launches), plan.outputs]
+    lifetimes: dict[Allocation, range] = {}
+    for step, allocations in enumerate(steps):
+        for allocation in allocations:
+            first = lifetimes[allocation].start if allocation in lifetimes else step
+            lifetimes[allocation] = range(first, step + 1)
+    return lifetimes
+
+
+def _padded(allocation: Allocation, limit: int) -> int:
+    nbytes = max(-(-allocation.nbytes // ALIGNMENT), 1) * ALIGNMENT
+    if nbytes > limit:
+        raise DeviceError(f"a tensor needs {nbytes:,} bytes, and the device's limit is {limit:,}")
+    return nbytes
+
+
+def _lowest_gap(neighbours: set[Place], nbytes: int, limit: int) -> Place:
+    buffer, offset = 0, 0
+    for other in sorted(neighbours, key=lambda place: (place.buffer, place.offset)):
+        if other.buffer < buffer:
+            continue
+        if other.buffer > buffer or offset + nbytes <= other.offset:
+            break
+        offset = max(offset, other.offset + other.nbytes)
+        if offset + nbytes > limit:
+            buffer, offset = buffer + 1, 0
+    return Place(buffer, offset, nbytes)
+
+
+def _assign(layout: Layout, allocation: Allocation, place: Place) -> None:
+    layout.places[allocation] = place
+    sizes = layout.buffer_sizes
+    if place.buffer == len(sizes):
+        sizes.append(0)
+    sizes[place.buffer] = max(sizes[place.buffer], place.offset + place.nbytes)

@@ -1,0 +1,64 @@
+"""Between stored elements and the numbers they stand for, in kernels and references alike."""
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.maths import Number
+from delegate.codegen.values import Kind
+from delegate.graph import Node, Quantization, Tensor
+
+EIGHT_BIT = ("int8", "uint8")
+ACTIVATION_RANGES = {
+    "NONE": (None, None),
+    "RELU": (0, None),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU6": (0, 6),
+}
+
+
+def quantization_of(tensor: Tensor) -> Quantization | None:
+    """Converters also leave scales on biases and on float tensors, where kernels ignore them."""
+    return tensor.quantization if tensor.dtype in EIGHT_BIT else None
+
+
+def zero_of(tensor: Tensor) -> int:
+    """The stored element that stands for zero."""
+    quantization = quantization_of(tensor)
+    return quantization.zero_points[0] if quantization else 0
+
+
+def decode(tensor: Tensor, stored: Number) -> Number:
+    if tensor.dtype == "bool" and maths.kind_of(stored) is Kind.INT:
+        return ~maths.equal(stored, 0)
+    quantization = quantization_of(tensor)
+    if quantization is None:
+        return stored
+    if quantization.per_channel:  # only constants, which are arrays
+        axes = [-1 if axis == quantization.axis else 1 for axis in range(tensor.rank)]
+        zero_points = np.array(quantization.zero_points, np.float32).reshape(axes)
+        return (stored - zero_points) * np.array(quantization.scales, np.float32).reshape(axes)
+    return maths.to_float(maths.to_int(stored) - zero_of(tensor)) * quantization.scales[0]
+
+
+def encode(tensor: Tensor, value: Number) -> Number:
+    """A float is quantized if the tensor is. An integer is taken to be a stored element already."""
+    kind, quantization = maths.kind_of(value), quantization_of(tensor)
+    if kind is Kind.BOOL:
+        return maths.to_int(value)
+    if quantization is None or kind is Kind.INT:
+        return value
+    limits, zero = np.iinfo(tensor.dtype), zero_of(tensor)
+    steps = maths.round_even(value * (1 / quantization.scales[0]))
+    # Saturating before the conversion handles infinities; this order also turns NaN into a limit.
+    steps = maths.where(steps > limits.min - zero, steps, float(limits.min - zero))
+    return maths.to_int(maths.minimum(steps, limits.max - zero)) + zero
+
+
+def finish(node: Node, value: Number, position: int = 0) -> Number:
+    """What a node stores for a result: its fused activation applied, then encoded."""
+    low, high = ACTIVATION_RANGES[node.params.get("activation", "NONE")]
+    if low is not None:
+        value = maths.maximum(value, low)
+    if high is not None:
+        value = maths.minimum(value, high)
+    return encode(node.outputs[position], value)

@@ -1,0 +1,163 @@
+"""What every op provides, and the checks that most share."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from delegate import numerics
+from delegate.errors import ModelError, require
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering.context import Lowering
+
+FLOAT = ("float32",)
+REAL = (*FLOAT, "int8", "uint8")
+NUMERIC = (*REAL, "int32", "int64")
+ANY = (*NUMERIC, "bool")
+INDICES = ("int32", "int64")
+
+REGISTRY: dict[str, Op] = {}
+
+
+class Op(ABC):
+    """One operator: its check, shape rule, NumPy reference and lowering."""
+
+    types: Sequence[str] = FLOAT  # of its data, the same in inputs and outputs
+    arity: tuple[int, int | None] = (1, 1)  # the fewest and the most inputs
+    static_inputs: Sequence[int] = ()  # integers that shapes or code depend on
+    index_inputs: Sequence[int] = ()  # integers that may arrive at run time
+    output_count: int | None = 1
+    reads_real_numbers = True  # if not, it moves stored elements without dequantizing them
+    reads_values = True  # if not, its result follows from its inputs' shapes
+    keeps_quantization = False  # the stock kernel assumes one scale throughout
+    fuses_tail = True
+    scratch_bindings = 0  # in its last kernel, besides its inputs, constants and output
+
+    def check(self, node: Node) -> None:
+        """Raises ModelError with the reason if we cannot run the node.
+
+        It sees types, parameters and constants. Other shapes are not known yet.
+        """
+        tensors = [*self.data_inputs(node), *node.outputs]
+        self.check_types(tensors)
+        if self.keeps_quantization:
+            scales = {numerics.quantization_of(tensor) for tensor in tensors}
+            require(len(scales) == 1, "its inputs and output must be quantized alike")
+
+    @abstractmethod
+    def shapes(self, node: Node) -> list[Shape]:
+        """The output shapes, from the inputs' shapes and the static inputs' values."""
+
+    @abstractmethod
+    def reference(self, node: Node, *values: Any) -> Array | list[Array]:
+        """The results before any fused activation, as real numbers or as stored elements."""
+
+    @abstractmethod
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        """Adds the launches. It handles all that `check` and `shapes` accept."""
+
+    def can_fold(self, node: Node) -> bool:
+        """Whether the result is fixed once the shapes are known."""
+        return not self.reads_values or all(each.data is not None for each in node.present_inputs)
+
+    def data_inputs(self, node: Node) -> list[Tensor]:
+        others = (*self.static_inputs, *self.index_inputs)
+        pairs = enumerate(node.inputs)
+        return [tensor for position, tensor in pairs if tensor and position not in others]
+
+    def check_types(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            check_type(tensor, self.types)
+            first = tensors[0].dtype
+            require(tensor.dtype == first, f"it mixes {first} and {tensor.dtype} tensors")
+            if self.reads_real_numbers:
+                check_quantization(tensor)
+
+    def check_structure(self, node: Node) -> None:
+        """What must hold before `check` can look at the node."""
+        fewest, most = self.arity
+        count = len(node.inputs)
+        require(fewest <= count <= (most or count), f"it cannot have {count} inputs")
+        for position in range(fewest if most else count):
+            node.input(position)
+        count = len(node.outputs)
+        require(count and self.output_count in (None, count), f"it cannot have {count} outputs")
+        for position in (*self.static_inputs, *self.index_inputs):
+            if tensor := node.optional(position):
+                check_type(tensor, INDICES)
+        activation = node.params.get("activation", "NONE")
+        require(
+            activation in numerics.ACTIVATION_RANGES,
+            f"its fused activation is {activation}, which the stock kernels ignore or reject; "
+            f"we take {', '.join(numerics.ACTIVATION_RANGES)}",
+        )
+
+
+def add_op(name: str, op: Op) -> None:
+    assert name not in REGISTRY, f"{name} is registered twice"
+    REGISTRY[name] = op
+
+
+OpClass = TypeVar("OpClass", bound=type[Op])
+
+
+def register(*names: str) -> Any:
+    def decorate(op_class: OpClass) -> OpClass:
+        for name in names:
+            add_op(name, op_class())
+        return op_class
+
+    return decorate
+
+
+def check_type(tensor: Tensor, types: Sequence[str]) -> None:
+    if tensor.dtype not in types:
+        raise ModelError(f"tensor {tensor.index} is {tensor.dtype}; we take {', '.join(types)}")
+
+
+def check_quantization(tensor: Tensor, channel_axis: int | None = None) -> None:
+    """An 8-bit tensor needs one usable scale, or one for each index along `channel_axis`."""
+    if tensor.dtype not in numerics.EIGHT_BIT:
+        return
+    name, quantization = f"tensor {tensor.index}", tensor.quantization
+    if quantization is None:
+        raise ModelError(f"{name} is {tensor.dtype} with no scale")
+    limits = np.iinfo(tensor.dtype)
+    require(
+        all(0 < scale < math.inf for scale in quantization.scales),
+        f"{name} has a scale that is not a positive number",
+    )
+    require(
+        all(limits.min <= zero <= limits.max for zero in quantization.zero_points),
+        f"{name} has a zero point outside the range of {tensor.dtype}",
+    )
+    if quantization.per_channel:
+        count, axis = len(quantization.scales), quantization.axis
+        require(
+            tensor.data is not None and axis == channel_axis,
+            f"{name} has a scale per index of axis {axis}; "
+            "we take that only for the output channels of constant weights",
+        )
+        require(
+            tensor.shape[axis : axis + 1] == (count,) and len(quantization.zero_points) == count,
+            f"{name} has {count} scales for axis {axis} of shape {list(tensor.shape)}",
+        )
+
+
+def check_positive(node: Node, *names: str) -> None:
+    for name in names:
+        require(node.params[name] > 0, f"its {name} is {node.params[name]}, and must be positive")
+
+
+def normalise_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def split_at(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """The number of elements before, along and after an axis."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])

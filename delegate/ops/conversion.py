@@ -1,0 +1,100 @@
+"""Ops that change an element's type."""
+
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.maths import Number
+from delegate.codegen.values import Kind
+from delegate.errors import require
+from delegate.graph import Array, Node
+from delegate.ops.base import ANY, REAL, check_quantization, check_type, register
+from delegate.ops.elementwise import Elementwise
+
+
+@register("DEQUANTIZE")
+class Dequantize(Elementwise):
+    types = ("float16", "int8", "uint8")
+
+    def check(self, node: Node) -> None:
+        source = node.input(0)
+        check_type(source, self.types)
+        check_quantization(source, source.quantization.axis if source.quantization else None)
+        check_type(node.output, ("float32",))
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        return maths.to_float(operands[0])
+
+
+@register("QUANTIZE")
+class Quantize(Elementwise):
+    types = REAL
+
+    def check(self, node: Node) -> None:
+        self.check_types([node.input(0)])
+        check_type(node.output, ("int8", "uint8"))
+        check_quantization(node.output)
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        return operands[0]
+
+
+@register("DENSIFY")
+class Densify(Elementwise):
+    """Sparse constants are expanded as they are read, so this one only ever folds."""
+
+    types = ("float32", "float16", "int8")
+    reads_real_numbers = False
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        require(node.input(0).data is not None, "its input must be a constant")
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        return operands[0]
+
+
+@register("CAST")
+class Cast(Elementwise):
+    types = ANY
+    reads_real_numbers = False
+
+    def check(self, node: Node) -> None:
+        check_type(node.input(0), (*ANY, "float16"))
+        check_type(node.output, ANY)
+        source, target = node.input(0).dtype, node.output.dtype
+        wide = source.startswith("float") and target == "int64"
+        require(not wide, "a float may not fit the 32 bits in which we hold int64")
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        (x,) = values
+        via = x.astype(np.int32) if x.dtype.kind == "f" and node.output.dtype[-1] == "8" else x
+        result: Array = via.astype(node.output.dtype)
+        return result
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        (x,), target = operands, node.output.dtype
+        if target == "float32":
+            return maths.to_float(x)
+        if target == "bool":
+            return ~maths.equal(x, 0)
+        whole = maths.to_int(x)
+        if target == "uint8":
+            return whole & 255
+        return ((whole + 128) & 255) - 128 if target == "int8" else whole
+
+
+@register("BITCAST")
+class Bitcast(Elementwise):
+    types = ("float32", "int32")
+
+    def check(self, node: Node) -> None:
+        check_type(node.input(0), self.types)
+        check_type(node.output, self.types)
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        (x,) = operands
+        if node.input(0).dtype == node.output.dtype:
+            return x
+        return maths.float_bits(x) if maths.kind_of(x) is Kind.FLOAT else maths.bits_as_float(x)

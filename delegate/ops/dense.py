@@ -1,0 +1,106 @@
+"""Dense layers and batched matrix products."""
+
+import math
+
+import numpy as np
+
+from delegate.codegen.index import Index, broadcast_position
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape
+from delegate.lowering.context import Lowering
+from delegate.ops.base import register
+from delegate.ops.product import Located, Product, lower_product
+from delegate.ops.weighted import Weighted
+
+
+@register("FULLY_CONNECTED")
+class FullyConnected(Weighted):
+    """Weights are [output channel, input channel]."""
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        require(node.params["weights_format"] == 0, "its weights are in a shuffled format")
+
+    def shapes(self, node: Node) -> list[Shape]:
+        source, weights = node.input(0), node.input(1)
+        require(weights.rank == 2 and weights.shape[1], "its weights must be a matrix")
+        channels, depth = weights.shape
+        self.check_bias(node, channels)
+        if node.params["keep_num_dims"]:
+            require(source.shape[-1:] == (depth,), f"its input's last axis must be {depth}")
+            return [(*source.shape[:-1], channels)]
+        require(source.size % depth == 0, f"its input does not divide into rows of {depth}")
+        return [(source.size // depth, channels)]
+
+    def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
+        return source.reshape(-1, weights.shape[1]) @ weights.T
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        channels, depth = node.input(1).shape
+        product = Product(
+            self.operands(node),
+            groups=1,
+            rows=(node.input(0).size // depth,),
+            taps=(),
+            depth=depth,
+            columns=channels,
+            source_at=lambda group, row, taps: (row[0] * depth, True),
+            output_at=lambda group, row: (row[0] * channels, True),
+            weight_sets=1,
+            weights_at=lambda weight_set, tap: (tap, True),
+            weight_strides=(1, depth),
+        )
+        lower_product(lowering, product)
+
+
+@register("BATCH_MATMUL")
+class BatchMatmul(Weighted):
+    types = ("float32", "int8")
+    arity = (2, 2)
+
+    def channel_axis(self, node: Node) -> int:
+        return node.input(1).rank - (2 if node.params["adj_y"] else 1)
+
+    def sizes(self, node: Node) -> tuple[int, int, int]:
+        """Rows, depth and columns."""
+        left, right = node.input(0).shape, node.input(1).shape
+        require(len(left) >= 2 and len(right) >= 2, "its inputs must have rank 2 or more")
+        rows, depth = left[-2:][:: -1 if node.params["adj_x"] else 1]
+        inner, columns = right[-2:][:: -1 if node.params["adj_y"] else 1]
+        require(depth == inner, f"its inner sizes differ: {depth} and {inner}")
+        return rows, depth, columns
+
+    def shapes(self, node: Node) -> list[Shape]:
+        rows, _, columns = self.sizes(node)
+        batch = np.broadcast_shapes(node.input(0).shape[:-2], node.input(1).shape[:-2])
+        return [(*batch, rows, columns)]
+
+    def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
+        left = source.swapaxes(-1, -2) if node.params["adj_x"] else source
+        return left @ (weights.swapaxes(-1, -2) if node.params["adj_y"] else weights)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        rows, depth, columns = self.sizes(node)
+        batch, left, right = (each.shape[:-2] for each in (node.output, *node.present_inputs))
+        row_stride, depth_stride = (1, rows) if node.params["adj_x"] else (depth, 1)
+
+        def source_at(group: Index, row: list[Index], taps: list[Index]) -> Located:
+            matrix = broadcast_position(group, batch, left)
+            return matrix * (rows * depth) + row[0] * row_stride, True
+
+        product = Product(
+            self.operands(node),
+            groups=math.prod(batch),
+            rows=(rows,),
+            taps=(),
+            depth=depth,
+            columns=columns,
+            source_at=source_at,
+            source_stride=depth_stride,
+            output_at=lambda group, row: ((group * rows + row[0]) * columns, True),
+            weight_sets=math.prod(right),
+            weight_set_of=lambda group: broadcast_position(group, batch, right),
+            weights_at=lambda weight_set, tap: (weight_set * (depth * columns), True),
+            weight_strides=(1, depth) if node.params["adj_y"] else (columns, 1),
+        )
+        lower_product(lowering, product)

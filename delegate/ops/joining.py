@@ -1,0 +1,78 @@
+"""Ops that join several tensors along an axis."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from delegate import numerics
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering.context import Lowering
+from delegate.ops.base import ANY, Op, check_quantization, normalise_axis, register
+
+
+def _rescaled(node: Node, part: Tensor) -> bool:
+    return numerics.quantization_of(part) != numerics.quantization_of(node.output)
+
+
+class Join(Op):
+    types = ANY
+    arity = (1, None)
+    reads_real_numbers = False
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        require(node.params.get("activation", "NONE") == "NONE", "it cannot have an activation")
+        for part in node.present_inputs:
+            if _rescaled(node, part):
+                check_quantization(part)
+                check_quantization(node.output)
+
+    def _outer(self, node: Node) -> int:
+        shape = node.output.shape
+        return math.prod(shape[: normalise_axis(node.params["axis"], len(shape))])
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        rows = []
+        for part, value in zip(node.present_inputs, values, strict=True):
+            if _rescaled(node, part):
+                value = numerics.encode(node.output, numerics.decode(part, value))
+            rows.append(value.reshape(self._outer(node), -1))
+        return np.concatenate(rows, axis=1)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        outer, parts = self._outer(node), [part for part in node.present_inputs if part.size]
+        lengths = [part.size // outer for part in parts]
+        total, unit, offset = sum(lengths), math.gcd(*lengths), 0
+        for part, length in zip(parts, lengths, strict=True):
+            # The offset is an argument so that parts of one size share a kernel.
+            with lowering.kernel([(offset // unit,)]) as k:
+                start = k.argument((total - length) // unit + 1) * unit
+                load = k.load_real if _rescaled(node, part) else k.load
+                for (row, column), lanes in k.sweep((outer, length)):
+                    value = load(part, row * length + column, lanes)
+                    k.write(node.output, row * total + start + column, value)
+            offset += length
+
+
+@register("CONCATENATION")
+class Concatenation(Join):
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = [part.shape or (1,) for part in node.present_inputs]
+        axis = normalise_axis(node.params["axis"], len(shapes[0]))
+        others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}
+        require(len(others) == 1, f"its inputs may differ only along axis {axis}")
+        ((_, before, after),) = others
+        return [(*before, sum(shape[axis] for shape in shapes), *after)]
+
+
+@register("PACK")
+class Pack(Join):
+    keeps_quantization = True
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shape = node.input(0).shape
+        require(all(part.shape == shape for part in node.present_inputs), "they must be equal")
+        axis = normalise_axis(node.params["axis"], len(shape) + 1)
+        return [(*shape[:axis], len(node.inputs), *shape[axis:])]

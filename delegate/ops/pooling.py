@@ -1,0 +1,110 @@
+"""Maximum, average and L2 pooling."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index, flatten
+from delegate.codegen.maths import Number
+from delegate.codegen.values import Kind, Value
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape
+from delegate.lowering.context import Lowering, TensorKernel
+from delegate.ops import reducing
+from delegate.ops.base import FLOAT, REAL, Op, register
+from delegate.ops.window import Slide, check_window, locate, shifted_images, slides_of
+
+
+def pool_slides(node: Node, image: Shape) -> list[Slide]:
+    require(len(image) == 4, "its input must have rank 4")
+    return slides_of(node, image[1:3], (node.params["filter_h"], node.params["filter_w"]))
+
+
+def _covered(slide: Slide, output: Number) -> Number:
+    """How many of an output's taps lie inside the image. Padding counts for nothing."""
+    first = slide.source(output, 0)
+    return maths.minimum(first + slide.taps, slide.size) - maths.maximum(first, 0)
+
+
+class Pool(Op):
+    types: tuple[str, ...] = REAL
+    keeps_quantization = True
+    reducer = reducing.SUM
+
+    def term(self, x: Number) -> Number:
+        return x
+
+    def result(self, total: Number, count: Number) -> Number:
+        return total
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        check_window(node)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shape = node.input(0).shape
+        down, across = pool_slides(node, shape)
+        return [(shape[0], down.outputs, across.outputs, shape[3])]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        x, slides = self.term(values[0]), pool_slides(node, node.input(0).shape)
+        if self.reducer is reducing.SUM:
+            x = x.astype(np.float64)  # a large window would lose digits
+        seen = (image for _, image in shifted_images(x, slides, self.reducer.float_identity))
+        count = np.outer(*(_covered(slide, np.arange(slide.outputs)) for slide in slides))
+        return np.asarray(self.result(reduce(self.reducer.combine, seen), count[..., None]))
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        source, output = node.input(0), node.output
+        slides = pool_slides(node, source.shape)
+        if all(slide.outputs == 1 and _covered(slide, 0) == slide.size for slide in slides):
+            self._lower_whole_image(node, lowering)
+            return
+        with lowering.kernel() as k:
+            for (image, y, x, channel), lanes in k.sweep(output.shape):
+                total = k.variable(self.reducer.identity(Kind.FLOAT, lanes))
+                with k.loop(slides[0].taps) as tap_y, k.loop(slides[1].taps) as tap_x:
+                    pixel, inside = locate(slides, image, (y, x), (tap_y, tap_x))
+                    with k.when(inside):
+                        value = k.load_real(source, pixel * source.shape[3] + channel, lanes)
+                        k.assign(total, self.reducer.combine(total, self.term(value)))
+                count = maths.to_float(_covered(slides[0], y.value) * _covered(slides[1], x.value))
+                at = flatten([image, y, x, channel], output.shape)
+                k.write(output, at, self.result(total, count))
+
+    def _lower_whole_image(self, node: Node, lowering: Lowering) -> None:
+        source = node.input(0)
+        shape = source.shape[0], math.prod(source.shape[1:3]), source.shape[3]
+
+        def read(k: TensorKernel, at: Index, lanes: int) -> Any:
+            return self.term(k.load_real(source, at, lanes))
+
+        def write(k: TensorKernel, at: Index, total: Value) -> None:
+            k.write(node.output, at, self.result(total, shape[1]))
+
+        reducing.reduce_axis(lowering, self.reducer, Kind.FLOAT, shape, read, write)
+
+
+@register("MAX_POOL_2D")
+class MaxPool(Pool):
+    reducer = reducing.MAXIMUM
+
+
+@register("AVERAGE_POOL_2D")
+class AveragePool(Pool):
+    def result(self, total: Number, count: Number) -> Number:
+        return total * (1.0 / count)
+
+
+@register("L2_POOL_2D")
+class L2Pool(Pool):
+    types = FLOAT
+
+    def term(self, x: Number) -> Number:
+        return x * x
+
+    def result(self, total: Number, count: Number) -> Number:
+        return maths.sqrt(total / count)

@@ -1,0 +1,104 @@
+"""Sums, means and extremes over any set of axes."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen.index import Index
+from delegate.codegen.values import Kind, Value
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering.context import Lowering, TensorKernel
+from delegate.ops import reducing
+from delegate.ops.base import FLOAT, NUMERIC, REAL, Op, add_op, normalise_axis, split_at
+from delegate.ops.reducing import Read, Reducer, read_from, reduce_axis, write_to
+
+
+def _axes(node: Node) -> set[int]:
+    rank = node.input(0).rank
+    return {normalise_axis(axis, rank) for axis in node.integers(1)} if rank else set()
+
+
+class Reduction(Op):
+    arity = (2, 2)
+    static_inputs = (1,)
+
+    def __init__(
+        self, reducer: Reducer, on_arrays: Callable[..., Any], types: Sequence[str]
+    ) -> None:
+        self.reducer, self.on_arrays, self.types = reducer, on_arrays, types
+        self.keeps_quantization = reducer in (reducing.MAXIMUM, reducing.MINIMUM)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        axes, extents = _axes(node), enumerate(node.input(0).shape)
+        if node.params["keep_dims"]:
+            return [tuple(1 if axis in axes else extent for axis, extent in extents)]
+        return [tuple(extent for axis, extent in extents if axis not in axes)]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        x, axes = values[0], tuple(_axes(node))
+        if x.dtype == bool:
+            return np.asarray(self.on_arrays(x, axes))
+        floats = x.dtype.kind == "f"
+        initial = self.reducer.float_identity if floats else self.reducer.int_identity
+        # NumPy adds one element at a time over outer axes, which loses digits in float32.
+        total = self.on_arrays(x.astype(np.float64) if floats else x, axes, initial=initial)
+        return np.asarray(self.conclude(node, total)).astype(x.dtype)
+
+    def conclude(self, node: Node, total: Any) -> Any:
+        return total
+
+    def reader(self, source: Tensor) -> Read:
+        return read_from(source)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        source, axes = node.input(0), _axes(node)
+        kind = Kind.FLOAT if source.dtype in REAL else Kind.INT
+        # Neighbouring reduced axes are one run, and each run takes one pass.
+        marked = [(axis in axes, size) for axis, size in enumerate(source.shape) if size != 1]
+        runs = [
+            (reduced, math.prod(size for _, size in group))
+            for reduced, group in itertools.groupby(marked, key=lambda pair: pair[0])
+        ]
+        if source.size == 0 or not any(reduced for reduced, _ in runs):
+            runs = [(True, min(source.size, 1)), (False, node.output.size)]
+        sizes = [size for _, size in runs]
+        passes = [position for position, (reduced, _) in enumerate(runs) if reduced]
+
+        def write_result(k: TensorKernel, position: Index, total: Value) -> None:
+            k.write(node.output, position, self.conclude(node, total))
+
+        read = self.reader(source)
+        for position in reversed(passes):
+            shape = split_at(tuple(sizes), position)
+            sizes[position] = 1
+            partial = lowering.scratch(tuple(sizes), f"{kind.value}32")
+            write = write_result if position == passes[0] else write_to(partial)
+            reduce_axis(lowering, self.reducer, kind, shape, read, write)
+            read = read_from(partial)
+
+
+class Mean(Reduction):
+    def conclude(self, node: Node, total: Any) -> Any:
+        return total * (node.output.size / max(node.input(0).size, 1))
+
+
+class Logical(Reduction):
+    """Reduces booleans as their stored zeros and ones."""
+
+    def reader(self, source: Tensor) -> Read:
+        return lambda k, position, lanes: k.load(source, position, lanes)
+
+    def conclude(self, node: Node, total: Any) -> Any:
+        return total > 0
+
+
+add_op("MEAN", Mean(reducing.SUM, np.sum, REAL))
+add_op("SUM", Reduction(reducing.SUM, np.sum, NUMERIC))
+add_op("REDUCE_PROD", Reduction(reducing.PRODUCT, np.prod, (*FLOAT, "int32", "int64")))
+add_op("REDUCE_MAX", Reduction(reducing.MAXIMUM, np.max, NUMERIC))
+add_op("REDUCE_MIN", Reduction(reducing.MINIMUM, np.min, NUMERIC))
+add_op("REDUCE_ANY", Logical(reducing.MAXIMUM, np.any, ("bool",)))
+add_op("REDUCE_ALL", Logical(reducing.MINIMUM, np.all, ("bool",)))

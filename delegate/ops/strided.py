@@ -1,0 +1,69 @@
+"""Ops whose outputs are strided views of one input.
+
+Such an op says what it does in NumPy's terms. The strides of the view that NumPy returns
+then give its shape rule and its kernel too.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen.index import Index, flatten
+from delegate.codegen.values import stack
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering.context import Lowering
+from delegate.ops.base import ANY, Op
+
+
+class Strided(Op):
+    types: tuple[str, ...] = ANY
+    reads_real_numbers = False
+    source_position = 0
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        """For each output, a view of `x` (never a copy) that has its elements in order."""
+        raise NotImplementedError
+
+    def shapes(self, node: Node) -> list[Shape]:
+        return [view.shape for view in self.views(node, self._probe(node))]
+
+    def reference(self, node: Node, *values: Any) -> list[Array]:
+        return self.views(node, np.asarray(values[self.source_position]))
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        source, probe = node.input(self.source_position), self._probe(node)
+        for output, view in zip(node.outputs, self.views(node, probe), strict=True):
+            if view.size:
+                assert np.may_share_memory(view, probe), f"{node.op} made a copy"
+                _copy_view(lowering, source, output, view, view.ctypes.data - probe.ctypes.data)
+
+    def _probe(self, node: Node) -> Array:
+        """One byte an element, so strides count elements. Its pages are never touched."""
+        return np.empty(node.input(self.source_position).shape, np.uint8)
+
+
+def _copy_view(
+    lowering: Lowering, source: Tensor, output: Tensor, view: Array, offset: int
+) -> None:
+    shape, strides = [1], [1]
+    for extent, stride in zip(view.shape, view.strides, strict=True):
+        if extent == 1:
+            continue
+        if shape[-1] == 1 or strides[-1] == extent * stride:
+            shape[-1], strides[-1] = shape[-1] * extent, stride
+        else:
+            shape.append(extent)
+            strides.append(stride)
+    if (shape, strides) == ([source.size], [1]) and lowering.alias(output, source):
+        return
+    # The offset is an argument so that the outputs of a split share one kernel.
+    unit = int(np.gcd(offset, 16))
+    with lowering.kernel([(offset // unit,)]) as k:
+        start = k.argument(source.size // unit + 1) * unit
+        for coordinates, lanes in k.sweep(shape):
+            at = sum(map(Index.__mul__, coordinates, strides), start)
+            if strides[-1] == 1:
+                value = k.load(source, at, lanes)
+            else:
+                value = stack([k.load(source, at + lane * strides[-1]) for lane in range(lanes)])
+            k.write(output, flatten(coordinates, shape), value)

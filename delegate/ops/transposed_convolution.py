@@ -1,0 +1,137 @@
+"""Transposed convolutions, as one small ordinary convolution for each phase of the stride."""
+
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen.builder import ceil_div
+from delegate.codegen.index import Index, unflatten
+from delegate.codegen.values import Condition
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape
+from delegate.lowering.context import Lowering
+from delegate.ops.base import FLOAT, register
+from delegate.ops.product import Located, Product, lower_product
+from delegate.ops.weighted import Weighted
+from delegate.ops.window import Slide, check_window, slides_of
+
+
+@register("TRANSPOSE_CONV")
+class TransposedConvolution(Weighted):
+    """Weights are [output channel, height, width, input channel]."""
+
+    arity = (3, 4)
+    static_inputs: tuple[int, ...] = (0,)
+    positions = (2, 1, 3)
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        check_window(node)
+
+    def output_shape(self, node: Node) -> Shape:
+        return tuple(node.integers(0))
+
+    def slides(self, node: Node) -> list[Slide]:
+        """Those of the forward convolution, from our output to our input."""
+        return slides_of(node, node.output.shape[1:3], node.input(1).shape[1:3])
+
+    def shapes(self, node: Node) -> list[Shape]:
+        source, weights = self.operands(node).source, node.input(1)
+        require(source.rank == weights.rank == 4, "its input and weights must have rank 4")
+        require(source.shape[3] == weights.shape[3], "its input and weights differ in channels")
+        require(weights.size, "its weights are empty")
+        shape = self.output_shape(node)
+        require(
+            len(shape) == 4 and (shape[0], shape[3]) == (source.shape[0], weights.shape[0]),
+            f"its output shape {list(shape)} does not fit its batch and its weights",
+        )
+        self.check_bias(node, shape[3])
+        return [shape]
+
+    def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
+        down, across = self.slides(node)
+        batch, height, width, _ = source.shape
+        rows = max(height * down.stride + down.taps, down.before + down.size)
+        columns = max(width * across.stride + across.taps, across.before + across.size)
+        total = np.zeros((batch, rows, columns, len(weights)), source.dtype)
+        for y, x in np.ndindex(down.taps, across.taps):
+            reached = total[:, y :: down.stride, x :: across.stride]
+            reached[:, :height, :width] += np.tensordot(source, weights[:, y, x], (3, 1))
+        return total[:, down.before :, across.before :][:, : down.size, : across.size]
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        operands, slides = self.operands(node), self.slides(node)
+        batch, *sizes, depth = operands.source.shape
+        channels = node.output.shape[3]
+        phases = tuple(slide.stride for slide in slides)
+        taps = tuple(ceil_div(slide.taps, slide.stride) for slide in slides)
+        # Output `cell * stride + phase - before` meets input `cell - tap`.
+        skipped = [slide.before // slide.stride for slide in slides]
+        cells = [
+            ceil_div(slide.before + slide.size, slide.stride) - first
+            for slide, first in zip(slides, skipped, strict=True)
+        ]
+
+        def weights_at(group: Any, tap: Any) -> tuple[Any, Any]:
+            y, x = (
+                step * slide.stride + phase
+                for slide, phase, step in zip(
+                    slides, unflatten(group, phases), unflatten(tap, taps), strict=True
+                )
+            )
+            return (y * slides[1].taps + x) * depth, (y < slides[0].taps) & (x < slides[1].taps)
+
+        def source_at(group: Index, row: list[Index], tap: list[Index]) -> Located:
+            pixel, inside = row[0], weights_at(group, tap[0] * taps[1] + tap[1])[1]
+            for size, cell, first, step in zip(sizes, row[1:], skipped, tap, strict=True):
+                source = cell + first - step
+                pixel, inside = pixel * size + source, inside & source.within(size)
+            return pixel * depth, inside
+
+        def output_at(group: Index, row: list[Index]) -> Located:
+            pixel = row[0]
+            inside: Condition = True
+            for slide, cell, phase in zip(slides, row[1:], unflatten(group, phases), strict=True):
+                target = cell * slide.stride + phase - slide.before % slide.stride
+                pixel, inside = pixel * slide.size + target, inside & target.within(slide.size)
+            return pixel * channels, inside
+
+        product = Product(
+            operands,
+            groups=phases[0] * phases[1],
+            rows=(batch, *cells),
+            taps=taps,
+            depth=depth,
+            columns=channels,
+            source_at=source_at,
+            output_at=output_at,
+            weight_sets=phases[0] * phases[1],
+            weights_at=weights_at,
+            weight_strides=(1, operands.weights.size // channels),
+        )
+        lower_product(lowering, product)
+
+
+@register("Convolution2DTransposeBias")
+class MediaPipeTransposedConvolution(TransposedConvolution):
+    types = FLOAT
+    arity = (2, 3)
+    static_inputs = ()
+    positions = (0, 1, 2)
+
+    def output_shape(self, node: Node) -> Shape:
+        (batch, *sizes, _), (channels, *window, _) = node.input(0).shape, node.input(1).shape
+        # Several output sizes fit one input size. XNNPACK takes the stored one, so we do too.
+        stored = node.output.shape[1:3]
+        if (
+            len(stored) == 2
+            and [slide.outputs for slide in slides_of(node, stored, window)] == sizes
+        ):
+            return (batch, *stored, channels)
+        strides = node.params["stride_h"], node.params["stride_w"]
+        same = node.params["padding"] == "SAME"
+        image = [
+            size * stride if same else (size - 1) * stride + taps
+            for size, stride, taps in zip(sizes, strides, window, strict=True)
+        ]
+        return (batch, *image, channels)

@@ -1,0 +1,122 @@
+"""What the ops that sum products of inputs and weights share: types, zero points and scales.
+
+Float inputs sum in float32, also over int8 weights. 8-bit inputs sum in int32.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from delegate import numerics
+from delegate.codegen import maths
+from delegate.codegen.index import Index
+from delegate.codegen.values import Kind, Value
+from delegate.errors import require
+from delegate.graph import Array, Node, Tensor
+from delegate.lowering.context import TensorKernel
+from delegate.ops.base import REAL, Op, check_quantization, check_type
+
+
+@dataclass(frozen=True)
+class Operands:
+    source: Tensor
+    weights: Tensor
+    bias: Tensor | None
+    output: Tensor
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.FLOAT if self.source.dtype == "float32" else Kind.INT
+
+    @cached_property
+    def scales(self) -> Tensor | None:
+        """What turns a sum of stored products into a real number, by output channel."""
+        scales = np.ones(1)
+        quantizations = [numerics.quantization_of(each) for each in (self.source, self.weights)]
+        for quantization in filter(None, quantizations):
+            scales = scales * quantization.scales
+        return Tensor.constant(scales.astype(np.float32)) if any(quantizations) else None
+
+    def centred(self, tensor: Tensor, stored: Value) -> Value:
+        """Stored elements less their zero point, in the kind that is summed."""
+        zero = numerics.zero_of(tensor)
+        value: Value = stored - zero if zero else stored
+        return maths.to_float(value) if self.kind is Kind.FLOAT else value  # type: ignore[no-any-return]
+
+    def write(self, k: TensorKernel, position: Index, total: Value) -> None:
+        bias, scales = (
+            tensor and k.load_broadcast(tensor, position, total.lanes, self.output.shape)
+            for tensor in (self.bias, self.scales)
+        )
+        k.write(self.output, position, self._rescale(total, bias, scales))
+
+    def result(self, total: Array, bias: Array | None) -> Array:
+        """The reference's counterpart of `write`."""
+        result: Array = self._rescale(total, bias, self.scales and self.scales.data)
+        return result
+
+    def _rescale(self, total: Any, bias: Any, scales: Any) -> Any:
+        if self.kind is Kind.INT:
+            return maths.to_float(total if bias is None else total + bias) * scales
+        total = total if scales is None else total * scales
+        return total if bias is None else total + bias
+
+
+class Weighted(Op):
+    types = REAL
+    arity = (2, 3)
+    reads_real_numbers = False
+    positions = (0, 1, 2)  # of the source, the weights and the bias among the inputs
+
+    def operands(self, node: Node) -> Operands:
+        source, weights, bias = self.positions
+        return Operands(node.input(source), node.input(weights), node.optional(bias), node.output)
+
+    def channel_axis(self, node: Node) -> int:
+        """The axis of the weights that runs over output channels."""
+        return 0
+
+    def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
+        """The reference's sums, from operands less their zero points."""
+        raise NotImplementedError
+
+    def check(self, node: Node) -> None:
+        operands = self.operands(node)
+        source, weights = operands.source, operands.weights
+        self.check_types([source, node.output])
+        check_type(weights, ("float32", "int8") if source.dtype == "float32" else (source.dtype,))
+        if operands.bias:
+            check_type(operands.bias, ("float32" if source.dtype == "float32" else "int32",))
+        check_quantization(source)
+        check_quantization(node.output)
+        check_quantization(weights, self.channel_axis(node))
+        quantization = numerics.quantization_of(weights)
+        if quantization and weights.dtype == "int8" and node.op != "BATCH_MATMUL":
+            # Some stock kernels would subtract it and others ignore it.
+            require(not any(quantization.zero_points), "int8 weights must have zero point 0")
+        if quantization and quantization.per_channel:
+            require(len(set(quantization.zero_points)) == 1, "its weights' zero points differ")
+
+    def check_bias(self, node: Node, channels: int) -> None:
+        bias = self.operands(node).bias
+        fits = bias is None or (bias.size == channels and bias.shape[-1:] in ((), (channels,)))
+        require(
+            fits and (bias is None or bias.rank <= 2), f"its bias must have {channels} elements"
+        )
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        operands = self.operands(node)
+        source, weights, bias = ((*values, None)[position] for position in self.positions)
+        # float64 holds sums of 8-bit products exactly, and NumPy has no fast integer product.
+        dtype = np.float32 if operands.kind is Kind.FLOAT else np.float64
+        source, weights = (
+            np.subtract(data, zero, dtype=dtype) if zero else data.astype(dtype, copy=False)
+            for data, zero in (
+                (source, numerics.zero_of(operands.source)),
+                (weights, numerics.zero_of(operands.weights)),
+            )
+        )
+        total = self.accumulate(node, source, weights).reshape(node.output.shape)
+        return operands.result(total, bias)

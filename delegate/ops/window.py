@@ -1,0 +1,84 @@
+"""The geometry of a window that slides over an image, for convolutions and pools."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen.builder import ceil_div
+from delegate.codegen.index import Index
+from delegate.codegen.values import Condition
+from delegate.errors import require
+from delegate.graph import Array, Node
+from delegate.ops.base import check_positive
+
+AXIS_LETTERS = "dhw"
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How the window moves along one axis."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    outputs: int
+
+    def source(self, output: Any, tap: Any) -> Any:
+        return output * self.stride + tap * self.dilation - self.before
+
+
+def check_window(node: Node) -> None:
+    require(node.params["padding"] in ("SAME", "VALID"), "its padding must be SAME or VALID")
+    prefixes = ("stride_", "dilation_", "filter_")
+    check_positive(node, *(name for name in node.params if name.startswith(prefixes)))
+
+
+def slides_of(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Slide]:
+    extra = node.params.get("extra_padding", [(0, 0)] * len(sizes))
+    slides = []
+    letters = AXIS_LETTERS[-len(sizes) :]
+    for letter, size, count, (first, last) in zip(letters, sizes, taps, extra, strict=True):
+        stride, dilation = node.params[f"stride_{letter}"], node.params.get(f"dilation_{letter}", 1)
+        require(count > 0, "its window is empty")
+        padded, reach = size + first + last, (count - 1) * dilation + 1
+        starts = padded if node.params["padding"] == "SAME" else padded - reach + 1
+        outputs = max(ceil_div(starts, stride), 0)
+        before = max((outputs - 1) * stride + reach - padded, 0) // 2
+        slides.append(Slide(size, count, stride, dilation, before + first, outputs))
+    return slides
+
+
+def locate(
+    slides: Sequence[Slide], batch: Index, outputs: Sequence[Index], taps: Sequence[Index | int]
+) -> tuple[Index, Condition]:
+    """The row-major input pixel under a tap, and whether it lies inside the image."""
+    pixel: Index = batch
+    inside: Condition = True
+    for slide, output, tap in zip(slides, outputs, taps, strict=True):
+        source = slide.source(output, tap)
+        pixel, inside = pixel * slide.size + source, inside & source.within(slide.size)
+    return pixel, inside
+
+
+def shifted_images(
+    image: Array, slides: Sequence[Slide], fill: float = 0
+) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each tap, what it sees at every output pixel of a batch of channels-last images."""
+    margins = [
+        (each.before, max(each.source(each.outputs - 1, each.taps - 1) + 1 - each.size, 0))
+        for each in slides
+    ]
+    if np.any(margins):
+        image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=fill)
+    for taps in itertools.product(*(range(slide.taps) for slide in slides)):
+        starts = [tap * slide.dilation for slide, tap in zip(slides, taps, strict=True)]
+        cuts = [
+            slice(start, start + (slide.outputs - 1) * slide.stride + 1, slide.stride)
+            for slide, start in zip(slides, starts, strict=True)
+        ]
+        yield taps, image[(slice(None), *cuts)]

@@ -1,0 +1,120 @@
+"""Reads options as people pass them to load_delegate: strings, under our keys or TFLite's."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from delegate.gpu_backend import GpuBackend
+
+CL_ONLY, GL_ONLY, ENABLE_QUANT, ALL_FLAGS = 2, 4, 1, 15
+PRIORITY_AUTO, PRIORITY_MAX_PRECISION, HIGHEST_PRIORITY = 0, 1, 3
+PRIORITY_KEYS = ("inference_priority1", "inference_priority2", "inference_priority3")
+BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
+BOOLEANS |= {"0": False, "false": False, "no": False, "off": False}
+
+
+def _integer(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ValueError("it must be an integer") from None
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in BOOLEANS:
+        raise ValueError("it must be true or false")
+    return BOOLEANS[text.lower()]
+
+
+def _number_or_name(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def _integer_or_boolean(text: str) -> int:
+    return int(BOOLEANS[text.lower()]) if text.lower() in BOOLEANS else _integer(text)
+
+
+def _optional(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    # load_delegate passes each value through str(), so None arrives as "None".
+    return lambda text: None if text in ("", "None", "none") else parse(text)
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "backend": _number_or_name,
+    "device": _optional(_number_or_name),
+    "precision_loss_allowed": _boolean,
+    "quantized_models_allowed": _boolean,
+    "inference_preference": _number_or_name,
+    "serialization_dir": _optional(str),
+    "model_token": _optional(str),
+    "max_delegated_partitions": _optional(_integer),
+    "min_nodes_per_partition": _integer,
+    "num_threads": _optional(_integer),
+    "is_precision_loss_allowed": _integer_or_boolean,
+    "experimental_flags": _integer,
+    **dict.fromkeys(PRIORITY_KEYS, _integer),
+}
+
+
+def parse_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments for Options."""
+    if not isinstance(entries, Mapping):
+        raise TypeError(f"options must be a mapping, not {entries!r}")
+    fields = {}
+    for key, value in entries.items():
+        if key not in _PARSERS:
+            (nearest,) = difflib.get_close_matches(str(key).lower(), _PARSERS, 1, cutoff=0)
+            raise ValueError(f"unknown option {key!r}; the nearest known one is {nearest!r}")
+        try:
+            fields[key] = _PARSERS[key](value.strip()) if isinstance(value, str) else value
+        except ValueError as error:
+            raise ValueError(f"option {key} is {value!r}: {error}") from None
+    for source, name, value in _implied_by_stock_keys(fields):
+        if name == "backend" and isinstance(fields.get(name), str):
+            fields[name] = GpuBackend.parse(fields[name])
+        if fields.setdefault(name, value) != value:
+            raise ValueError(f"options {source} and {name} contradict each other")
+    # TFLite's own conventions for these two numbers.
+    if isinstance(fields.get("max_delegated_partitions"), int):
+        fields["max_delegated_partitions"] = max(fields["max_delegated_partitions"], 1)
+    if fields.get("num_threads") == -1:
+        fields["num_threads"] = None
+    return fields
+
+
+def _implied_by_stock_keys(fields: dict[str, Any]) -> list[tuple[str, str, Any]]:
+    """Removes the stock delegate's keys, and gives (key, our field, value) for what they mean."""
+
+    def take(key: str, default: int) -> int:
+        value = fields.pop(key, default)
+        if not isinstance(value, int):
+            raise ValueError(f"option {key} is {value!r}: it must be an integer")
+        return value
+
+    implied: list[tuple[str, str, Any]] = []
+    first_given = PRIORITY_KEYS[0] in fields
+    priorities = list(map(take, PRIORITY_KEYS, (PRIORITY_MAX_PRECISION, 0, 0)))
+    ranked = [priority for priority in priorities if priority != PRIORITY_AUTO]
+    in_range = all(0 <= priority <= HIGHEST_PRIORITY for priority in priorities)
+    if not (in_range and ranked and priorities[: len(set(ranked))] == ranked):
+        raise ValueError(
+            f"inference priorities {priorities} must be different values from 1 to 3, "
+            "with 0 only after them"
+        )
+    loss = take("is_precision_loss_allowed", -1)
+    if loss != -1:
+        implied.append(("is_precision_loss_allowed", "precision_loss_allowed", bool(loss)))
+    elif first_given:
+        lossy = priorities[0] != PRIORITY_MAX_PRECISION
+        implied.append((PRIORITY_KEYS[0], "precision_loss_allowed", lossy))
+    if "experimental_flags" in fields:
+        flags = take("experimental_flags", 0)
+        if not 0 <= flags <= ALL_FLAGS:
+            raise ValueError(f"option experimental_flags is {flags}: it must be 0 to {ALL_FLAGS}")
+        implied.append(
+            ("experimental_flags", "quantized_models_allowed", bool(flags & ENABLE_QUANT))
+        )
+        if flags & (CL_ONLY | GL_ONLY):
+            backend = GpuBackend.OPENCL if flags & CL_ONLY else GpuBackend.OPENGL
+            implied.append(("experimental_flags", "backend", backend))
+    return implied

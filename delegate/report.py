@@ -1,0 +1,117 @@
+"""What the delegate did, as data and as text."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from delegate.gpu_backend import GpuBackend
+
+LISTED_NODES = 8  # for each reason, in the text
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    backend: GpuBackend
+    name: str
+    driver: str
+    is_software: bool  # it runs on the processor
+    is_slow: bool  # software, or a GPU known to lose to its own processor
+
+    def __str__(self) -> str:
+        return f"{self.backend} on {self.name}"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A backend, or one of its devices, that was tried and not used."""
+
+    backend: GpuBackend
+    device: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.backend}{f' on {self.device}' if self.device else ''}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Partition:
+    nodes: tuple[int, ...]
+    backend: GpuBackend
+    device: str
+    launches: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class LeftNode:
+    index: int
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class SubgraphReport:
+    node_count: int
+    partitions: tuple[Partition, ...]
+    left: tuple[LeftNode, ...]
+
+    def lines(self) -> list[str]:
+        taken = self.node_count - len(self.left)
+        lines = [f"{taken} of {self.node_count} nodes delegated"]
+        for number, part in enumerate(self.partitions):
+            lines.append(
+                f"  partition {number}: {len(part.nodes)} nodes on {part.backend}, "
+                f"{part.launches} launches, {part.memory_bytes / 1e6:.1f} MB"
+            )
+        by_reason = defaultdict(list)
+        for node in self.left:
+            by_reason[node.op, node.reason].append(str(node.index))
+        for (op, reason), indices in by_reason.items():
+            shown = ", ".join(indices[:LISTED_NODES])
+            more = f" and {len(indices) - LISTED_NODES} more" if indices[LISTED_NODES:] else ""
+            name = op if op.isprintable() else repr(op)  # a custom op's name comes from the file
+            lines.append(f"  left: {name} (node {shown}{more}): {reason}")
+        return lines
+
+
+@dataclass(frozen=True)
+class Report:
+    """A snapshot. Subgraphs are in the order in which the interpreter offered them."""
+
+    device: DeviceInfo
+    attempts: tuple[Attempt, ...]
+    subgraphs: tuple[SubgraphReport, ...]
+
+    @property
+    def backend(self) -> GpuBackend:
+        return self.device.backend
+
+    @property
+    def partitions(self) -> tuple[Partition, ...]:
+        return tuple(part for subgraph in self.subgraphs for part in subgraph.partitions)
+
+    @property
+    def left(self) -> tuple[LeftNode, ...]:
+        return tuple(node for subgraph in self.subgraphs for node in subgraph.left)
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(part.memory_bytes for part in self.partitions)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts, with backends by name."""
+
+        def by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: v.name if isinstance(v, GpuBackend) else v for key, v in pairs}
+
+        return {"backend": self.backend.name, **asdict(self, dict_factory=by_name)}
+
+    def __str__(self) -> str:
+        kind = "software" if self.device.is_software else "hardware"
+        lines = [f"backend: {self.backend}"]
+        lines.append(f"device: {self.device.name} ({kind}; {self.device.driver})")
+        lines += [f"tried first: {attempt}" for attempt in self.attempts]
+        for number, subgraph in enumerate(self.subgraphs):
+            first, *rest = subgraph.lines()
+            lines += [f"subgraph {number}: {first}", *rest]
+        return "\n".join(lines)

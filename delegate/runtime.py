@@ -1,0 +1,87 @@
+"""One delegate's state: its device, and the subgraphs and sessions that it has been given."""
+
+import logging
+import threading
+from dataclasses import dataclass, field
+
+from delegate.errors import DeviceError
+from delegate.options import Options
+from delegate.partition import Claim, Subset, claim_nodes
+from delegate.report import LeftNode, Partition, Report, SubgraphReport
+from delegate.selection import Selector
+from delegate.session import Session
+from delegate.tflite.reader import read_nodes
+from delegate.tflite.subgraph import Subgraph
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Record:
+    node_count: int
+    left: tuple[LeftNode, ...]
+    sessions: list[tuple[Subset, Session]] = field(default_factory=list)
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.sessions) and all(session.closed for _, session in self.sessions)
+
+    def report(self) -> SubgraphReport:
+        partitions = tuple(
+            Partition(
+                subset.nodes,
+                session.device.info.backend,
+                session.device.info.name,
+                session.launches,
+                session.memory_bytes,
+            )
+            for subset, session in self.sessions
+        )
+        return SubgraphReport(self.node_count, partitions, self.left)
+
+
+class Runtime:
+    def __init__(self, options: Options) -> None:
+        self.closed = False
+        self._options = options
+        self._selector = Selector(options)
+        self._records: dict[int, _Record] = {}  # by the address of the subgraph's context
+        self._sessions: list[Session] = []
+        self._lock = threading.RLock()
+
+    def claim(self, subgraph: Subgraph) -> Claim:
+        if self.closed:
+            raise DeviceError("the delegate has been closed")
+        everything = read_nodes(subgraph)
+        claim = claim_nodes(everything, self._options, subgraph.preview)
+        left = tuple(
+            LeftNode(node.index, node.op, claim.reasons[node.index])
+            for node in everything
+            if node.index in claim.reasons
+        )
+        log.info("taking %d of %d nodes", len(claim.nodes), len(everything))
+        with self._lock:
+            # The interpreter offers a subgraph again after some resizes, and it keeps its place.
+            self._records[subgraph.address] = _Record(len(everything), left)
+            self._records = {at: each for at, each in self._records.items() if not each.is_finished}
+            self._sessions = [session for session in self._sessions if not session.closed]
+        return claim
+
+    def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session:
+        session = Session(claim.graph(subset), self._selector)
+        with self._lock:
+            self._records[subgraph.address].sessions.append((subset, session))
+            self._sessions.append(session)
+        return session
+
+    def report(self) -> Report:
+        with self._lock:
+            subgraphs = tuple(record.report() for record in self._records.values())
+        return Report(self._selector.device.info, tuple(self._selector.attempts), subgraphs)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            sessions, self._sessions = self._sessions, []
+        for session in sessions:
+            session.close()

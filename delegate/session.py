@@ -1,0 +1,146 @@
+"""One partition: compiled for its present shapes on the chosen device, and replayed."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from delegate import ops
+from delegate.backends.base import Device
+from delegate.errors import DeviceError, ModelError
+from delegate.executors import Executor, build_executor
+from delegate.graph import Array, Graph, Shape, Tensor
+from delegate.passes.specialise import specialise
+from delegate.selection import Selector
+
+MAX_PLANS = 8
+
+
+@dataclass
+class _Variant:
+    """The partition for one set of input shapes."""
+
+    graph: Graph  # without the inputs and outputs whose values are fixed
+    outputs: tuple[Tensor, ...]
+    input_positions: list[int]
+    executor: Executor | None = None
+    has_answered: bool = False
+
+    def release(self) -> None:
+        if self.executor:
+            self.executor.release()
+        self.executor = None
+
+
+class Session:
+    def __init__(self, graph: Graph, selector: Selector) -> None:
+        self.graph, self.device = graph, selector.device
+        self.output_shapes: list[Shape] = []
+        self.launches = 0
+        self.closed = False
+        self._selector = selector
+        self._shaping_inputs = _shaping_inputs(graph)
+        self._variants: OrderedDict[Hashable, _Variant] = OrderedDict()
+        self._current: _Variant | None = None
+        self._lock = threading.RLock()  # close() may come from any thread
+
+    @property
+    def needs_input_values(self) -> bool:
+        """Whether a shape arrives as data, so that `prepare` has to wait for the inputs."""
+        return bool(self._shaping_inputs)
+
+    @property
+    def memory_bytes(self) -> int:
+        executors = [variant.executor for variant in list(self._variants.values())]
+        return sum(executor.memory_bytes for executor in executors if executor)
+
+    def prepare(self, shapes: Sequence[Shape], values: Sequence[Array] = ()) -> None:
+        fixed = {position: values[position].copy() for position in self._shaping_inputs}
+        key = (*shapes, *(data.tobytes() for data in fixed.values()))
+        with self._lock:
+            self._check_open()
+            self._current = None
+            variant = self._variants.pop(key, None) or self._specialise(shapes, fixed)
+            self._variants[key] = variant
+            if len(self._variants) > MAX_PLANS:
+                self._variants.popitem(last=False)[1].release()
+            self._on_first_working_device(variant, lambda executor: None)
+            self._current, self.output_shapes = variant, [each.shape for each in variant.outputs]
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        with self._lock:
+            self._check_open()
+            variant = self._current
+            if variant is None:
+                raise ModelError("the partition is not prepared: call allocate_tensors()")
+            sources = [inputs[position] for position in variant.input_positions]
+            pairs = list(zip(variant.outputs, outputs, strict=True))
+            sinks = [output for tensor, output in pairs if tensor.data is None]
+            self._on_first_working_device(variant, lambda executor: executor.run(sources, sinks))
+            variant.has_answered = True
+            for tensor, output in pairs:
+                if tensor.data is not None:
+                    output[...] = tensor.data
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed, self._current = True, None
+            self._release_executors()
+            self._variants.clear()
+            self.graph = Graph((), (), ())  # its constants are views of the interpreter's memory
+
+    def _specialise(self, shapes: Sequence[Shape], fixed: dict[int, Array]) -> _Variant:
+        inputs = {
+            tensor: replace(tensor, shape=shape, data=fixed.get(position))
+            for position, (tensor, shape) in enumerate(zip(self.graph.inputs, shapes, strict=True))
+        }
+        graph = specialise(self.graph, inputs)
+        read = {tensor for node in graph.nodes for tensor in node.present_inputs}
+        positions = [i for i, each in enumerate(graph.inputs) if each.data is None and each in read]
+        computed = Graph(
+            graph.nodes,
+            tuple(graph.inputs[position] for position in positions),
+            tuple(tensor for tensor in graph.outputs if tensor.data is None),
+        )
+        return _Variant(computed, graph.outputs, positions)
+
+    def _on_first_working_device(
+        self, variant: _Variant, action: Callable[[Executor], None]
+    ) -> None:
+        """Compiles if need be, then acts. Until the first answer, a failure tries the next device."""
+        while True:
+            try:
+                if variant.executor is None:
+                    variant.executor = build_executor(variant.graph, self.device)
+                    self.launches = variant.executor.launches
+                return action(variant.executor)
+            except ModelError:
+                raise
+            except Exception as error:
+                reason = str(error) if isinstance(error, DeviceError) else repr(error)
+                successor: Device | None = None
+                if not variant.has_answered:
+                    successor = self._selector.move_on(self.device, reason)
+                if successor is None:
+                    raise DeviceError(f"{self.device.info} failed: {reason}") from error
+                self._release_executors()
+                self.device = successor
+
+    def _release_executors(self) -> None:
+        for variant in self._variants.values():
+            variant.release()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise DeviceError("the delegate has been closed")
+
+
+def _shaping_inputs(graph: Graph) -> list[int]:
+    """The positions of the inputs whose values, not just their shapes, decide a shape."""
+    needed: set[Tensor | None] = set()
+    for node in reversed(graph.nodes):
+        op = ops.lookup(node)
+        needed.update(node.optional(position) for position in op.static_inputs)
+        if op.reads_values and not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+    return [position for position, tensor in enumerate(graph.inputs) if tensor in needed]

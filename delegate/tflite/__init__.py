@@ -1,0 +1,1 @@
+"""TFLite's C interface, through ctypes. Nothing here imports an interpreter."""

@@ -1,0 +1,176 @@
+"""The C structs and function types of TFLite's delegate interface, as of 2.13 and later."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_char_p,
+    c_float,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint64,
+    c_void_p,
+)
+
+OK, ERROR = 0, 1
+ALLOW_DYNAMIC_TENSORS = 1
+CONSTANT_ALLOCATION, DYNAMIC_ALLOCATION = 1, 4
+AFFINE_QUANTIZATION = 1
+OPTIONAL_TENSOR = -1
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("data", c_void_p),
+        ("dims", c_void_p),
+        ("scale", c_float),
+        ("zero_point", c_int),
+        ("allocation_type", c_int),
+        ("bytes", c_size_t),
+        ("allocation", c_void_p),
+        ("name", c_void_p),
+        ("delegate", c_void_p),
+        ("buffer_handle", c_int),
+        ("data_is_stale", c_uint8),
+        ("is_variable", c_uint8),
+        ("quantization_type", c_int),
+        ("quantization", c_void_p),
+        ("sparsity", c_void_p),
+        ("dims_signature", c_void_p),
+    )
+
+
+class AffineQuantization(Structure):
+    _fields_ = (("scales", c_void_p), ("zero_points", c_void_p), ("axis", c_int))
+
+
+class DimensionMetadata(Structure):
+    _fields_ = (
+        ("is_sparse", c_int),
+        ("dense_size", c_int),
+        ("segments", c_void_p),
+        ("indices", c_void_p),
+    )
+
+
+class Sparsity(Structure):
+    _fields_ = (
+        ("traversal_order", c_void_p),
+        ("block_map", c_void_p),
+        ("levels", POINTER(DimensionMetadata)),
+        ("level_count", c_int),
+    )
+
+
+class Node(Structure):
+    _fields_ = (
+        ("inputs", c_void_p),
+        ("outputs", c_void_p),
+        ("intermediates", c_void_p),
+        ("temporaries", c_void_p),
+        ("user_data", c_void_p),
+        ("builtin_data", c_void_p),
+        ("custom_data", c_void_p),
+        ("custom_data_size", c_int),
+    )
+
+
+class Registration(Structure):
+    _fields_ = (
+        ("init", c_void_p),
+        ("free", c_void_p),
+        ("prepare", c_void_p),
+        ("invoke", c_void_p),
+        ("profiling_string", c_void_p),
+        ("builtin_code", c_int),
+        ("custom_name", c_char_p),
+        ("version", c_int),
+        ("registration_external", c_void_p),
+        ("async_kernel", c_void_p),
+        ("inplace_operator", c_uint64),
+    )
+
+
+class Delegate(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("prepare", c_void_p),
+        ("copy_from_buffer_handle", c_void_p),
+        ("copy_to_buffer_handle", c_void_p),
+        ("free_buffer_handle", c_void_p),
+        ("flags", c_int64),
+        ("opaque_delegate_builder", c_void_p),
+    )
+
+
+class DelegateParams(Structure):
+    _fields_ = (
+        ("delegate", c_void_p),
+        ("nodes", c_void_p),
+        ("inputs", c_void_p),
+        ("outputs", c_void_p),
+    )
+
+
+class Context(Structure):
+    _fields_ = (
+        ("tensor_count", c_size_t),
+        ("get_execution_plan", CFUNCTYPE(c_int, c_void_p, c_void_p)),
+        ("tensors", POINTER(Tensor)),
+        ("impl", c_void_p),
+        ("resize_tensor", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)),
+        ("report_error", c_void_p),
+        ("add_tensors", c_void_p),
+        ("get_node_and_registration", CFUNCTYPE(c_int, c_void_p, c_int, c_void_p, c_void_p)),
+        ("replace_nodes", CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)),
+        ("recommended_num_threads", c_int),
+        ("get_external_context", c_void_p),
+        ("set_external_context", c_void_p),
+        ("allow_fp32_relax_to_fp16", c_uint8),
+        ("profiler", c_void_p),
+        ("allocate_persistent_buffer", c_void_p),
+        ("allocate_buffer_for_eval", c_void_p),
+        ("request_scratch_buffer", c_void_p),
+        ("get_scratch_buffer", c_void_p),
+        ("resize_tensor_explicit", c_void_p),
+        ("preview_partitioning", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_void_p)),
+    )
+
+
+_malloc = ctypes.CDLL(None).malloc
+_malloc.argtypes, _malloc.restype = (c_size_t,), c_void_p
+
+
+def read_array(address: int | None, element: type = c_int) -> tuple:  # type: ignore[type-arg]
+    """A TfLiteIntArray or TfLiteFloatArray: an int count, then the elements."""
+    if not address:
+        return ()
+    count = c_int.from_address(address).value
+    return tuple((element * count).from_address(address + ctypes.sizeof(c_int)))  # type: ignore[operator]
+
+
+def int_array(values: Sequence[int]) -> "ctypes.Array[c_int]":
+    """A TfLiteIntArray that stays ours."""
+    return (c_int * (len(values) + 1))(len(values), *values)
+
+
+def owned_int_array(values: Sequence[int]) -> int:
+    """A TfLiteIntArray for the interpreter to keep, and later to pass to C's free()."""
+    content = int_array(values)
+    address: int | None = _malloc(ctypes.sizeof(content))
+    if not address:
+        raise MemoryError
+    ctypes.memmove(address, content, ctypes.sizeof(content))
+    return address
+
+
+def report_error(context: int, message: str) -> None:
+    """Makes the message the text of the user's RuntimeError."""
+    # Declaring only the fixed arguments makes ctypes pass the text as a variadic one.
+    report = CFUNCTYPE(None, c_void_p, c_char_p)(Context.from_address(context).report_error)
+    report(context, b"%s", message.encode(errors="replace"))

@@ -1,0 +1,40 @@
+"""A delegate node in the interpreter: passes its tensors to and from a session."""
+
+from delegate.graph import Array, Shape, Tensor
+from delegate.session import Session
+from delegate.tflite.subgraph import Subgraph
+
+
+class DelegateKernel:
+    def __init__(self, subgraph: Subgraph, session: Session) -> None:
+        self.subgraph, self.session = subgraph, session
+        self._inputs, self._outputs = session.graph.inputs, session.graph.outputs
+        self._input_shapes: list[Shape] = []
+
+    def prepare(self) -> None:
+        """Nobody else works out our outputs' shapes."""
+        self._input_shapes = [self.subgraph.shape(tensor.index) for tensor in self._inputs]
+        if self.session.needs_input_values:
+            for tensor in self._outputs:
+                if not tensor.is_variable:
+                    self.subgraph.make_dynamic(tensor.index)
+        else:
+            self.session.prepare(self._input_shapes)
+            self._resize_outputs()
+
+    def invoke(self) -> None:
+        if self.session.needs_input_values:
+            self._input_shapes = [self.subgraph.shape(tensor.index) for tensor in self._inputs]
+        inputs = self._arrays(self._inputs, self._input_shapes)
+        if self.session.needs_input_values:
+            self.session.prepare(self._input_shapes, inputs)
+            self._resize_outputs()
+        self.session.run(inputs, self._arrays(self._outputs, self.session.output_shapes))
+
+    def _resize_outputs(self) -> None:
+        for tensor, shape in zip(self._outputs, self.session.output_shapes, strict=True):
+            self.subgraph.resize(tensor.index, shape)
+
+    def _arrays(self, tensors: tuple[Tensor, ...], shapes: list[Shape]) -> list[Array]:
+        pairs = zip(tensors, shapes, strict=True)
+        return [self.subgraph.array(tensor.index, tensor.dtype, shape) for tensor, shape in pairs]

@@ -1,0 +1,111 @@
+"""Reads a subgraph's nodes into our graph. The interpreter has not validated them yet."""
+
+import ctypes
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from delegate.errors import ModelError, require
+from delegate.graph import Array, Node, Quantization, Tensor
+from delegate.tflite import capi
+from delegate.tflite.codes import BUILTIN_OPS, RUNTIME_TYPES, name_of
+from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS
+from delegate.tflite.sparsity import Level, densify
+from delegate.tflite.subgraph import Subgraph
+
+READABLE_TYPES = ("float32", "float16", "int32", "int64", "int8", "uint8", "bool")
+SLICE_OFFSET_VERSION = 8
+
+
+def read_nodes(subgraph: Subgraph) -> list[Node]:
+    """The nodes in running order. Constants are views of the model's own memory."""
+    tensors = [_read_tensor(subgraph, index) for index in range(subgraph.tensor_count)]
+    return [_read_node(subgraph, index, tensors) for index in subgraph.execution_plan()]
+
+
+def _read_node(subgraph: Subgraph, index: int, tensors: list[Tensor]) -> Node:
+    raw, registration = subgraph.node(index)
+    inputs, outputs = capi.read_array(raw.inputs), capi.read_array(raw.outputs)
+    op = name_of(registration.builtin_code, BUILTIN_OPS)
+    custom = op == "CUSTOM"
+    if custom:
+        op = (registration.custom_name or b"CUSTOM").decode(errors="replace")
+    node = Node(
+        index,
+        op,
+        tuple(None if each == capi.OPTIONAL_TENSOR else tensors[each] for each in inputs),
+        tuple(tensors[each] for each in outputs if each != capi.OPTIONAL_TENSOR),
+    )
+    try:
+        require(not custom or op not in BUILTIN_OPS, "it is a custom op with a builtin's name")
+        require(len(node.outputs) == len(outputs), "one of its outputs is missing")
+        params = _read_params(op, raw, custom)
+        # Before this flag existed the struct was shorter, and this byte is not part of it.
+        if params.get("offset"):
+            require(registration.version >= SLICE_OFFSET_VERSION, "its version has no offset flag")
+    except ModelError as error:
+        return replace(node, fault=str(error))
+    return replace(node, params=params)
+
+
+def _read_params(op: str, raw: capi.Node, custom: bool) -> dict[str, Any]:
+    layout = (CUSTOM_LAYOUTS if custom else BUILTIN_LAYOUTS).get(op)
+    if layout is None:
+        return {}
+    if custom:
+        size, needed = raw.custom_data_size, ctypes.sizeof(layout.struct)
+        require(size >= needed, f"its options have {size} bytes, and need {needed}")
+    address = raw.custom_data if custom else raw.builtin_data
+    require(address, "it has no options")
+    return layout.read(address)
+
+
+def _read_tensor(subgraph: Subgraph, index: int) -> Tensor:
+    raw = subgraph.tensor(index)
+    dtype = name_of(raw.type, RUNTIME_TYPES)
+    tensor = Tensor(dtype, subgraph.shape(index), index, is_variable=bool(raw.is_variable))
+    try:
+        tensor = replace(tensor, quantization=_read_quantization(raw))
+        if raw.allocation_type == capi.CONSTANT_ALLOCATION and dtype in READABLE_TYPES:
+            return replace(tensor, data=_read_constant(raw, tensor))
+        require(not raw.sparsity, "it is sparse, and not a constant that we can read")
+    except ModelError as error:
+        return replace(tensor, fault=f"tensor {index} is unusable: {error}")
+    return tensor
+
+
+def _read_quantization(raw: capi.Tensor) -> Quantization | None:
+    if not raw.quantization_type or not raw.quantization:
+        return None
+    require(raw.quantization_type == capi.AFFINE_QUANTIZATION, "it is quantized in blocks")
+    affine = capi.AffineQuantization.from_address(raw.quantization)
+    scales = capi.read_array(affine.scales, ctypes.c_float)
+    zero_points = capi.read_array(affine.zero_points)
+    if len(zero_points) == 1:  # newer interpreters store equal zero points once
+        zero_points *= len(scales)
+    require(scales and len(zero_points) == len(scales), "its scales and zero points do not pair up")
+    return Quantization(scales, zero_points, affine.axis if len(scales) > 1 else 0)
+
+
+def _read_constant(raw: capi.Tensor, tensor: Tensor) -> Array:
+    require(min(tensor.shape, default=0) >= 0, "its shape is negative")
+    count = raw.bytes // np.dtype(tensor.dtype).itemsize if raw.data else 0
+    memory = (ctypes.c_char * raw.bytes).from_address(raw.data) if count else b""
+    values = np.frombuffer(memory, tensor.dtype, count)
+    values.flags.writeable = False
+    if raw.sparsity:
+        sparsity = capi.Sparsity.from_address(raw.sparsity)
+        levels = [
+            Level(level.dense_size, *map(capi.read_array, (level.segments, level.indices)))
+            if level.is_sparse
+            else Level(level.dense_size)
+            for level in sparsity.levels[: sparsity.level_count]
+        ]
+        order, block_map = map(capi.read_array, (sparsity.traversal_order, sparsity.block_map))
+        return densify(values, tensor.shape, order, block_map, levels)
+    size = math.prod(tensor.shape)
+    require(count >= size, f"it has {count} of its {size} elements")
+    # NumPy is slow on misaligned memory, which model_content can give.
+    return np.require(values[:size], requirements="A").reshape(tensor.shape)
