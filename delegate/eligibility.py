@@ -1,22 +1,22 @@
 """Decides which nodes we can run, and folds the constants of a whole subgraph."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from delegate import numerics, ops
 from delegate.errors import ModelError, require
-from delegate.graph import Node, Tensor
+from delegate.graph import Node, Tensor, consumers_of
 from delegate.options import Options
 from delegate.passes.specialise import folded, with_shapes
 
-SHAPE_SOURCES = ("SHAPE", "RANK")
 # Their output shapes depend on the values of their inputs, whatever those are.
 DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")
-NARROW_SOURCES = (*SHAPE_SOURCES, "ARG_MAX", "ARG_MIN")
+NARROW_SOURCES = ("ARG_MAX", "ARG_MIN")
 
 
 def assess(everything: Sequence[Node], options: Options) -> tuple[dict[int, Node], dict[int, str]]:
     """The nodes that we can run, and the reason for each of the others, by node index."""
-    facts = _Facts()
+    facts = _Facts(everything)
     accepted, reasons = {}, {}
     for original in everything:
         node = original.reading(facts.constants)
@@ -32,7 +32,9 @@ def assess(everything: Sequence[Node], options: Options) -> tuple[dict[int, Node
 class _Facts:
     """What is known about the tensors so far, before any shape is."""
 
-    def __init__(self) -> None:
+    def __init__(self, everything: Sequence[Node]) -> None:
+        readers = consumers_of(everything).items()
+        self.shared_variables = {each for each, nodes in readers if each.is_variable and nodes[1:]}
         self.constants: dict[Tensor, Tensor] = {}
         self.from_shapes: set[Tensor] = set()  # values that change only when a shape does
         self.varying: set[Tensor] = set()  # shapes that can change with every call's data
@@ -48,7 +50,7 @@ class _Facts:
 
     def learn(self, original: Node, node: Node) -> None:
         op, inputs = ops.REGISTRY.get(node.op), node.present_inputs
-        pairs = zip(original.outputs, node.outputs, strict=True)
+        pairs = zip(original.outputs, node.outputs, strict=False)
         self.constants.update((old, new) for old, new in pairs if new.data is not None)
         shaping = [node.optional(position) for position in (op.static_inputs if op else ())]
         if (
@@ -57,7 +59,7 @@ class _Facts:
             or not all(self.is_static(tensor) for tensor in shaping if tensor)
         ):
             self.varying.update(node.outputs)
-        elif node.op in SHAPE_SOURCES or (op and inputs and all(map(self.is_static, inputs))):
+        elif op and inputs and (not op.reads_values or all(map(self.is_static, inputs))):
             self.from_shapes.update(node.outputs)
         if node.op in NARROW_SOURCES or (op and self.keeps_narrow(node)):
             self.narrow.update(node.outputs)
@@ -88,9 +90,14 @@ def _accept(node: Node, facts: _Facts, options: Options) -> Node:
         facts.varying.isdisjoint(inputs),
         "an input's shape depends on data, and each new shape would need compiling",
     )
-    if not all(map(facts.is_static, inputs)) and node.op not in NARROW_SOURCES:
+    require(
+        facts.shared_variables.isdisjoint(inputs),
+        "it shares a variable tensor with another node, and their order must not change",
+    )
+    if op.reads_values and not all(map(facts.is_static, inputs)) and node.op not in NARROW_SOURCES:
         _check_int64(node, facts)
-    return node
+    updates = (replace(node.input(position)) for position in op.state_inputs)
+    return replace(node, outputs=(*node.outputs, *updates))
 
 
 def _check_int64(node: Node, facts: _Facts) -> None:

@@ -39,6 +39,7 @@ class Tensor:
     quantization: Quantization | None = None
     data: Array | None = None
     is_variable: bool = False
+    has_unknown_size: bool = False  # the file marks an axis as one that users resize
     fault: str | None = None  # why the tensor could not be read, if it could not
 
     @classmethod

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from delegate.cost import pays_for_its_copies
 from delegate.eligibility import assess
 from delegate.graph import Graph, Node, Tensor, consumers_of
 from delegate.options import Options
@@ -33,12 +34,15 @@ class Claim:
         nodes = [node for node in members if not _is_folded(node)]
         made = {tensor.index: tensor for node in members for tensor in node.outputs}
         read = dict.fromkeys(tensor for node in nodes for tensor in node.present_inputs)
-        inputs = [tensor for tensor in read if tensor.data is None and tensor.index not in made]
+        inputs = [each for each in read if each.data is None and made.get(each.index) is not each]
         # Later partitions hold their own copy of a folded constant.
         outputs = [
             made[index]
             for index in subset.outputs
             if made[index].data is None or index in self.graph_outputs
+        ]
+        outputs += [
+            tensor for tensor in made.values() if tensor.is_variable and tensor not in outputs
         ]
         return Graph(tuple(nodes), tuple(inputs), tuple(outputs))
 
@@ -95,21 +99,19 @@ def _fewest_subsets(claim: Claim, preview: Preview) -> list[Subset]:
 
 
 def _leave_unwanted_subsets(claim: Claim, subsets: list[Subset], options: Options) -> bool:
-    """Applies the options' limits, and says whether that left any more nodes."""
+    """Says whether it left any nodes, which can change the remaining partitions."""
     # A folded node is no work, and goes wherever its readers go.
-    work = [[i for i in subset.nodes if not _is_folded(claim.nodes[i])] for subset in subsets]
+    work = {part: [i for i in part.nodes if not _is_folded(claim.nodes[i])] for part in subsets}
     before, least = len(claim.nodes), options.min_nodes_per_partition
-    most = options.max_delegated_partitions
-    ranked = sorted(filter(None, work), key=len, reverse=True)
-    for rank, indices in enumerate(ranked):
+    weigh_copies = claim.reasons and not options.backend.is_forced
+    for subset, indices in work.items():
         if len(indices) < least:
             claim.leave(indices, f"its partition is under min_nodes_per_partition={least}")
-        elif most is not None and rank >= most:
-            claim.leave(indices, f"its partition is beyond max_delegated_partitions={most}")
-    if len(claim.nodes) == before and most is not None and len(subsets) > most:
-        for subset, indices in zip(subsets, work, strict=True):
-            if not indices:
-                claim.leave(
-                    subset.nodes, f"its partition is beyond max_delegated_partitions={most}"
-                )
+        elif weigh_copies and not pays_for_its_copies(claim.graph(subset)):
+            claim.leave(indices, "copying its partition's tensors would cost more than its work")
+    most = options.max_delegated_partitions
+    if len(claim.nodes) == before and most is not None:
+        for subset in sorted(subsets, key=lambda part: -len(work[part]))[most:]:
+            reason = f"its partition is beyond max_delegated_partitions={most}"
+            claim.leave(work[subset] or subset.nodes, reason)
     return len(claim.nodes) < before

@@ -40,6 +40,22 @@ class Partition:
     device: str
     launches: int
     memory_bytes: int
+    precision: str  # in which float tensors are stored
+    float32_tensors: tuple[int, ...]  # the ones that turned out not to fit float16
+    float32_calls: int  # how many calls float16 could not answer
+
+    def __str__(self) -> str:
+        text = (
+            f"{len(self.nodes)} nodes on {self.backend}, {self.launches} launches, "
+            f"{self.precision}, {self.memory_bytes / 1e6:.1f} MB"
+        )
+        if self.float32_calls:
+            kept = list(self.float32_tensors) if self.precision == "float16" else "all"
+            text += (
+                f"; after a float16 overflow or underflow, {self.float32_calls} of its calls "
+                f"ran again in float32, and these tensors stay in float32: {kept}"
+            )
+        return text
 
 
 @dataclass(frozen=True)
@@ -58,11 +74,7 @@ class SubgraphReport:
     def lines(self) -> list[str]:
         taken = self.node_count - len(self.left)
         lines = [f"{taken} of {self.node_count} nodes delegated"]
-        for number, part in enumerate(self.partitions):
-            lines.append(
-                f"  partition {number}: {len(part.nodes)} nodes on {part.backend}, "
-                f"{part.launches} launches, {part.memory_bytes / 1e6:.1f} MB"
-            )
+        lines += [f"  partition {number}: {part}" for number, part in enumerate(self.partitions)]
         by_reason = defaultdict(list)
         for node in self.left:
             by_reason[node.op, node.reason].append(str(node.index))

@@ -27,17 +27,22 @@ class _Record:
         return bool(self.sessions) and all(session.closed for _, session in self.sessions)
 
     def report(self) -> SubgraphReport:
-        partitions = tuple(
-            Partition(
-                subset.nodes,
-                session.device.info.backend,
-                session.device.info.name,
-                session.launches,
-                session.memory_bytes,
-            )
-            for subset, session in self.sessions
-        )
+        partitions = tuple(_describe(subset, session) for subset, session in self.sessions)
         return SubgraphReport(self.node_count, partitions, self.left)
+
+
+def _describe(subset: Subset, session: Session) -> Partition:
+    info, history = session.device.info, session.float16
+    return Partition(
+        subset.nodes,
+        info.backend,
+        info.name,
+        session.launches,
+        session.memory_bytes,
+        precision="float16" if history and not history.abandoned else "float32",
+        float32_tensors=tuple(sorted(history.float32_tensors)) if history else (),
+        float32_calls=history.float32_calls if history else 0,
+    )
 
 
 class Runtime:
@@ -68,7 +73,7 @@ class Runtime:
         return claim
 
     def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session:
-        session = Session(claim.graph(subset), self._selector)
+        session = Session(claim.graph(subset), self._selector, self._options.precision_loss_allowed)
         with self._lock:
             self._records[subgraph.address].sessions.append((subset, session))
             self._sessions.append(session)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from delegate import ops
 from delegate.backends.base import Device
 from delegate.errors import DeviceError, ModelError
-from delegate.executors import Executor, build_executor
+from delegate.executors import Executor, Float16History, build_executor
 from delegate.graph import Array, Graph, Shape, Tensor
 from delegate.passes.specialise import specialise
 from delegate.selection import Selector
@@ -33,9 +33,10 @@ class _Variant:
 
 
 class Session:
-    def __init__(self, graph: Graph, selector: Selector) -> None:
+    def __init__(self, graph: Graph, selector: Selector, precision_loss_allowed: bool) -> None:
         self.graph, self.device = graph, selector.device
         self.output_shapes: list[Shape] = []
+        self.float16 = Float16History() if precision_loss_allowed else None
         self.launches = 0
         self.closed = False
         self._selector = selector
@@ -105,15 +106,16 @@ class Session:
         return _Variant(computed, graph.outputs, positions)
 
     def _on_first_working_device(
-        self, variant: _Variant, action: Callable[[Executor], None]
+        self, variant: _Variant, action: Callable[[Executor], object]
     ) -> None:
         """Compiles if need be, then acts. Until the first answer, a failure tries the next device."""
         while True:
             try:
                 if variant.executor is None:
-                    variant.executor = build_executor(variant.graph, self.device)
-                    self.launches = variant.executor.launches
-                return action(variant.executor)
+                    variant.executor = build_executor(variant.graph, self.device, self.float16)
+                action(variant.executor)
+                self.launches = variant.executor.launches
+                return
             except ModelError:
                 raise
             except Exception as error:

@@ -21,6 +21,8 @@ from delegate.codegen.unrolling import fit_loop_limit
 from delegate.codegen.values import Condition, Kind, Value
 from delegate.errors import DeviceError
 
+THREAD = Value("name", Kind.INT, detail="thread")
+
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
@@ -41,9 +43,10 @@ class KernelBuilder:
         self.limits, self.schedule = target.limits, target.schedule
         self._bindings: list[Binding] = []
         self._body: list[Statement] = []
+        self._outermost = self._body
         self._names = 0
         self._arguments = 0
-        self._threads = 0
+        self.threads = 0
 
     def bind(self, writable: bool) -> Binding:
         self._bindings.append(Binding(len(self._bindings), writable))
@@ -58,6 +61,12 @@ class KernelBuilder:
     def variable(self, initial: Value) -> Value:
         variable = Value("variable", initial.kind, initial.lanes, detail=self._name("v"))
         self._body.append(Assign(variable, initial, declares=True))
+        return variable
+
+    def thread_variable(self, initial: Value) -> Value:
+        """A variable that lasts for the whole thread, wherever it is first needed."""
+        variable = self.variable(initial)
+        self._outermost.insert(0, self._body.pop())
         return variable
 
     def assign(self, variable: Value, value: Value) -> None:
@@ -99,7 +108,7 @@ class KernelBuilder:
 
         The schedule decides how much of the grid is threads, and how much loops in each thread.
         """
-        assert not self._threads, "a kernel has one grid"
+        assert not self.threads, "a kernel has one grid"
         budget = min(self.schedule.serial_items, math.prod(extents) // self.schedule.min_threads)
         chunks = []  # how much of each axis one thread covers
         for extent in reversed(extents):
@@ -108,8 +117,8 @@ class KernelBuilder:
             budget = budget // extent
         chunks.reverse()
         counts = [ceil_div(extent, chunk) for extent, chunk in zip(extents, chunks, strict=True)]
-        self._threads = math.prod(counts)
-        thread = Index.bounded(Value("name", Kind.INT, detail="thread"), 0, self._threads - 1)
+        self.threads = math.prod(counts)
+        thread = Index.bounded(THREAD, 0, self.threads - 1)
         starts = unflatten(thread, counts)
         self.hoist(*starts)
         with ExitStack() as nest:
@@ -154,7 +163,7 @@ class KernelBuilder:
         if self.limits.loop_iterations is not None:
             fit_loop_limit(self._body, self.limits.loop_iterations)
         bindings, group_size = tuple(self._bindings), self.schedule.group_size
-        return Kernel(bindings, self._arguments, self._threads, group_size, self._body)
+        return Kernel(bindings, self._arguments, self.threads, group_size, self._body)
 
     @contextmanager
     def _block(self) -> Iterator[list[Statement]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from delegate import float16
 from delegate.codegen.kernel import Kernel, Storage
 
 
@@ -14,7 +15,7 @@ class Allocation:
     constant: bytes | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launch:
     kernel: Kernel
     allocations: tuple[Allocation, ...]  # one for each of the kernel's bindings
@@ -27,3 +28,22 @@ class Plan:
     launches: list[Launch] = field(default_factory=list)
     inputs: list[Allocation] = field(default_factory=list)
     outputs: list[Allocation] = field(default_factory=list)
+    # Words that start each call as zero, and that kernels set to tell the host something.
+    status: Allocation = field(default_factory=lambda: Allocation(0, Storage.INT32))
+    failures: dict[str, int] = field(default_factory=dict)  # the word of each error message
+    watched: dict[int, int] = field(default_factory=dict)  # each float16 tensor's first word
+
+    def add_failure(self, message: str) -> int:
+        if message not in self.failures:
+            self.failures[message] = self._reserve(1)
+        return self.failures[message]
+
+    def watch(self, tensor_index: int) -> int:
+        if tensor_index not in self.watched:
+            self.watched[tensor_index] = self._reserve(len(float16.Flag))
+        return self.watched[tensor_index]
+
+    def _reserve(self, words: int) -> int:
+        first = self.status.nbytes // Storage.INT32.itemsize
+        self.status.nbytes += words * Storage.INT32.itemsize
+        return first

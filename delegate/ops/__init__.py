@@ -1,66 +1,30 @@
 """The supported operators, one file per family."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from delegate import numerics
-from delegate.codegen.values import Value
-from delegate.errors import ModelError
-from delegate.graph import Array, Node
 from delegate.ops import (  # noqa: F401 - importing a family registers its ops
+    arithmetic,
+    batching,
     conversion,
     convolution,
     dense,
     depthwise,
+    gathering,
     joining,
+    lstm,
+    mediapipe,
     normalisation,
     padding,
     pooling,
+    ranking,
     reduction,
     resize,
+    selecting,
+    shaping,
+    slicing,
     transposed_convolution,
     views,
 )
-from delegate.ops.base import REGISTRY, Op
+from delegate.ops.base import REGISTRY
+from delegate.ops.dispatch import check, evaluate, evaluate_in_kernel, lookup
 from delegate.ops.elementwise import Elementwise
 
-__all__ = ["REGISTRY", "Elementwise", "check", "evaluate", "evaluate_elementwise", "lookup"]
-
-
-def lookup(node: Node) -> Op:
-    return REGISTRY[node.op]
-
-
-def check(node: Node) -> None:
-    """Raises ModelError with the reason if we cannot run the node."""
-    if node.op not in REGISTRY:
-        raise ModelError("the op is not supported")
-    for fault in (node.fault, *(tensor.fault for tensor in (*node.present_inputs, *node.outputs))):
-        if fault:
-            raise ModelError(fault)
-    lookup(node).check_structure(node)
-    lookup(node).check(node)
-
-
-def evaluate(node: Node, stored: Sequence[Array | None]) -> list[Array]:
-    """Runs a node's NumPy reference, from stored inputs to stored outputs."""
-    if not any(output.size for output in node.outputs):
-        return [np.empty(output.shape, output.dtype) for output in node.outputs]
-    op, values = lookup(node), list(stored)
-    with np.errstate(all="ignore"):
-        if op.reads_real_numbers:
-            pairs = zip(node.inputs, values, strict=True)
-            values = [tensor and numerics.decode(tensor, value) for tensor, value in pairs]
-        results = op.reference(node, *values)
-        results = results if isinstance(results, list) else [results]
-        return [
-            np.asarray(numerics.finish(node, result, position), output.dtype).reshape(output.shape)
-            for position, (output, result) in enumerate(zip(node.outputs, results, strict=True))
-        ]
-
-
-def evaluate_elementwise(node: Node, stored: Sequence[Value]) -> Value:
-    op = lookup(node)
-    assert isinstance(op, Elementwise)
-    return op.in_kernel(node, stored)
+__all__ = ["REGISTRY", "Elementwise", "check", "evaluate", "evaluate_in_kernel", "lookup"]

@@ -29,12 +29,15 @@ class Op(ABC):
     types: Sequence[str] = FLOAT  # of its data, the same in inputs and outputs
     arity: tuple[int, int | None] = (1, 1)  # the fewest and the most inputs
     static_inputs: Sequence[int] = ()  # integers that shapes or code depend on
+    static_types: Sequence[str] = INDICES
     index_inputs: Sequence[int] = ()  # integers that may arrive at run time
     output_count: int | None = 1
     reads_real_numbers = True  # if not, it moves stored elements without dequantizing them
     reads_values = True  # if not, its result follows from its inputs' shapes
     keeps_quantization = False  # the stock kernel assumes one scale throughout
     fuses_tail = True
+    needs_float32 = False  # float16 around it would change more than the last digits
+    state_inputs: Sequence[int] = ()  # variables that it updates; their new values are outputs
     scratch_bindings = 0  # in its last kernel, besides its inputs, constants and output
 
     def check(self, node: Node) -> None:
@@ -64,6 +67,10 @@ class Op(ABC):
         """Whether the result is fixed once the shapes are known."""
         return not self.reads_values or all(each.data is not None for each in node.present_inputs)
 
+    def work(self, node: Node) -> int:
+        """Roughly how many operations the interpreter would spend on the node."""
+        return max(tensor.size for tensor in (*node.present_inputs[:1], *node.outputs))
+
     def data_inputs(self, node: Node) -> list[Tensor]:
         others = (*self.static_inputs, *self.index_inputs)
         pairs = enumerate(node.inputs)
@@ -88,7 +95,7 @@ class Op(ABC):
         require(count and self.output_count in (None, count), f"it cannot have {count} outputs")
         for position in (*self.static_inputs, *self.index_inputs):
             if tensor := node.optional(position):
-                check_type(tensor, INDICES)
+                check_type(tensor, self.static_types)
         activation = node.params.get("activation", "NONE")
         require(
             activation in numerics.ACTIVATION_RANGES,

@@ -61,6 +61,9 @@ class BatchMatmul(Weighted):
     def channel_axis(self, node: Node) -> int:
         return node.input(1).rank - (2 if node.params["adj_y"] else 1)
 
+    def work(self, node: Node) -> int:
+        return node.output.size * self.sizes(node)[1]
+
     def sizes(self, node: Node) -> tuple[int, int, int]:
         """Rows, depth and columns."""
         left, right = node.input(0).shape, node.input(1).shape

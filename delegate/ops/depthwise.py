@@ -9,7 +9,8 @@ from delegate.codegen.index import Index, flatten
 from delegate.codegen.values import Value, literal, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.lowering.context import Lowering, TensorKernel
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import register
 from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import Slide, check_window, shifted_images, slides_of
@@ -53,7 +54,7 @@ class DepthwiseConvolution(Weighted):
         operands, shape, schedule = self.operands(node), node.output.shape, lowering.schedule
         batch, height, width, channels = shape
         weights = operands.weights
-        weights = weights if weights.data is None else lowering.weights(weights.data)
+        weights = weights if weights.data is None else lowering.weights(weights.data, (3,))
         pixels = min(schedule.tile_pixels, width)
         extents = batch, height, ceil_div(width, pixels), ceil_div(channels, schedule.lanes)
         with lowering.kernel() as k, k.grid(*extents) as (image, y, tile, block):

@@ -47,7 +47,7 @@ class Join(Op):
         total, unit, offset = sum(lengths), math.gcd(*lengths), 0
         for part, length in zip(parts, lengths, strict=True):
             # The offset is an argument so that parts of one size share a kernel.
-            with lowering.kernel([(offset // unit,)]) as k:
+            with lowering.kernel(offset // unit) as k:
                 start = k.argument((total - length) // unit + 1) * unit
                 load = k.load_real if _rescaled(node, part) else k.load
                 for (row, column), lanes in k.sweep((outer, length)):

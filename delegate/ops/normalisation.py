@@ -11,7 +11,8 @@ from delegate.codegen.maths import Number
 from delegate.codegen.values import Kind, Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.lowering.context import Lowering, TensorKernel
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing
 from delegate.ops.base import REAL, Op, register
 from delegate.ops.reducing import read_from, reduce_axis, write_to

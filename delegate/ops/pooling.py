@@ -12,7 +12,8 @@ from delegate.codegen.maths import Number
 from delegate.codegen.values import Kind, Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
-from delegate.lowering.context import Lowering, TensorKernel
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing
 from delegate.ops.base import FLOAT, REAL, Op, register
 from delegate.ops.window import Slide, check_window, locate, shifted_images, slides_of
@@ -43,6 +44,9 @@ class Pool(Op):
     def check(self, node: Node) -> None:
         super().check(node)
         check_window(node)
+
+    def work(self, node: Node) -> int:
+        return node.output.size * node.params["filter_h"] * node.params["filter_w"]
 
     def shapes(self, node: Node) -> list[Shape]:
         shape = node.input(0).shape

@@ -17,7 +17,8 @@ from delegate.codegen.index import Index, flatten, unflatten
 from delegate.codegen.target import Schedule
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Array, Shape, Tensor
-from delegate.lowering.context import Lowering, TensorKernel
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.weighted import Operands
 
 Located = tuple[Index, Condition]  # a position, and whether it exists
@@ -162,7 +163,7 @@ def _pack(lowering: Lowering, product: Product, tile: Tile) -> Tensor:
         padded = np.zeros((*logical[:3], blocks * tile.width), weights.dtype)
         padded[..., : product.columns] = _as_matrices(weights.data, product, logical[:2])
         data = padded.reshape(*logical, tile.width).transpose(*order, 4)
-        return lowering.weights(np.ascontiguousarray(data))
+        return lowering.weights(np.ascontiguousarray(data), (order.index(0), order.index(3), 4))
     packed = lowering.scratch(shape, weights.dtype)
     with lowering.kernel() as k:
         for coordinates, lanes in k.sweep(shape):
@@ -192,4 +193,4 @@ def _as_matrices(data: Array, product: Product, counts: Sequence[int]) -> Array:
     from_each_start = as_strided(flat, (flat.size - reach, *matrix), strides)
     first, exists = product.weights_at(*np.indices(counts))
     # A tap that does not exist meets no input, so any finite weights will do for it.
-    return from_each_start[np.where(exists, first, 0)]  # type: ignore[no-any-return]
+    return from_each_start[np.where(exists, first, 0)]

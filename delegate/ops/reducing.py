@@ -11,7 +11,8 @@ from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
 from delegate.codegen.values import Kind, Value, literal
 from delegate.graph import Tensor
-from delegate.lowering.context import Lowering, TensorKernel
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 
 Read = Callable[[TensorKernel, Index, int], Value]  # of a position and a number of lanes
 Write = Callable[[TensorKernel, Index, Value], None]

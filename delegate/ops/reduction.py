@@ -1,4 +1,4 @@
-"""Sums, means and extremes over any set of axes."""
+"""Sums, means and extremes over any set of axes, and running sums along one."""
 
 import itertools
 import math
@@ -10,9 +10,10 @@ import numpy as np
 from delegate.codegen.index import Index
 from delegate.codegen.values import Kind, Value
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.lowering.context import Lowering, TensorKernel
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing
-from delegate.ops.base import FLOAT, NUMERIC, REAL, Op, add_op, normalise_axis, split_at
+from delegate.ops.base import FLOAT, NUMERIC, REAL, Op, add_op, normalise_axis, register, split_at
 from delegate.ops.reducing import Read, Reducer, read_from, reduce_axis, write_to
 
 
@@ -102,3 +103,40 @@ add_op("REDUCE_MAX", Reduction(reducing.MAXIMUM, np.max, NUMERIC))
 add_op("REDUCE_MIN", Reduction(reducing.MINIMUM, np.min, NUMERIC))
 add_op("REDUCE_ANY", Logical(reducing.MAXIMUM, np.any, ("bool",)))
 add_op("REDUCE_ALL", Logical(reducing.MINIMUM, np.all, ("bool",)))
+
+
+@register("CUMSUM")
+class CumulativeSum(Op):
+    types = (*FLOAT, "int32")
+    arity = (2, 2)
+    static_inputs = (1,)
+
+    def axis(self, node: Node) -> int:
+        (axis,) = node.integers(1)
+        return normalise_axis(axis, node.input(0).rank)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        self.axis(node)
+        return [node.input(0).shape]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        direction = -1 if node.params["reverse"] else 1
+        x = np.moveaxis(values[0], self.axis(node), 0)[::direction]
+        sums = np.cumsum(x, axis=0, dtype=x.dtype)
+        if node.params["exclusive"]:
+            sums = np.concatenate([np.zeros_like(x[:1]), sums[:-1]])
+        return np.moveaxis(sums[::direction], 0, self.axis(node))
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        source = node.input(0)
+        outer, count, inner = split_at(source.shape, self.axis(node))
+        kind = Kind.FLOAT if source.dtype == "float32" else Kind.INT
+        with lowering.kernel() as k:
+            for (row, column), lanes in k.sweep((outer, inner)):
+                total = k.variable(reducing.SUM.identity(kind, lanes))
+                with k.loop(count) as turn:
+                    step = count - 1 - turn if node.params["reverse"] else turn
+                    at = (row * count + step) * inner + column
+                    following = total + k.load(source, at, lanes)
+                    k.write(node.output, at, total if node.params["exclusive"] else following)
+                    k.assign(total, following)

@@ -8,7 +8,8 @@ from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.lowering.context import Lowering, TensorKernel
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import REAL, Op, register
 
 
@@ -91,7 +92,7 @@ class ResizeNearest(Resize):
     def nearest(self, node: Node, axis: int) -> Array:
         centres = self.centres(node, axis).astype(np.float64)
         pixels = np.floor(centres + (0.5 if node.params["align_corners"] else 0))
-        return np.clip(pixels, 0, node.input(0).shape[axis] - 1).astype(np.int32)  # type: ignore[no-any-return]
+        return np.clip(pixels, 0, node.input(0).shape[axis] - 1).astype(np.int32)
 
     def reference(self, node: Node, *values: Any) -> Array:
         image: Array = values[0]

@@ -58,7 +58,7 @@ def _copy_view(
         return
     # The offset is an argument so that the outputs of a split share one kernel.
     unit = int(np.gcd(offset, 16))
-    with lowering.kernel([(offset // unit,)]) as k:
+    with lowering.kernel(offset // unit) as k:
         start = k.argument(source.size // unit + 1) * unit
         for coordinates, lanes in k.sweep(shape):
             at = sum(map(Index.__mul__, coordinates, strides), start)

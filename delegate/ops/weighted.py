@@ -15,7 +15,7 @@ from delegate.codegen.index import Index
 from delegate.codegen.values import Kind, Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
-from delegate.lowering.context import TensorKernel
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import REAL, Op, check_quantization, check_type
 
 
@@ -43,7 +43,7 @@ class Operands:
         """Stored elements less their zero point, in the kind that is summed."""
         zero = numerics.zero_of(tensor)
         value: Value = stored - zero if zero else stored
-        return maths.to_float(value) if self.kind is Kind.FLOAT else value  # type: ignore[no-any-return]
+        return maths.to_float(value) if self.kind is Kind.FLOAT else value
 
     def write(self, k: TensorKernel, position: Index, total: Value) -> None:
         bias, scales = (
@@ -98,6 +98,10 @@ class Weighted(Op):
             require(not any(quantization.zero_points), "int8 weights must have zero point 0")
         if quantization and quantization.per_channel:
             require(len(set(quantization.zero_points)) == 1, "its weights' zero points differ")
+
+    def work(self, node: Node) -> int:
+        channels = node.output.shape[-1]
+        return node.output.size * self.operands(node).weights.size // max(channels, 1)
 
     def check_bias(self, node: Node, channels: int) -> None:
         bias = self.operands(node).bias

@@ -36,7 +36,8 @@ def bindings_needed(node: Node, tail: Sequence[Node]) -> int:
     extra = {tensor for link in tail for tensor in link.present_inputs} - inner
     # Weights that arrive at run time are read from a packed copy, so `extra` may not share.
     reads = sum(tensor.data is None for tensor in (*own, *extra))
-    return reads + ops.lookup(node).scratch_bindings + 2  # the output, and the constants
+    scratch = sum(ops.lookup(member).scratch_bindings for member in (node, *tail))
+    return reads + scratch + 2  # the output, and the constants
 
 
 def _followers(

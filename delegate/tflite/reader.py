@@ -65,7 +65,13 @@ def _read_params(op: str, raw: capi.Node, custom: bool) -> dict[str, Any]:
 def _read_tensor(subgraph: Subgraph, index: int) -> Tensor:
     raw = subgraph.tensor(index)
     dtype = name_of(raw.type, RUNTIME_TYPES)
-    tensor = Tensor(dtype, subgraph.shape(index), index, is_variable=bool(raw.is_variable))
+    tensor = Tensor(
+        dtype,
+        subgraph.shape(index),
+        index,
+        is_variable=bool(raw.is_variable),
+        has_unknown_size=-1 in capi.read_array(raw.dims_signature),
+    )
     try:
         tensor = replace(tensor, quantization=_read_quantization(raw))
         if raw.allocation_type == capi.CONSTANT_ALLOCATION and dtype in READABLE_TYPES:

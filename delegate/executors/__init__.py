@@ -1,0 +1,22 @@
+"""Runs a graph whose shapes are known: as kernels on a device, or as NumPy references."""
+
+from collections.abc import Set
+
+from delegate.backends.base import Device, KernelDevice
+from delegate.executors.base import Executor
+from delegate.executors.kernels import KernelExecutor
+from delegate.executors.references import ReferenceExecutor
+from delegate.executors.safe_float16 import Float16History, SafeFloat16Executor
+from delegate.graph import Graph
+
+__all__ = ["Executor", "Float16History", "build_executor"]
+
+
+def build_executor(graph: Graph, device: Device, float16: Float16History | None) -> Executor:
+    def build(keep_float32: Set[int] | None) -> Executor:
+        # Where everything has folded away, there is nothing to send to a device.
+        if isinstance(device, KernelDevice) and graph.nodes:
+            return KernelExecutor(graph, device, keep_float32)
+        return ReferenceExecutor(graph, keep_float32)
+
+    return build(None) if float16 is None else SafeFloat16Executor(graph, build, float16)

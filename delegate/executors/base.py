@@ -1,0 +1,19 @@
+"""What runs a graph whose shapes are known."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from delegate.graph import Array
+
+
+class Executor(ABC):
+    launches = 0
+    memory_bytes = 0
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+        """Fills the outputs, and returns the indices of any tensors that float16 damaged."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Frees what the executor holds."""

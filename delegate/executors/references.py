@@ -1,0 +1,73 @@
+"""Runs a graph as its ops' NumPy references."""
+
+from collections.abc import Sequence, Set
+from dataclasses import replace
+
+import numpy as np
+
+from delegate import float16, ops
+from delegate.executors.base import Executor
+from delegate.graph import Array, Graph, Node, Tensor
+from delegate.ops.weighted import Weighted
+from delegate.passes.choose_float16 import choose_float16
+
+
+class ReferenceExecutor(Executor):
+    def __init__(self, graph: Graph, keep_float32: Set[int] | None) -> None:
+        self._halved: set[Tensor] = set()
+        if keep_float32 is not None:
+            self._halved = choose_float16(graph, keep_float32, bindings=None)
+            graph = replace(graph, nodes=tuple(map(_with_half_weights, graph.nodes)))
+        self._graph = graph
+        last_reader = {tensor: node for node in graph.nodes for tensor in node.present_inputs}
+        self._dead_after = [
+            {each for each in node.present_inputs if last_reader[each] is node} - {*graph.outputs}
+            for node in graph.nodes
+        ]
+        constants = sum(each.data.nbytes for each in last_reader if each.data is not None)
+        self.memory_bytes = constants + self._peak_bytes()
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+        values: dict[Tensor, Array] = dict(zip(self._graph.inputs, inputs, strict=True))
+        damaged = set()
+        for node, dead in zip(self._graph.nodes, self._dead_after, strict=True):
+            arguments = [_widened(x and values.get(x, x.data)) for x in node.inputs]
+            for tensor, result in zip(node.outputs, ops.evaluate(node, arguments), strict=True):
+                values[tensor] = result
+                if tensor in self._halved and float16.would_damage(result):
+                    damaged.add(tensor.index)
+                elif tensor in self._halved:
+                    values[tensor] = result.astype(np.float16)
+            for tensor in dead:
+                values.pop(tensor, None)
+        for tensor, output in zip(self._graph.outputs, outputs, strict=True):
+            output[...] = values[tensor]
+        return damaged
+
+    def release(self) -> None:
+        self._graph, self._dead_after = Graph((), (), ()), []
+
+    def _peak_bytes(self) -> int:
+        """Of the tensors between ops. What NumPy allocates inside an op is not counted."""
+        live: dict[Tensor, int] = {}
+        total = peak = 0
+        for node, dead in zip(self._graph.nodes, self._dead_after, strict=True):
+            for tensor in node.outputs:
+                dtype = "float16" if tensor in self._halved else tensor.dtype
+                live[tensor] = tensor.size * np.dtype(dtype).itemsize
+                total += live[tensor]
+            peak = max(peak, total)
+            total -= sum(live.pop(tensor, 0) for tensor in dead)
+        return peak
+
+
+def _widened(value: Array | None) -> Array | None:
+    return value.astype(np.float32) if value is not None and value.dtype == np.float16 else value
+
+
+def _with_half_weights(node: Node) -> Node:
+    op = ops.lookup(node)
+    if not isinstance(op, Weighted) or (weights := op.operands(node).weights).data is None:
+        return node
+    data = float16.weights(weights.data, (op.channel_axis(node),))
+    return node.reading({weights: replace(weights, data=data)})

@@ -1,0 +1,69 @@
+"""Runs in float16, and answers in float32 any call on which float16 falls short."""
+
+import logging
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.executors.base import Executor
+from delegate.graph import Array, Graph
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Float16History:
+    """What a partition has learned about its own values. It outlasts a change of shape."""
+
+    float32_tensors: frozenset[int] = frozenset()
+    abandoned: bool = False  # an output was not finite, and no one tensor was to blame
+    float32_calls: int = 0  # how many calls were run again in float32
+
+
+class SafeFloat16Executor(Executor):
+    def __init__(
+        self, graph: Graph, build: Callable[[Set[int] | None], Executor], history: Float16History
+    ) -> None:
+        self._graph, self._build, self._history = graph, build, history
+        self._halving = not history.abandoned
+        self._adopt(build(history.float32_tensors if self._halving else None))
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+        if not self._halving:
+            return self._executor.run(inputs, outputs)
+        # Running overwrites a variable, which a second run would need.
+        pairs = zip(self._graph.inputs, inputs, strict=True)
+        inputs = [value.copy() if tensor.is_variable else value for tensor, value in pairs]
+        damaged = self._executor.run(inputs, outputs)
+        if damaged or not all(
+            np.isfinite(each).all() for each in outputs if each.dtype.kind == "f"
+        ):
+            self._answer_in_float32(inputs, outputs, damaged)
+        return set()
+
+    def release(self) -> None:
+        self._executor.release()
+
+    def _answer_in_float32(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], damaged: set[int]
+    ) -> None:
+        history = self._history
+        history.float32_tensors |= damaged
+        history.abandoned |= not damaged
+        history.float32_calls += 1
+        log.warning("float16 fell short; keeping tensors in float32: %s", sorted(damaged) or "all")
+        self._replace(None)
+        self._executor.run(inputs, outputs)
+        if not history.abandoned:
+            self._replace(history.float32_tensors)
+
+    def _replace(self, keep_float32: Set[int] | None) -> None:
+        successor = self._build(keep_float32)
+        self._executor.release()
+        self._halving = keep_float32 is not None
+        self._adopt(successor)
+
+    def _adopt(self, executor: Executor) -> None:
+        self._executor = executor
+        self.launches, self.memory_bytes = executor.launches, executor.memory_bytes

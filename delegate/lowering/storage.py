@@ -1,0 +1,19 @@
+"""How each element type lies in device memory."""
+
+import numpy as np
+
+from delegate.codegen.kernel import Storage
+from delegate.graph import Array
+
+# Devices have no 64-bit integers; the only int64 tensors that we take hold indices or shapes.
+STORAGE = {storage.value: storage for storage in Storage} | {
+    "bool": Storage.UINT8,
+    "int64": Storage.INT32,
+}
+
+
+def to_storage(data: Array) -> Array:
+    """Saturates int64, so that an index that is out of range stays out of range."""
+    if data.dtype == np.int64:
+        data = np.clip(data, -(2**31), 2**31 - 1)
+    return np.asarray(data).astype(STORAGE[data.dtype.name].value, copy=False)

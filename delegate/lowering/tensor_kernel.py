@@ -1,0 +1,173 @@
+"""A kernel builder that reads and writes whole tensors, and runs a node's fused tail."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from delegate import float16, numerics
+from delegate.codegen import maths
+from delegate.codegen.builder import THREAD, KernelBuilder
+from delegate.codegen.index import Index, broadcast_position
+from delegate.codegen.kernel import WIDE_BYTES, Binding, Storage, View
+from delegate.codegen.values import Condition, Kind, Value, literal, stack
+from delegate.graph import Shape, Tensor
+from delegate.lowering.plan import Allocation
+from delegate.lowering.storage import STORAGE, to_storage
+
+if TYPE_CHECKING:
+    from delegate.lowering.context import Lowering
+
+HEALTH_SAMPLES = 61  # how many of a launch's threads vouch for a float16 tensor's magnitude
+
+
+def uniform_run(shape: Shape, source: Shape) -> int:
+    """How many trailing elements of `shape` read `source` either all in order or all the same."""
+    padded = (1,) * (len(shape) - len(source)) + source
+    axes = [
+        (extent, own == extent) for extent, own in zip(shape, padded, strict=True) if extent > 1
+    ]
+    run = 1
+    for extent, kept in reversed(axes):
+        if kept != axes[-1][1]:
+            break
+        run *= extent
+    return run
+
+
+class TensorKernel(KernelBuilder):
+    """Positions are row-major and count elements. A kernel's constants share one binding."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        super().__init__(lowering.target)
+        self._lowering = lowering
+        self._views: dict[Allocation | Tensor, View] = {}
+        self._constants = bytearray()
+        self._constants_binding: Binding | None = None
+        self._largest: dict[Tensor, Value] = {}  # this thread's magnitudes, by float16 tensor
+        self.own_arguments: list[int] = []  # follow the op's, in every launch
+
+    def load(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
+        """Stored elements, without dequantizing."""
+        if tensor.size == 0 or (tensor.data is not None and tensor.size == 1):
+            only = to_storage(tensor.data).item() if tensor.size and tensor.data is not None else 0
+            return literal(only, STORAGE[tensor.dtype].kind, lanes)
+        return self._view(tensor, writable=False).load(position, lanes)
+
+    def load_real(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
+        value: Value = numerics.decode(tensor, self.load(tensor, position, lanes))
+        return value
+
+    def load_or(
+        self, tensor: Tensor, position: Index, lanes: int, valid: Condition, fill: Value | float
+    ) -> Value:
+        """Stored elements where the position is valid, and `fill` elsewhere."""
+        value: Value = maths.where(valid, self.load(tensor, position.or_zero(valid), lanes), fill)
+        return value
+
+    def load_broadcast(self, tensor: Tensor, position: Index, lanes: int, shape: Shape) -> Value:
+        """The stored elements at a position of `shape`, to which the tensor is broadcast."""
+
+        def source(at: Index) -> Index:
+            return broadcast_position(at, shape, tensor.shape)
+
+        run = uniform_run(shape, tensor.shape)
+        in_one_run = (
+            run == math.prod(shape)
+            or (run % lanes == 0 and position.is_multiple_of(lanes))
+            or any((position % span).high + lanes <= span for span in (run, shape[-1]))
+        )
+        if not in_one_run:
+            return stack([self.load(tensor, source(position + lane)) for lane in range(lanes)])
+        if source(Index(run - 1)).offset == 0:
+            return self.load(tensor, source(position)).splat(lanes)
+        return self.load(tensor, source(position), lanes)
+
+    def write(self, tensor: Tensor, position: Index, value: Value) -> None:
+        """Stores a result. For the node's own output, its activation and its tail apply first."""
+        node = self._lowering.node
+        if tensor in node.outputs:
+            value = numerics.finish(node, value, node.outputs.index(tensor))
+            self.write_finished(tensor, position, value)
+        else:
+            self._store(tensor, position, numerics.encode(tensor, value))
+
+    def write_finished(self, tensor: Tensor, position: Index, stored: Value) -> None:
+        computed = {tensor: stored}
+        for link in self._lowering.node.tail:
+            operands = [
+                computed[each]
+                if each in computed
+                else self.load_broadcast(each, position, stored.lanes, tensor.shape)
+                for each in link.present_inputs
+            ]
+            tensor = link.output
+            computed[tensor] = self._lowering.formula(self, link, operands)
+        self._store(tensor, position, computed[tensor])
+
+    def load_index(self, tensor: Tensor, position: Index, extent: int) -> Index:
+        """An index from run-time data. One outside `range(extent)` fails the call, unfollowed."""
+        value = self.load(tensor, position)
+        message = f"{self._lowering.node} has an index that is out of range"
+        self.fail_when((value < 0) | (value >= extent), message)
+        return Index.bounded(maths.clamp(value, 0, max(extent - 1, 0)), 0, extent - 1)
+
+    def fail_when(self, condition: Value, message: str) -> None:
+        self._flag_when(condition, Index(self._lowering.plan.add_failure(message)))
+
+    def report_magnitudes(self) -> None:
+        """Ends the kernel by saying how what it wrote fits float16. See float16.Flag."""
+        for tensor, magnitudes in self._largest.items():
+            self.own_arguments.append(self._lowering.plan.watch(tensor.index))
+            flags = self.argument(2**30)
+            largest = reduce(maths.maximum, map(magnitudes.part, range(magnitudes.lanes)))
+            # If every thread stored this flag they would all fight over one cache line.
+            stride = self.threads // HEALTH_SAMPLES | 1
+            sampled = Index.bounded(THREAD, 0, self.threads - 1) % stride < 1
+            healthy = largest >= float16.SMALLEST_HEALTHY
+            self._flag_when(largest > float16.LARGEST, flags + float16.Flag.OVERFLOWED)
+            self._flag_when(~healthy & (largest > 0), flags + float16.Flag.TINY)
+            self._flag_when(healthy & sampled, flags + float16.Flag.HEALTHY)
+
+    def _flag_when(self, condition: Value, word: Index) -> None:
+        view = self._bound(self._lowering.plan.status, writable=True)
+        with self.when(condition):
+            self.store(view, word, literal(1, Kind.INT))
+
+    def _store(self, tensor: Tensor, position: Index, value: Value) -> None:
+        view = self._view(tensor, writable=True)
+        self.store(view, position, value)
+        if view.storage is Storage.FLOAT16 and tensor.dtype == "float32":
+            if tensor not in self._largest:
+                self._largest[tensor] = self.thread_variable(literal(0, Kind.FLOAT, value.lanes))
+            largest, magnitude = self._largest[tensor], abs(value)
+            if magnitude.lanes != largest.lanes:
+                magnitude = reduce(maths.maximum, map(magnitude.part, range(magnitude.lanes)))
+            self.assign(largest, maths.maximum(largest, magnitude))
+
+    def allocations(self) -> tuple[Allocation, ...]:
+        by_slot = {
+            view.binding.slot: key
+            for key, view in self._views.items()
+            if isinstance(key, Allocation)
+        }
+        if self._constants_binding:
+            by_slot[self._constants_binding.slot] = self._lowering.constant(bytes(self._constants))
+        return tuple(by_slot[slot] for slot in range(len(by_slot)))
+
+    def _bound(self, allocation: Allocation, writable: bool) -> View:
+        if allocation not in self._views:
+            self._views[allocation] = View(self.bind(writable), allocation.storage)
+        return self._views[allocation]
+
+    def _view(self, tensor: Tensor, writable: bool) -> View:
+        if tensor.data is None:
+            return self._bound(self._lowering.allocation(tensor), writable)
+        if tensor not in self._views:
+            self._constants_binding = self._constants_binding or self.bind(writable=False)
+            start = len(self._constants)
+            self._views[tensor] = View(self._constants_binding, STORAGE[tensor.dtype], start)
+            self._constants += to_storage(tensor.data).tobytes()
+            self._constants += bytes(-len(self._constants) % WIDE_BYTES)
+        return self._views[tensor]

@@ -1,0 +1,199 @@
+"""Arithmetic, comparisons and activation functions."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from delegate import numerics
+from delegate.codegen import maths
+from delegate.codegen.maths import Number, where
+from delegate.codegen.values import Kind, Value
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.ops.base import ANY, FLOAT, NUMERIC, REAL, Op, add_op, check_type, register
+from delegate.ops.elementwise import Elementwise
+
+
+class Formula(Elementwise):
+    """An op with no parameters but a fused activation."""
+
+    def __init__(self, function: Callable[..., Number], arity: int, types: Sequence[str]) -> None:
+        self.function, self.arity, self.types = function, (arity, arity), types
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        return self.function(*operands)
+
+
+class Extreme(Formula):
+    keeps_quantization = True
+
+
+class Division(Formula):
+    """The stock integer kernels report a zero divisor, so we do too."""
+
+    scratch_bindings = 1
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        require(values[1].dtype.kind == "f" or values[1].all(), f"{node} divides by zero")
+        return super().reference(node, *values)
+
+    def in_kernel(self, k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
+        constant = node.input(1).data
+        if stored[1].kind is Kind.INT and (constant is None or not constant.all()):
+            smallest = reduce(maths.minimum, map(abs(stored[1]).part, range(stored[1].lanes)))
+            k.fail_when(maths.equal(smallest, 0), f"{node} divides by zero")
+        return super().in_kernel(k, node, stored)
+
+
+class Comparison(Formula):
+    def check(self, node: Node) -> None:
+        self.check_types(node.present_inputs)
+        check_type(node.output, ("bool",))
+        # The stock kernels rescale in fixed point, and so break near-ties their own way.
+        scales = {numerics.quantization_of(tensor) for tensor in node.present_inputs}
+        require(len(scales) == 1, "its inputs must be quantized alike")
+
+
+def _truncated_quotient(a: Number, b: Number) -> Number:
+    # A zero divisor would trap on a processor, and so would the lowest integer over -1.
+    risky = maths.equal(b, 0) | maths.equal(b, -1)
+    return where(risky, a * b, maths.divide_integers(a, where(risky, 1, b)))
+
+
+def _divide(a: Number, b: Number) -> Number:
+    return _truncated_quotient(a, b) if maths.kind_of(a) is Kind.INT else a / b
+
+
+def _floor_divide(a: Number, b: Number) -> Number:
+    if maths.kind_of(a) is Kind.FLOAT:
+        return maths.floor(a / b)
+    quotient = _truncated_quotient(a, b)
+    return where(((a ^ b) < 0) & ~maths.equal(quotient * b, a), quotient - 1, quotient)
+
+
+def _floor_mod(a: Number, b: Number) -> Number:
+    if maths.kind_of(a) is Kind.INT:
+        return a - _floor_divide(a, b) * b
+    rest = maths.fmod(a, b)
+    return where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+
+
+def _sign(x: Number) -> Number:
+    one = 1.0 if maths.kind_of(x) is Kind.FLOAT else 1
+    return where(x > 0, one, where(x < 0, -one, one - one))
+
+
+def _square(x: Number) -> Number:
+    return x * x
+
+
+WHOLE = (*FLOAT, "int32", "int64")
+
+_UNARY: dict[str, tuple[Callable[[Number], Number], Sequence[str]]] = {
+    "ABS": (abs, (*REAL, "int32")),
+    "CEIL": (maths.ceil, FLOAT),
+    "COS": (maths.cos, FLOAT),
+    "ELU": (lambda x: where(x < 0, maths.exp(x) - 1.0, x), REAL),
+    "EXP": (maths.exp, REAL),
+    "FLOOR": (maths.floor, FLOAT),
+    "HARD_SWISH": (lambda x: x * maths.clamp(x * (1 / 6) + 0.5, 0, 1), REAL),
+    "LOG": (maths.log, REAL),
+    "LOGICAL_NOT": (lambda x: ~x, ("bool",)),
+    "LOGISTIC": (maths.sigmoid, REAL),
+    "NEG": (lambda x: -x, WHOLE),
+    "RELU": (lambda x: maths.maximum(x, 0), REAL),
+    "RELU6": (lambda x: maths.clamp(x, 0, 6), REAL),
+    "RELU_0_TO_1": (lambda x: maths.clamp(x, 0, 1), REAL),
+    "RELU_N1_TO_1": (lambda x: maths.clamp(x, -1, 1), REAL),
+    "ROUND": (maths.round_even, FLOAT),
+    "RSQRT": (maths.rsqrt, REAL),
+    "SIGN": (_sign, (*FLOAT, "int32")),
+    "SIN": (maths.sin, FLOAT),
+    "SQRT": (maths.sqrt, REAL),
+    "SQUARE": (_square, FLOAT),
+    "TANH": (maths.tanh, REAL),
+}
+_BINARY: dict[str, tuple[Callable[[Number, Number], Number], Sequence[str]]] = {
+    "ADD": (lambda a, b: a + b, NUMERIC),
+    "ATAN2": (maths.atan2, FLOAT),
+    "BITWISE_XOR": (lambda a, b: a ^ b, ("int32",)),
+    "LOGICAL_AND": (lambda a, b: a & b, ("bool",)),
+    "LOGICAL_OR": (lambda a, b: a | b, ("bool",)),
+    "MUL": (lambda a, b: a * b, NUMERIC),
+    "POW": (maths.power, FLOAT),
+    "PRELU": (lambda x, slope: where(x < 0, x * slope, x), REAL),
+    "RIGHT_SHIFT": (lambda a, b: a >> maths.clamp(b, 0, 31), ("int32",)),
+    "SQUARED_DIFFERENCE": (lambda a, b: _square(a - b), (*REAL, "int32")),
+    "SUB": (lambda a, b: a - b, NUMERIC),
+}
+_ORDERINGS: dict[str, Callable[[Number, Number], Number]] = {
+    "GREATER": lambda a, b: a > b,
+    "GREATER_EQUAL": lambda a, b: a >= b,
+    "LESS": lambda a, b: a < b,
+    "LESS_EQUAL": lambda a, b: a <= b,
+}
+
+for _name, (_unary, _types) in _UNARY.items():
+    add_op(_name, Formula(_unary, 1, _types))
+for _name, (_binary, _types) in _BINARY.items():
+    add_op(_name, Formula(_binary, 2, _types))
+for _name, _binary in _ORDERINGS.items():
+    add_op(_name, Comparison(_binary, 2, NUMERIC))
+add_op("DIV", Division(_divide, 2, (*FLOAT, "int32")))
+add_op("FLOOR_DIV", Division(_floor_divide, 2, (*FLOAT, "int32")))
+add_op("FLOOR_MOD", Division(_floor_mod, 2, WHOLE))
+add_op("EQUAL", Comparison(maths.equal, 2, ANY))
+add_op("NOT_EQUAL", Comparison(lambda a, b: ~maths.equal(a, b), 2, ANY))
+add_op("MAXIMUM", Extreme(maths.maximum, 2, NUMERIC))
+add_op("MINIMUM", Extreme(maths.minimum, 2, NUMERIC))
+
+
+@register("LEAKY_RELU")
+class LeakyRelu(Elementwise):
+    types = REAL
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        (x,) = operands
+        return where(x < 0, x * node.params["alpha"], x)
+
+
+@register("GELU")
+class Gelu(Elementwise):
+    types = REAL
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        (x,) = operands
+        if node.params["approximate"]:
+            return x * maths.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+        return 0.5 * x * (1.0 + maths.erf(x * math.sqrt(0.5)))
+
+
+@register("ADD_N")
+class AddN(Op):
+    types = (*FLOAT, "int32")
+    arity = (2, None)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = {tensor.shape for tensor in node.present_inputs}
+        require(len(shapes) == 1, "its inputs must have one shape")
+        return list(shapes)
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        return reduce(np.add, values)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        waiting, output = node.present_inputs, node.output
+        at_once = lowering.target.limits.bindings - 2  # room for the output and the constants
+        while waiting:
+            terms, waiting = waiting[:at_once], waiting[at_once:]
+            total = lowering.scratch(output.shape, output.dtype) if waiting else output
+            with lowering.kernel() as k:
+                for (at,), lanes in k.sweep((output.size,)):
+                    first, *rest = (k.load(term, at, lanes) for term in terms)
+                    k.write(total, at, sum(rest, first))
+            waiting = [total, *waiting] if waiting else []

@@ -1,0 +1,51 @@
+"""Finds a node's op, and runs its check or its reference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from delegate import numerics
+from delegate.codegen.values import Value
+from delegate.errors import ModelError
+from delegate.graph import Array, Node
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.ops.base import REGISTRY, Op
+from delegate.ops.elementwise import Elementwise
+
+
+def lookup(node: Node) -> Op:
+    return REGISTRY[node.op]
+
+
+def check(node: Node) -> None:
+    """Raises ModelError with the reason if we cannot run the node."""
+    if node.op not in REGISTRY:
+        raise ModelError("the op is not supported")
+    for fault in (node.fault, *(tensor.fault for tensor in (*node.present_inputs, *node.outputs))):
+        if fault:
+            raise ModelError(fault)
+    lookup(node).check_structure(node)
+    lookup(node).check(node)
+
+
+def evaluate(node: Node, stored: Sequence[Array | None]) -> list[Array]:
+    """Runs a node's NumPy reference, from stored inputs to stored outputs."""
+    if not any(output.size for output in node.outputs):
+        return [np.empty(output.shape, output.dtype) for output in node.outputs]
+    op, values = lookup(node), list(stored)
+    with np.errstate(all="ignore"):
+        if op.reads_real_numbers:
+            pairs = zip(node.inputs, values, strict=True)
+            values = [tensor and numerics.decode(tensor, value) for tensor, value in pairs]
+        results = op.reference(node, *values)
+        results = results if isinstance(results, list) else [results]
+        return [
+            np.asarray(numerics.finish(node, result, position), output.dtype).reshape(output.shape)
+            for position, (output, result) in enumerate(zip(node.outputs, results, strict=True))
+        ]
+
+
+def evaluate_in_kernel(k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
+    op = lookup(node)
+    assert isinstance(op, Elementwise)
+    return op.in_kernel(k, node, stored)

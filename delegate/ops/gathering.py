@@ -1,0 +1,235 @@
+"""Ops that follow indices which may arrive at run time. None reads outside its tensor."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index, flatten, strides_of
+from delegate.codegen.values import Condition
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering.context import Lowering
+from delegate.ops.base import (
+    ANY,
+    FLOAT,
+    Op,
+    check_quantization,
+    check_type,
+    normalise_axis,
+    register,
+)
+
+
+def _check_range(node: Node, indices: Array, extent: int) -> None:
+    in_range = ((indices >= 0) & (indices < extent)).all()
+    require(in_range, f"{node} has an index that is out of range")
+
+
+class Indexing(Op):
+    types: tuple[str, ...] = ANY
+    reads_real_numbers = False
+    scratch_bindings = 1  # the status, which reports a bad index
+
+
+@register("GATHER")
+class Gather(Indexing):
+    arity = (2, 2)
+    index_inputs = (1,)
+
+    def axes(self, node: Node) -> tuple[int, int]:
+        """How many leading axes the indices share with the source, and the gathered axis."""
+        source, indices = node.present_inputs
+        axis, shared = normalise_axis(node.params["axis"], source.rank), node.params["batch_dims"]
+        shared += indices.rank if shared < 0 else 0
+        require(
+            0 <= shared <= min(axis, indices.rank)
+            and source.shape[:shared] == indices.shape[:shared],
+            f"its inputs do not share {node.params['batch_dims']} batch axes",
+        )
+        return shared, axis
+
+    def sizes(self, node: Node) -> tuple[int, ...]:
+        """The source as [batch, outer, gathered axis, inner]."""
+        shape, (shared, axis) = node.input(0).shape, self.axes(node)
+        parts = shape[:shared], shape[shared:axis], shape[axis : axis + 1], shape[axis + 1 :]
+        return tuple(map(math.prod, parts))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        (source, indices), (shared, axis) = node.present_inputs, self.axes(node)
+        return [(*source.shape[:axis], *indices.shape[shared:], *source.shape[axis + 1 :])]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        sizes = self.sizes(node)
+        _check_range(node, values[1], sizes[2])
+        pairs = zip(values[0].reshape(sizes), values[1].reshape(sizes[0], -1), strict=True)
+        return np.stack([source.take(indices, axis=1) for source, indices in pairs])
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (source, indices), sizes = node.present_inputs, self.sizes(node)
+        count = indices.size // sizes[0]
+        shape = (*sizes[:2], count, sizes[3])
+        with lowering.kernel() as k:
+            for (batch, outer, pick, inner), lanes in k.sweep(shape):
+                index = k.load_index(indices, batch * count + pick, sizes[2])
+                value = k.load(source, flatten([batch, outer, index, inner], sizes), lanes)
+                k.write(node.output, flatten([batch, outer, pick, inner], shape), value)
+
+
+@register("GATHER_ND")
+class GatherNd(Indexing):
+    """Like the stock kernel, it checks the flat position rather than each coordinate."""
+
+    arity = (2, 2)
+    index_inputs = (1,)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        source, indices = node.present_inputs
+        require(indices.rank and indices.shape[-1] <= source.rank, "its indices are too long")
+        return [(*indices.shape[:-1], *source.shape[indices.shape[-1] :])]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        source, indices = values
+        indexed = source.shape[: indices.shape[-1]]
+        slices = math.prod(indexed)
+        _check_range(node, indices, slices)
+        rows = indices @ np.array(strides_of(indexed), np.int64)
+        _check_range(node, rows, slices)
+        return source.reshape(slices, -1)[rows]
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        source, indices = node.present_inputs
+        depth = indices.shape[-1]
+        slices, inner = math.prod(source.shape[:depth]), math.prod(source.shape[depth:])
+        with lowering.kernel() as k:
+            for (pick, column), lanes in k.sweep((node.output.size // inner, inner)):
+                row = Index()
+                for axis, stride in enumerate(strides_of(source.shape[:depth])):
+                    extent = slices // max(stride, 1)
+                    row += k.load_index(indices, pick * depth + axis, extent) * stride
+                k.fail_when(row.value >= slices, f"{node} has an index that is out of range")
+                value = k.load(source, row.clamped(max(slices, 1)) * inner + column, lanes)
+                k.write(node.output, pick * inner + column, value)
+
+
+@register("EMBEDDING_LOOKUP")
+class EmbeddingLookup(Indexing):
+    """Rows of a table. An int8 table may give float rows, with a scale for each row."""
+
+    types = (*FLOAT, "int32", "int8", "uint8")
+    arity = (2, 2)
+    index_inputs = (0,)
+
+    def scales(self, node: Node) -> Array | None:
+        table = node.input(1)
+        if table.dtype == node.output.dtype or table.quantization is None:
+            return None
+        return np.broadcast_to(np.array(table.quantization.scales, np.float32), table.shape[:1])
+
+    def check(self, node: Node) -> None:
+        table = node.input(1)
+        if node.output.dtype != "float32" or table.dtype == "float32":
+            return super().check(node)
+        check_type(table, ("float32", "int8"))
+        check_quantization(table, channel_axis=0)
+        require(
+            table.quantization and not any(table.quantization.zero_points), "it has a zero point"
+        )
+
+    def shapes(self, node: Node) -> list[Shape]:
+        indices, table = node.present_inputs
+        require(indices.rank == 1 and table.rank >= 2, "it needs a list of rows, and a table")
+        return [(indices.size, *table.shape[1:])]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        (indices, table), scales = values, self.scales(node)
+        _check_range(node, indices, len(table))
+        rows = table[indices].reshape(len(indices), -1)
+        return rows if scales is None else rows * scales[indices, np.newaxis]
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (indices, table), scales = node.present_inputs, self.scales(node)
+        inner, factors = (
+            math.prod(table.shape[1:]),
+            None if scales is None else Tensor.constant(scales),
+        )
+        with lowering.kernel() as k:
+            for (pick, column), lanes in k.sweep((indices.size, inner)):
+                row = k.load_index(indices, pick, table.shape[0])
+                value = k.load(table, row * inner + column, lanes)
+                if factors:
+                    value = maths.to_float(value) * k.load(factors, row)
+                k.write(node.output, pick * inner + column, value)
+
+
+@register("ONE_HOT")
+class OneHot(Op):
+    types = ANY
+    arity = (4, 4)
+    index_inputs = (0,)
+    static_inputs = (1,)
+    reads_real_numbers = False
+
+    def axis(self, node: Node) -> int:
+        return normalise_axis(node.params["axis"], node.input(0).rank + 1)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shape, axis, (depth,) = node.input(0).shape, self.axis(node), node.integers(1)
+        require(node.input(2).size == node.input(3).size == 1, "its two values must be scalars")
+        return [(*shape[:axis], depth, *shape[axis:])]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        indices, depth, on, off = values
+        hot = np.moveaxis(indices[..., np.newaxis] == np.arange(depth.item()), -1, self.axis(node))
+        return np.where(hot, on.reshape(()), off.reshape(()))
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (indices, _, on, off), axis = node.present_inputs, self.axis(node)
+        inner = math.prod(indices.shape[axis:])
+        shape = indices.size // inner, node.output.shape[axis], inner
+        with lowering.kernel() as k:
+            for (outer, position, column), lanes in k.sweep(shape):
+                hot = maths.equal(k.load(indices, outer * inner + column, lanes), position.value)
+                value = maths.where(hot, k.load(on, Index()), k.load(off, Index()))
+                k.write(node.output, flatten([outer, position, column], shape), value)
+
+
+@register("DYNAMIC_UPDATE_SLICE")
+class DynamicUpdateSlice(Op):
+    """A start that would put the update outside the tensor is moved back inside."""
+
+    types = ANY
+    arity = (3, 3)
+    index_inputs = (2,)
+    reads_real_numbers = False
+
+    def shapes(self, node: Node) -> list[Shape]:
+        source, update, start = node.present_inputs
+        require(source.rank == update.rank == start.size, "it needs a start for each axis")
+        require(all(map(int.__le__, update.shape, source.shape)), "its update is too large")
+        return [source.shape]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        source, update, start = values
+        start = np.clip(start.ravel(), 0, np.subtract(source.shape, update.shape))
+        result = source.copy()
+        result[tuple(map(slice, start, start + update.shape))] = update
+        return result
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        source, update, start = node.present_inputs
+        whole_rows = update.shape[-1:] == source.shape[-1:]
+        with lowering.kernel() as k:
+            for coordinates, lanes in k.sweep(source.shape, run=0 if whole_rows else 1):
+                within = []
+                inside: Condition = True
+                for axis, size in enumerate(update.shape):
+                    room = source.shape[axis] - size
+                    first = maths.clamp(k.load(start, Index(axis)), 0, room)
+                    within.append(coordinates[axis] - Index.bounded(first, 0, room))
+                    inside = inside & within[-1].within(size)
+                at = flatten(coordinates, source.shape)
+                old = k.load(source, at, lanes)
+                value = k.load_or(update, flatten(within, update.shape), lanes, inside, old)
+                k.write(node.output, at, value)

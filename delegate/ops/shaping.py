@@ -1,0 +1,96 @@
+"""Ops that make a tensor from a shape, or a shape from a tensor."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape
+from delegate.lowering.context import Lowering
+from delegate.ops.base import ANY, FLOAT, INDICES, Op, check_type, register
+from delegate.ops.strided import Strided
+
+
+class AlwaysFolded(Op):
+    """Its result is fixed once shapes are, so it never becomes a kernel."""
+
+    reads_real_numbers = False
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        raise AssertionError(f"{node} was not folded")
+
+    def work(self, node: Node) -> int:
+        return 0
+
+
+@register("SHAPE")
+class ShapeOf(AlwaysFolded):
+    types = ANY
+    reads_values = False
+
+    def check(self, node: Node) -> None:
+        check_type(node.input(0), self.types)
+        check_type(node.output, INDICES)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        return [(node.input(0).rank,)]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        return np.array(node.input(0).shape, np.int64)
+
+
+@register("RANK")
+class Rank(ShapeOf):
+    def shapes(self, node: Node) -> list[Shape]:
+        return [()]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        return np.array(node.input(0).rank)
+
+
+@register("ZEROS_LIKE")
+class ZerosLike(AlwaysFolded):
+    types = (*FLOAT, *INDICES)
+    reads_values = False
+
+    def shapes(self, node: Node) -> list[Shape]:
+        return [node.input(0).shape]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        return np.zeros(node.output.shape, node.output.dtype)
+
+
+@register("RANGE")
+class Range(AlwaysFolded):
+    types = (*FLOAT, *INDICES)
+    arity = (3, 3)
+    static_inputs = (0, 1, 2)
+    static_types = types
+
+    def check(self, node: Node) -> None:
+        self.check_types([*node.present_inputs, node.output])
+
+    def shapes(self, node: Node) -> list[Shape]:
+        start, limit, step = (np.asarray(each.data).reshape(())[()] for each in node.present_inputs)
+        towards = (start <= limit and step > 0) or (start >= limit and step < 0)
+        require(towards and np.isfinite(limit - start), f"steps of {step} never reach {limit}")
+        if node.output.dtype == "float32":
+            return [(math.ceil(abs((limit - start) / step)),)]
+        return [(len(range(start, limit, step)),)]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        # The stock kernel adds the step again and again, and floats round accordingly.
+        steps = np.full(node.output.shape, values[2].item(), node.output.dtype)
+        steps[0] = values[0].item()
+        return np.cumsum(steps, dtype=steps.dtype)
+
+
+@register("FILL")
+class Fill(Strided):
+    arity = (2, 2)
+    static_inputs = (0,)
+    source_position = 1
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        return [np.broadcast_to(x.reshape(()), node.integers(0))]

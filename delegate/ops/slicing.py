@@ -1,0 +1,97 @@
+"""Ops that cut pieces out of a tensor."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from delegate.errors import require
+from delegate.graph import Array, Node
+from delegate.ops.base import normalise_axis, register
+from delegate.ops.strided import Strided
+
+
+@register("SLICE")
+class Slice(Strided):
+    arity = (3, 3)
+    static_inputs = (1, 2)
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        cuts = []
+        for extent, begin, size in zip(x.shape, node.integers(1), node.integers(2), strict=True):
+            end = extent if size == -1 else begin + size
+            require(0 <= begin <= end <= extent, f"{size} from {begin} does not fit in {extent}")
+            cuts.append(slice(begin, end))
+        return [x[(*cuts, ...)]]
+
+
+@register("STRIDED_SLICE")
+class StridedSlice(Strided):
+    arity = (4, 4)
+    static_inputs = (1, 2, 3)
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        entries = list(zip(*map(node.integers, self.static_inputs), strict=True))
+
+        def marked(mask: str, position: int) -> bool:
+            return bool(node.params[f"{mask}_mask"] >> position & 1)
+
+        named = sum(
+            not (marked("ellipsis", i) or marked("new_axis", i)) for i in range(len(entries))
+        )
+        cuts: list[Any] = []
+        for position, (begin, end, stride) in enumerate(entries):
+            if marked("ellipsis", position):
+                cuts += [slice(None)] * (x.ndim - named)
+            elif marked("new_axis", position):
+                cuts.append(np.newaxis)
+            else:
+                extent = x.shape[sum(cut is not np.newaxis for cut in cuts)]
+                given = None if marked("begin", position) else begin
+                first = slice(given, None, stride).indices(extent)[0]
+                if marked("shrink_axis", position):
+                    cuts.append(first if given is None else given)
+                else:
+                    end += first if node.params["offset"] else 0
+                    cuts.append(slice(given, None if marked("end", position) else end, stride))
+        return [x[(*cuts, ...)]]
+
+
+def _cut_along(x: Array, axis: int, sizes: list[int]) -> list[Array]:
+    fits = min(sizes) >= 0 and sum(sizes) == x.shape[axis]
+    require(fits, f"{x.shape[axis]} does not split into {sizes}")
+    return np.split(x, list(itertools.accumulate(sizes[:-1])), axis)
+
+
+@register("SPLIT")
+class Split(Strided):
+    arity = (2, 2)
+    static_inputs = (0,)
+    source_position = 1
+    output_count = None
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        axis, count = normalise_axis(node.integers(0)[0], x.ndim), len(node.outputs)
+        return _cut_along(x, axis, [x.shape[axis] // count] * count)
+
+
+@register("SPLIT_V")
+class SplitBySizes(Strided):
+    arity = (3, 3)
+    static_inputs = (1, 2)
+    output_count = None
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        axis, sizes = normalise_axis(node.integers(2)[0], x.ndim), node.integers(1)
+        if sizes.count(-1) == 1:
+            sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
+        return _cut_along(x, axis, sizes)
+
+
+@register("UNPACK")
+class Unpack(Strided):
+    output_count = None
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        stacked = np.moveaxis(x, node.params["axis"], 0)
+        return [stacked[position, ...] for position in range(len(stacked))]
