@@ -108,7 +108,7 @@ class Session:
     def _on_first_working_device(
         self, variant: _Variant, action: Callable[[Executor], object]
     ) -> None:
-        """Compiles if need be, then acts. Until the first answer, a failure tries the next device."""
+        """Compiles if need be, then acts. Until the first answer, a failure moves on."""
         while True:
             try:
                 if variant.executor is None:

@@ -70,7 +70,8 @@ class CLikeRenderer(ABC):
 
     def operation(self, value: Value, operands: list[str]) -> str:
         template = self.syntax.get(f"{value.op}:{value.kind.value}") or self.syntax[value.op]
-        return template.format(*operands, type=self.type_name(value.kind, value.lanes))
+        own, integer = (self.type_name(kind, value.lanes) for kind in (value.kind, Kind.INT))
+        return template.format(*operands, type=own, integer_type=integer)
 
     def body(self) -> str:
         if self.kernel.threads % self.kernel.group_size:

@@ -5,10 +5,10 @@ Every binding is an array of 32-bit words, so that one can hold several storage 
 
 from delegate.codegen import glsl_maths
 from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer
-from delegate.codegen.kernel import WIDE_BYTES, Access, Binding, Kernel, Storage
+from delegate.codegen.kernel import Access, Binding, Kernel, Storage
 from delegate.codegen.values import Kind, Value
 
-WORD_BYTES = 4
+WORD_BYTES, WIDE_BYTES = 4, 16
 LANE_NAMES = "xyzw"
 VECTOR_SYNTAX = {
     "less": "lessThan({0}, {1})",

@@ -10,8 +10,6 @@ import numpy as np
 from delegate.codegen.index import Index
 from delegate.codegen.values import Kind, Value
 
-WIDE_BYTES = 16  # every binding and view starts at a multiple of this
-
 
 class Storage(Enum):
     """How elements lie in memory. Loads and stores convert to and from the arithmetic kind."""

@@ -10,7 +10,7 @@ from delegate import float16, numerics
 from delegate.codegen import maths
 from delegate.codegen.builder import THREAD, KernelBuilder
 from delegate.codegen.index import Index, broadcast_position
-from delegate.codegen.kernel import WIDE_BYTES, Binding, Storage, View
+from delegate.codegen.kernel import Binding, Storage, View
 from delegate.codegen.values import Condition, Kind, Value, literal, stack
 from delegate.graph import Shape, Tensor
 from delegate.lowering.plan import Allocation
@@ -19,6 +19,7 @@ from delegate.lowering.storage import STORAGE, to_storage
 if TYPE_CHECKING:
     from delegate.lowering.context import Lowering
 
+CONSTANT_ALIGNMENT = 64  # bytes, the widest vector
 HEALTH_SAMPLES = 61  # how many of a launch's threads vouch for a float16 tensor's magnitude
 
 
@@ -169,5 +170,5 @@ class TensorKernel(KernelBuilder):
             start = len(self._constants)
             self._views[tensor] = View(self._constants_binding, STORAGE[tensor.dtype], start)
             self._constants += to_storage(tensor.data).tobytes()
-            self._constants += bytes(-len(self._constants) % WIDE_BYTES)
+            self._constants += bytes(-len(self._constants) % CONSTANT_ALIGNMENT)
         return self._views[tensor]

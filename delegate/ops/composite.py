@@ -20,7 +20,7 @@ class Composer:
             each if isinstance(each, Tensor | None) else Tensor.constant(_as_array(each))
             for each in inputs
         )
-        node = Node(self._parent.index, op, tensors, (), params)
+        node = Node(self._parent.index, op, tensors, (Tensor("float32", ()),), params)
         (shape,) = lookup(node).shapes(node)
         node = replace(node, outputs=(Tensor("float32", shape),))
         if lookup(node).can_fold(node):
