@@ -7,40 +7,37 @@ import numpy as np
 from delegate.codegen.index import flatten
 from delegate.codegen.maths import Number, where
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.ops.base import ANY, Op, check_type, register
 from delegate.ops.elementwise import Elementwise
 
 
-@register("SELECT_V2")
-class Select(Elementwise):
+class Choice(Op):
     types = ANY
     arity = (3, 3)
-    keeps_quantization = True
 
     def check(self, node: Node) -> None:
         check_type(node.input(0), ("bool",))
         super().check(node)
 
-    def data_inputs(self, node: Node) -> list[Any]:
-        return list(node.inputs[1:])
+    def data_inputs(self, node: Node) -> list[Tensor]:
+        return node.present_inputs[1:]
+
+
+@register("SELECT_V2")
+class Select(Choice, Elementwise):
+    keeps_quantization = True
 
     def formula(self, node: Node, *operands: Number) -> Number:
         return where(*operands)
 
 
 @register("SELECT")
-class SelectRows(Op):
+class SelectRows(Choice):
     """The older form, whose condition may pick whole rows by the first axis."""
 
-    types = ANY
-    arity = (3, 3)
     reads_real_numbers = False
-
-    def check(self, node: Node) -> None:
-        check_type(node.input(0), ("bool",))
-        self.check_types([node.input(1), node.input(2), node.output])
 
     def shapes(self, node: Node) -> list[Shape]:
         condition, if_true, if_false = node.present_inputs

@@ -35,7 +35,8 @@ INT = FieldType(ctypes.c_int, "int32")
 SMALL_INT = FieldType(ctypes.c_int, "int8")
 FLOAT = FieldType(ctypes.c_float, "float32")
 BOOL = FieldType(ctypes.c_bool, "bool")
-INTS = FieldType(_IntList, "int32[]")
+INTS = FieldType(_IntList, "int32")
+STRING = FieldType(ctypes.c_char_p, "string")
 TYPE = FieldType(ctypes.c_int, "int8", tuple(RUNTIME_TYPES), tuple(FILE_TYPES))
 PADDING = _enum(("SAME", "VALID"), c_starts_unknown=True)
 MIRROR_MODE = _enum(("REFLECT", "SYMMETRIC"), c_starts_unknown=True)
@@ -130,6 +131,7 @@ BUILTIN_LAYOUTS = {
         71, cell_activation=ACTIVATION, cell_clip=FLOAT, projection_clip=FLOAT, time_major=BOOL
     ),
     "UNPACK": Layout(64, num=INT, axis=INT),
+    "VAR_HANDLE": Layout(111, container=STRING, shared_name=STRING),
     "WHILE": Layout(93, cond_subgraph=INT, body_subgraph=INT),
     **dict.fromkeys(
         ("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"),

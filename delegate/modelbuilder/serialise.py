@@ -1,0 +1,168 @@
+"""Encodes a model in TFLite's FlatBuffers schema. Tables are {slot: field}, in schema order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import flatbuffers
+import numpy as np
+
+from delegate.graph import Array, Node, Tensor
+from delegate.tflite.codes import BUILTIN_OPS, FILE_TYPES
+from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS, Layout
+
+if TYPE_CHECKING:
+    from delegate.modelbuilder.builder import SubgraphBuilder
+
+SCHEMA_VERSION = 3
+BUFFER_ALIGNMENT = 16
+LAST_ONE_BYTE_CODE = 127
+INT32_VECTOR = np.uint8(1)  # in the SparseIndexVector union
+
+Table = dict[int, Any]
+
+
+@dataclass(frozen=True)
+class _AlignedBytes:
+    content: bytes
+
+
+def serialise(subgraphs: Sequence[SubgraphBuilder]) -> bytes:
+    codes: dict[tuple[str, int], int] = {}
+    buffers: list[Table] = [{}]  # the first is by convention empty
+    tables = [
+        {
+            0: [_tensor(each, graph.sparse_blocks.get(each), buffers) for each in graph.tensors],
+            1: _indices(graph.inputs),
+            2: _indices(graph.outputs),
+            3: [_operator(node, codes) for node in graph.nodes],
+        }
+        for graph in subgraphs
+    ]
+    model = {
+        0: np.uint32(SCHEMA_VERSION),
+        1: [_operator_code(*key) for key in codes],
+        2: tables,
+        4: buffers,
+        7: [_signature(graph) for graph in subgraphs if graph.signature],
+    }
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(_write(builder, model), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _indices(tensors: Sequence[Tensor | None]) -> Array:
+    return np.array([tensor.index if tensor else -1 for tensor in tensors], np.int32)
+
+
+def _tensor(tensor: Tensor, sparse_block: int | None, buffers: list[Table]) -> Table:
+    table: Table = {
+        0: np.array(tensor.shape, np.int32),
+        1: np.int8(FILE_TYPES.index(tensor.dtype)),
+        3: f"tensor{tensor.index}",
+        5: np.bool_(tensor.is_variable),
+    }
+    if quantization := tensor.quantization:
+        table[4] = {
+            2: np.array(quantization.scales, np.float32),
+            3: np.array(quantization.zero_points, np.int64),
+            6: np.int32(quantization.axis),
+        }
+    if tensor.has_unknown_size:
+        table[7] = np.full(tensor.rank, -1, np.int32)
+    if (data := tensor.data) is not None:
+        if sparse_block:
+            data, table[6] = _compress(data, sparse_block)
+        table[2] = np.uint32(len(buffers))
+        buffers.append({0: _AlignedBytes(data.tobytes())})
+    return table
+
+
+def _compress(data: Array, block: int) -> tuple[Array, Table]:
+    """The stored values, and the SparsityParameters of a tensor whose last axis is sparse."""
+    runs = data.reshape(-1, data.shape[-1] // block, block)
+    kept = runs.any(axis=2)
+    segments = np.concatenate([[0], np.cumsum(kept.sum(axis=1))]).astype(np.int32)
+    indices = np.nonzero(kept)[1].astype(np.int32)
+    levels: list[Table] = [{1: np.int32(extent)} for extent in data.shape[:-1]]
+    levels.append(
+        {0: np.int8(1), 2: INT32_VECTOR, 3: {0: segments}, 4: INT32_VECTOR, 5: {0: indices}}
+    )
+    blocked = [data.ndim - 1] if block > 1 else []
+    levels += [{1: np.int32(block)} for _ in blocked]
+    order = np.arange(len(levels), dtype=np.int32)
+    return runs[kept], {0: order, 1: np.array(blocked, np.int32), 2: levels}
+
+
+def _operator_code(op: str, version: int) -> Table:
+    code = BUILTIN_OPS.index(op if op in BUILTIN_OPS else "CUSTOM")
+    table = {0: np.int8(min(code, LAST_ONE_BYTE_CODE)), 2: np.int32(version), 3: np.int32(code)}
+    return table if op in BUILTIN_OPS else {**table, 1: op}
+
+
+def _operator(node: Node, codes: dict[tuple[str, int], int]) -> Table:
+    code = codes.setdefault((node.op, node.params.get("version", 1)), len(codes))
+    table: Table = {0: np.uint32(code), 1: _indices(node.inputs), 2: _indices(node.outputs)}
+    if "options" in node.params:
+        table[5] = _AlignedBytes(node.params["options"])
+    elif layout := CUSTOM_LAYOUTS.get(node.op):
+        table[5] = _AlignedBytes(_as_struct(node, layout))
+    elif layout := BUILTIN_LAYOUTS.get(node.op):
+        table[3], table[4] = np.uint8(layout.tag), _as_table(node, layout)
+    return table
+
+
+def _as_struct(node: Node, layout: Layout) -> bytes:
+    values = {name: node.params[name] for name in layout.fields}
+    for name, kind in layout.fields.items():
+        values[name] = kind.c_names.index(values[name]) if kind.c_names else values[name]
+    return bytes(layout.struct(**values)) + bytes(16)  # the C structs end in fields we never read
+
+
+def _as_table(node: Node, layout: Layout) -> Table:
+    table: Table = {}
+    for name, kind in layout.fields.items():
+        value = node.params[name]
+        value = kind.file_names.index(value) if kind.file_names else value
+        if kind.file_type == "string":
+            table[layout.slots[name]] = value or ""
+        else:
+            table[layout.slots[name]] = np.array(value, kind.file_type)[()]
+    return table
+
+
+def _signature(graph: SubgraphBuilder) -> Table:
+    def named(prefix: str, tensors: Sequence[Tensor]) -> list[Table]:
+        return [{0: f"{prefix}{i}", 1: np.uint32(each.index)} for i, each in enumerate(tensors)]
+
+    inputs, outputs = named("input", graph.inputs), named("output", graph.outputs)
+    return {0: inputs, 1: outputs, 2: graph.signature, 4: np.uint32(graph.index)}
+
+
+def _write(builder: Any, value: Any) -> int:
+    """Writes anything but a scalar, and returns its offset."""
+    if isinstance(value, str):
+        return builder.CreateString(value)
+    if isinstance(value, np.ndarray):
+        return builder.CreateNumpyVector(value)
+    if isinstance(value, _AlignedBytes):
+        builder.Prep(BUFFER_ALIGNMENT, len(value.content))
+        return builder.CreateByteVector(value.content)
+    if isinstance(value, list):
+        offsets = [_write(builder, item) for item in value]
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+    scalars = {slot: field for slot, field in value.items() if isinstance(field, np.generic)}
+    children = {
+        slot: _write(builder, field) for slot, field in value.items() if slot not in scalars
+    }
+    builder.StartObject(max(value, default=-1) + 1)
+    for slot, offset in children.items():
+        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+    for slot, field in scalars.items():
+        getattr(builder, f"Prepend{field.dtype.name.capitalize()}Slot")(slot, field.item(), None)
+    return builder.EndObject()

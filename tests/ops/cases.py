@@ -1,0 +1,126 @@
+"""The language of the op tables, and the one helper that checks them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from delegate.graph import Quantization
+from delegate.modelbuilder import ModelBuilder
+from tests.support import create, infer, load, mismatch
+
+
+@dataclass(frozen=True)
+class Data:
+    """A seeded random tensor, or given values, that is an input or a constant."""
+
+    shape: tuple
+    constant: bool
+    dtype: str = "float32"
+    span: tuple | None = None
+    quantization: Quantization | None = None
+    values: object = None
+
+    def sample(self, random):
+        if self.values is not None:
+            return np.array(self.values, self.dtype)
+        if self.dtype == "bool":
+            return np.asarray(random.random(self.shape) < (self.span or (0.5,))[0])
+        if self.dtype.startswith("float"):
+            return np.asarray(random.uniform(*self.span or (-2, 2), self.shape), self.dtype)
+        whole = {"int8": (-127, 128), "uint8": (0, 256)}.get(self.dtype, (-50, 50))
+        return np.asarray(random.integers(*self.span or whole, self.shape), self.dtype)
+
+
+def x(*shape, **fields):
+    return Data(shape, False, **fields)
+
+
+def w(*shape, **fields):
+    return Data(shape, True, **fields)
+
+
+def given(values, dtype="float32", **fields):
+    return Data(np.shape(values), False, dtype, values=values, **fields)
+
+
+def ints(*shape, span=None, dtype="int32"):
+    return x(*shape, dtype=dtype, span=span)
+
+
+def flags(*shape, share=0.5):
+    return x(*shape, dtype="bool", span=(share,))
+
+
+def q(scale, zero_point=0, dtype="int8"):
+    """Keyword arguments for a quantized input, constant or output."""
+    return {"dtype": dtype, "quantization": Quantization((scale,), (zero_point,))}
+
+
+def per_channel(count, axis, scale=0.01, dtype="int8"):
+    scales = tuple(np.linspace(scale, 2 * scale, count).tolist())
+    return {"dtype": dtype, "quantization": Quantization(scales, (0,) * count, axis)}
+
+
+I8, U8 = q(0.05, -3), q(0.05, 120, "uint8")
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    inputs: tuple
+    params: dict = field(default_factory=dict)
+
+    def add_to(self, model, random):
+        """Returns the values of the inputs that it added, and its outputs."""
+        operands, values = [], []
+        for each in self.inputs:
+            if isinstance(each, Data) and each.constant:
+                each = model.constant(each.sample(random), each.quantization)
+            elif isinstance(each, Data):
+                values.append(each.sample(random))
+                each = model.input(each.shape, each.dtype, quantization=each.quantization)
+            operands.append(each)
+        if "dtypes" in self.params:
+            outputs = model.multi_op(self.op, *operands, **self.params)
+        else:
+            outputs = [model.op(self.op, *operands, **self.params)]
+        model.output(*outputs)
+        return values, outputs
+
+
+def case(op, *inputs, **params):
+    return Case(op, inputs, params)
+
+
+def table(**groups):
+    """Parametrizes a test by group. A group is one model, since each program compiles slowly."""
+    return pytest.mark.parametrize("cases", groups.values(), ids=groups)
+
+
+def build(cases):
+    model, random, inputs, owners = ModelBuilder(), np.random.default_rng(0), [], []
+    for each in cases:
+        values, outputs = each.add_to(model, random)
+        inputs += values
+        owners += [(each, output) for output in outputs]
+    return model, inputs, owners
+
+
+def run_delegated(model, inputs, backend):
+    gpu = create(backend)
+    got = infer(load(model, gpu), inputs)
+    assert not gpu.report.left, str(gpu.report)
+    return got
+
+
+def check_cases(cases, backend, xnnpack=False):
+    """Every node must be delegated, and give the stock answer: 8-bit ones within a step."""
+    model, inputs, owners = build(cases)
+    got, want = run_delegated(model, inputs, backend), infer(load(model, xnnpack=xnnpack), inputs)
+    faults = [
+        f"{owner}: {fault}"
+        for (owner, output), ours, theirs in zip(owners, got, want, strict=True)
+        if (fault := mismatch(ours, theirs, quantized=output.quantization is not None))
+    ]
+    assert not faults, "\n".join(faults)

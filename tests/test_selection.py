@@ -1,0 +1,185 @@
+import json
+import logging
+
+import pytest
+
+from delegate import BackendUnavailableError, CompatibilityList, GpuBackend, backends
+from delegate.backends.base import Device, describe
+from delegate.errors import DeviceError
+from tests.conftest import devices_of
+from tests.support import check, create, infer, load, noise_for, run_python, small_model
+
+UNSET, OPENCL, OPENGL, CPU, AUTO = GpuBackend
+NO_OPENCL = {"OCL_ICD_VENDORS": "/nonexistent"}
+NO_OPENGL = {"__EGL_VENDOR_LIBRARY_FILENAMES": "/nonexistent"}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Pretends to have devices of the given names. Returns the backends that get asked."""
+
+    def install(opencl=(), opengl=()):
+        names, asked, real = {OPENCL: opencl, OPENGL: opengl}, [], backends.list_devices
+
+        def list_devices(backend):
+            asked.append(backend)
+            if backend is not CPU and not names[backend]:
+                raise BackendUnavailableError("no driver")
+            pretended = names.get(backend, ())
+            return [Device(describe(backend, n, "1", n == "pocl")) for n in pretended] or real(CPU)
+
+        monkeypatch.setattr(backends, "list_devices", list_devices)
+        return asked
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("choice", "opencl", "opengl", "backend", "name", "warns"),
+    [
+        (UNSET, ["Mali"], ["Mali"], OPENCL, "Mali", False),
+        (UNSET, ["pocl", "Mali"], [], OPENCL, "Mali", False),
+        (UNSET, ["pocl"], ["Mali"], OPENGL, "Mali", False),
+        (UNSET, ["pocl"], ["llvmpipe", "V3D 7.1"], OPENGL, "V3D 7.1", True),
+        (UNSET, ["pocl"], ["llvmpipe"], OPENCL, "pocl", True),
+        (UNSET, [], ["llvmpipe"], OPENGL, "llvmpipe", True),
+        (UNSET, [], [], CPU, "CPU", False),
+        (AUTO, ["pocl"], ["Mali"], OPENGL, "Mali", False),
+        (AUTO, ["pocl"], ["V3D 7.1"], CPU, "CPU", False),
+        (OPENCL, ["pocl"], ["Mali"], OPENCL, "pocl", False),
+        (OPENGL, ["Mali"], ["llvmpipe"], OPENGL, "llvmpipe", False),
+        (CPU, ["Mali"], ["Mali"], CPU, "CPU", False),
+    ],
+)
+def test_order(machine, caplog, choice, opencl, opengl, backend, name, warns):
+    machine(opencl, opengl)
+    with caplog.at_level(logging.WARNING):
+        report = create(choice).report
+    assert report.backend is backend and name in report.device.name
+    assert ("AUTO" in caplog.text) == warns
+
+
+def test_a_backend_is_not_touched_until_its_turn(machine):
+    asked = machine(["Mali"], ["Mali"])
+    create(UNSET)
+    assert asked == [OPENCL]
+
+
+def test_a_software_driver_that_was_passed_over_is_reported(machine):
+    machine(["pocl"], ["Mali"])
+    (attempt,) = create(UNSET).report.attempts
+    assert (attempt.backend, attempt.device) == (OPENCL, "pocl") and "software" in attempt.reason
+
+
+def test_device_by_index_or_name(machine):
+    machine(["Radeon", "pocl"], ["Mali"])
+    assert create(OPENCL, device=1).report.device.name == "pocl"
+    assert create(UNSET, device="mali").report.backend is OPENGL
+    for choice in (OPENCL, UNSET):
+        with pytest.raises(BackendUnavailableError, match="0: Radeon, 1: pocl"):
+            create(choice, device="Adreno")
+
+
+@pytest.mark.parametrize(
+    ("name", "supported"), [("Mali", True), ("V3D", False), ("llvmpipe", False)]
+)
+def test_compatibility_list(machine, name, supported):
+    machine(opengl=[name])
+    with CompatibilityList() as compatibility:
+        assert compatibility.is_delegate_supported_on_this_device() is supported
+        assert compatibility.get_best_options_for_this_device().backend is AUTO
+    with pytest.raises(RuntimeError, match="closed"):
+        compatibility.is_delegate_supported_on_this_device()
+
+
+@pytest.fixture
+def both_drivers(request):
+    devices_of(request, OPENCL), devices_of(request, OPENGL)
+
+
+REPORT_OF_UNSET = """
+    import json
+    from tests.support import check, small_model
+    print(json.dumps(check(small_model(), "unset").to_dict()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("hidden", "backend", "tried"),
+    [(NO_OPENCL, "OPENGL", ["OPENCL"]), (NO_OPENCL | NO_OPENGL, "CPU", ["OPENCL", "OPENGL"])],
+)
+def test_unset_without_drivers(both_drivers, hidden, backend, tried):
+    report = json.loads(run_python(REPORT_OF_UNSET, **hidden).stdout)
+    assert report["backend"] == backend
+    assert [attempt["backend"] for attempt in report["attempts"]] == tried
+    assert "no OpenCL driver" in report["attempts"][0]["reason"]
+
+
+def test_forced_opencl_without_a_driver_names_the_cure():
+    code = """
+        import delegate
+        try:
+            delegate.load_delegate({"backend": "opencl"})
+        except delegate.BackendUnavailableError as error:
+            print(error)
+    """
+    assert "pyopencl[pocl]" in run_python(code, **NO_OPENCL).stdout
+
+
+def test_only_numpy_is_needed_and_nothing_is_printed():
+    code = """
+        import sys
+        from tests.support import small_model, Interpreter
+        content = small_model().build()
+        for name in [name for name in sys.modules if name.startswith("delegate")]:
+            del sys.modules[name]
+        sys.modules.update(dict.fromkeys(["pyopencl", "moderngl", "click", "flatbuffers"]))
+        import delegate
+        gpu = delegate.load_delegate()
+        interpreter = Interpreter(model_content=content, experimental_delegates=[gpu])
+        interpreter.allocate_tensors()
+        interpreter.invoke()
+        assert gpu.report.backend.name == "CPU" and not gpu.report.left
+        assert "pyopencl" in gpu.report.attempts[0].reason
+    """
+    done = run_python(code)
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+@pytest.fixture
+def broken_compiler(both_drivers, monkeypatch):
+    def render(kernels):
+        return "this is not OpenCL C", ["kernel0"] * len(kernels)
+
+    monkeypatch.setattr("delegate.backends.opencl.render_program", render)
+    # With a hardware GPU on OpenGL alone, OpenCL would not come first.
+    for device in backends.list_devices(OPENCL):
+        monkeypatch.setattr(device, "info", describe(OPENCL, "a GPU", "1"))
+
+
+def test_unset_answers_when_a_kernel_does_not_build(broken_compiler):
+    report = check(small_model(), UNSET)
+    assert report.backend is report.partitions[0].backend is OPENGL
+    assert "BUILD_PROGRAM_FAILURE" in report.attempts[0].reason
+
+
+def test_a_forced_backend_raises_the_drivers_message(broken_compiler):
+    with pytest.raises(RuntimeError, match="BUILD_PROGRAM_FAILURE"):
+        load(small_model(), create(OPENCL))
+
+
+def test_unset_moves_on_only_until_the_first_answer(both_drivers, monkeypatch):
+    def lose_device(*arguments):
+        raise DeviceError("device lost")
+
+    gpu = create(UNSET)
+    first = gpu.report.backend
+    answered, fresh = load(small_model(), gpu), load(small_model(), gpu)
+    inputs = noise_for(fresh)
+    (want,) = infer(answered, inputs)
+    program = {OPENCL: "opencl.OpenClProgram", OPENGL: "opengl.OpenGlProgram"}[first]
+    monkeypatch.setattr(f"delegate.backends.{program}.run", lose_device)
+    assert infer(fresh, inputs)[0] == pytest.approx(want, abs=1e-5)
+    assert gpu.report.backend is not first
+    with pytest.raises(RuntimeError, match="device lost"):
+        infer(answered, inputs)

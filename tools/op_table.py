@@ -1,0 +1,32 @@
+"""Writes the table of ops in docs/ops.md from the code. A test checks that it is current."""
+
+from pathlib import Path
+
+from delegate.ops import REGISTRY
+from delegate.tflite.codes import BUILTIN_OPS
+
+PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
+MARKER = "<!-- tools/op_table.py writes everything below this line. -->\n"
+
+
+def current_page() -> str:
+    builtins = sum(name in BUILTIN_OPS for name in REGISTRY)
+    lines = [
+        f"{builtins} builtin ops and {len(REGISTRY) - builtins} custom ones.",
+        "",
+        "| Op | Data types | Inputs that must be static |",
+        "|---|---|---|",
+    ]
+    for name, op in sorted(
+        REGISTRY.items(), key=lambda pair: (pair[0] not in BUILTIN_OPS, pair[0])
+    ):
+        label = name if name in BUILTIN_OPS else f"{name} (custom)"
+        lines.append(
+            f"| {label} | {', '.join(op.types)} | {', '.join(map(str, op.static_inputs))} |"
+        )
+    introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
+    return "\n".join([introduction + MARKER, *lines, ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), encoding="utf-8")
