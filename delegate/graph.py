@@ -89,6 +89,10 @@ class Node:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    def values(self, known: Mapping[Tensor, Array]) -> list[Array | None]:
+        """Each input's value, from `known` or else as a constant."""
+        return [known.get(tensor, tensor.data) if tensor else None for tensor in self.inputs]
+
     def reading(self, replacements: Mapping[Tensor, Tensor]) -> Node:
         """This node with some of its inputs replaced."""
         inputs = tuple(tensor and replacements.get(tensor, tensor) for tensor in self.inputs)

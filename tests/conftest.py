@@ -17,6 +17,7 @@ TIGHT_LIMITS = Limits(bindings=4, groups_per_axis=200, loop_iterations=65_000)
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a driver is missing")
     parser.addoption("--glslang", action="store_true", help="validate every shader that runs")
+    parser.addoption("--oclgrind", action="store_true", help="run OpenCL on that simulator")
     parser.addoption("--graphs", type=int, default=20, help="random graphs for each target")
 
 
@@ -73,6 +74,20 @@ def shared_model(request):
         return path.read_bytes()
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def simulate_opencl(request, monkeypatch, capfd):
+    """oclgrind prints the bad accesses and races that PoCL forgives and GPUs do not."""
+    if not request.config.getoption("--oclgrind"):
+        yield
+        return
+    monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
+    devices = devices_of(request, GpuBackend.OPENCL)
+    devices[:] = [device for device in devices if "oclgrind" in device.info.name.lower()]
+    assert devices, "OCL_ICD_VENDORS must name a folder with oclgrind's driver"
+    yield
+    assert capfd.readouterr().err == ""
 
 
 @pytest.fixture(autouse=True)

@@ -63,7 +63,8 @@ def mismatch(got, want, quantized=False):
 
 
 def assert_same(got, want):
-    assert [mismatch(a, b) for a, b in zip(got, want, strict=True)] == [None] * len(want)
+    faults = [mismatch(a, b) for a, b in zip(got, want, strict=True)]
+    assert not any(faults), faults
 
 
 def check(model, backend, inputs=None, left=(), xnnpack=False, **options):

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from delegate.errors import require
 from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
+from delegate.ops.convolution import Convolution
 from tests.support import (
     Interpreter,
     assert_same,
@@ -21,15 +23,26 @@ from tests.support import (
 IMAGE = (1, 6, 6, 4)
 
 
-def sandwich(weights):
-    """Three convolutions, of which the delegate leaves the middle one."""
-    model = ModelBuilder()
-    x = model.input(IMAGE)
-    kernels = [weights(model, noise(4, 3, 3, 4, seed=seed)) for seed in range(3)]
-    for kernel, activation in zip(kernels, ("RELU", "TANH", "NONE"), strict=True):
-        x = model.op("CONV_2D", x, kernel, noise(4), activation=activation)
-    model.output(x)
-    return model
+@pytest.fixture
+def sandwich(monkeypatch):
+    """Three convolutions, of which the delegate leaves the middle one and XNNPACK can take it."""
+    usual_check = Convolution.check
+
+    def refuse_relu6(op, node):
+        require(node.params["activation"] != "RELU6", "the test refuses it")
+        usual_check(op, node)
+
+    def build(weights):
+        model = ModelBuilder()
+        x = model.input(IMAGE)
+        kernels = [weights(model, noise(4, 3, 3, 4, seed=seed)) for seed in range(3)]
+        for kernel, activation in zip(kernels, ("RELU", "RELU6", "NONE"), strict=True):
+            x = model.op("CONV_2D", x, kernel, noise(4), activation=activation)
+        model.output(x)
+        return model
+
+    monkeypatch.setattr(Convolution, "check", refuse_relu6)
+    return build
 
 
 def float16(model, data):
@@ -55,7 +68,7 @@ def sparse_float16_blocks(model, data):
         (sparse_float16_blocks, ["DENSIFY", "DEQUANTIZE"]),
     ],
 )
-def test_a_left_convolution_keeps_its_weights(backend, weights, left, xnnpack):
+def test_a_left_convolution_keeps_its_weights(sandwich, backend, weights, left, xnnpack):
     report = check(sandwich(weights), backend, left=[*left, "CONV_2D"], xnnpack=xnnpack)
     assert len(report.partitions) == 2
     assert "makes a constant" in report.left[0].reason
@@ -63,7 +76,7 @@ def test_a_left_convolution_keeps_its_weights(backend, weights, left, xnnpack):
     assert all(part.launches <= 1 for part in report.partitions)
 
 
-def test_listed_after_another_delegate(backend):
+def test_listed_after_another_delegate(sandwich, backend):
     model, first, second = (
         sandwich(float16),
         create("cpu", max_delegated_partitions=1),

@@ -31,7 +31,7 @@ class ReferenceExecutor(Executor):
         values: dict[Tensor, Array] = dict(zip(self._graph.inputs, inputs, strict=True))
         damaged = set()
         for node, dead in zip(self._graph.nodes, self._dead_after, strict=True):
-            arguments = [_widened(x and values.get(x, x.data)) for x in node.inputs]
+            arguments = [_widened(value) for value in node.values(values)]
             for tensor, result in zip(node.outputs, ops.evaluate(node, arguments), strict=True):
                 values[tensor] = result
                 if tensor in self._halved and float16.would_damage(result):

@@ -95,7 +95,7 @@ def _square(x: Number) -> Number:
 WHOLE = (*FLOAT, "int32", "int64")
 
 _UNARY: dict[str, tuple[Callable[[Number], Number], Sequence[str]]] = {
-    "ABS": (abs, (*REAL, "int32")),
+    "ABS": (lambda x: abs(x), (*REAL, "int32")),
     "CEIL": (maths.ceil, FLOAT),
     "COS": (maths.cos, FLOAT),
     "ELU": (lambda x: where(x < 0, maths.exp(x) - 1.0, x), REAL),

@@ -24,7 +24,7 @@ class Composer:
         (shape,) = lookup(node).shapes(node)
         node = replace(node, outputs=(Tensor("float32", shape),))
         if lookup(node).can_fold(node):
-            return Tensor.constant(evaluate(node, [each and each.data for each in tensors])[0])
+            return Tensor.constant(evaluate(node, node.values({}))[0])
         self._nodes.append(node)
         return node.output
 
@@ -40,5 +40,5 @@ def run_graph(graph: Graph, known: dict[Tensor, Array]) -> list[Array]:
     """The graph's outputs by the references, given the value of each tensor from outside it."""
     values = dict(known)
     for node in graph.nodes:
-        (values[node.output],) = evaluate(node, [x and values.get(x, x.data) for x in node.inputs])
+        (values[node.output],) = evaluate(node, node.values(values))
     return [values[tensor] for tensor in graph.outputs]

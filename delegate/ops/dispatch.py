@@ -36,7 +36,7 @@ def evaluate(node: Node, stored: Sequence[Array | None]) -> list[Array]:
     with np.errstate(all="ignore"):
         if op.reads_real_numbers:
             pairs = zip(node.inputs, values, strict=True)
-            values = [tensor and numerics.decode(tensor, value) for tensor, value in pairs]
+            values = [numerics.decode(tensor, value) if tensor else None for tensor, value in pairs]
         results = op.reference(node, *values)
         results = results if isinstance(results, list) else [results]
         return [

@@ -80,7 +80,7 @@ class ResizeBilinear(Resize):
                     for column in columns
                 ]
                 share = k.load(column_shares, x)
-                top, bottom = _blend(*corners[:2], share), _blend(*corners[2:], share)  # type: ignore[call-arg]
+                top, bottom = (_blend(corners[i], corners[i + 1], share) for i in (0, 2))
                 at = flatten([image, y, x, channel], output.shape)
                 k.write(output, at, _blend(top, bottom, k.load(row_shares, y)))
 

@@ -17,7 +17,7 @@ class Slice(Strided):
     static_inputs = (1, 2)
 
     def views(self, node: Node, x: Array) -> list[Array]:
-        cuts = []
+        cuts: list[Any] = []
         for extent, begin, size in zip(x.shape, node.integers(1), node.integers(2), strict=True):
             end = extent if size == -1 else begin + size
             require(0 <= begin <= end <= extent, f"{size} from {begin} does not fit in {extent}")

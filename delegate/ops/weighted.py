@@ -65,7 +65,7 @@ class Operands:
 
 
 class Weighted(Op):
-    types = REAL
+    types: tuple[str, ...] = REAL
     arity = (2, 3)
     reads_real_numbers = False
     positions = (0, 1, 2)  # of the source, the weights and the bias among the inputs
@@ -112,7 +112,8 @@ class Weighted(Op):
 
     def reference(self, node: Node, *values: Any) -> Array:
         operands = self.operands(node)
-        source, weights, bias = ((*values, None)[position] for position in self.positions)
+        padded: list[Any] = [*values, None]
+        source, weights, bias = (padded[position] for position in self.positions)
         # float64 holds sums of 8-bit products exactly, and NumPy has no fast integer product.
         dtype = np.float32 if operands.kind is Kind.FLOAT else np.float64
         source, weights = (

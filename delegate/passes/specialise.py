@@ -42,6 +42,6 @@ def with_shapes(node: Node) -> Node:
 
 def folded(node: Node) -> Node:
     """The node with its results as constants. Its shapes must be known."""
-    results = ops.evaluate(node, [tensor and tensor.data for tensor in node.inputs])
+    results = ops.evaluate(node, node.values({}))
     pairs = zip(node.outputs, results, strict=True)
     return replace(node, outputs=tuple(replace(tensor, data=data) for tensor, data in pairs))

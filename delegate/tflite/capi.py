@@ -1,6 +1,7 @@
 """The C structs and function types of TFLite's delegate interface, as of 2.13 and later."""
 
 import ctypes
+import sys
 from collections.abc import Sequence
 from ctypes import (
     CFUNCTYPE,
@@ -15,6 +16,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from typing import Any
 
 OK, ERROR = 0, 1
 ALLOW_DYNAMIC_TENSORS = 1
@@ -142,16 +144,16 @@ class Context(Structure):
     )
 
 
-_malloc = ctypes.CDLL(None).malloc
+_malloc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).malloc
 _malloc.argtypes, _malloc.restype = (c_size_t,), c_void_p
 
 
-def read_array(address: int | None, element: type = c_int) -> tuple:  # type: ignore[type-arg]
+def read_array(address: int | None, element: Any = c_int) -> tuple[Any, ...]:
     """A TfLiteIntArray or TfLiteFloatArray: an int count, then the elements."""
     if not address:
         return ()
     count = c_int.from_address(address).value
-    return tuple((element * count).from_address(address + ctypes.sizeof(c_int)))  # type: ignore[operator]
+    return tuple((element * count).from_address(address + ctypes.sizeof(c_int)))
 
 
 def int_array(values: Sequence[int]) -> "ctypes.Array[c_int]":

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_void_p
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,8 @@ class Subgraph:
             return np.empty(shape, dtype)
         if not tensor.data or tensor.bytes < nbytes:
             raise InterpreterError(f"tensor {index} has no memory for shape {list(shape)}")
-        return np.ndarray(shape, dtype, (ctypes.c_char * nbytes).from_address(tensor.data))
+        memory: Any = (ctypes.c_char * nbytes).from_address(tensor.data)
+        return np.ndarray(shape, dtype, memory)
 
     def resize(self, index: int, shape: Shape) -> None:
         tensor = self.tensor(index)
