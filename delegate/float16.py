@@ -19,9 +19,10 @@ class Flag(IntEnum):
     HEALTHY = 2
 
 
-def flags_show_damage(flags: Array) -> bool:
+def flags_show_damage(words: list[int], first: int) -> bool:
     """Tiny values are harmless among ordinary ones. On their own they are the signal."""
-    return bool(flags[Flag.OVERFLOWED] or (flags[Flag.TINY] and not flags[Flag.HEALTHY]))
+    overflowed, tiny, healthy = words[first : first + len(Flag)]
+    return bool(overflowed or (tiny and not healthy))
 
 
 def would_damage(values: Array) -> bool:

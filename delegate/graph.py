@@ -55,6 +55,16 @@ class Tensor:
         return len(self.shape)
 
 
+@dataclass(frozen=True)
+class Destination:
+    """A larger tensor in which a result is stored: runs of its elements lie `stride` apart."""
+
+    tensor: Tensor
+    offset: int
+    run: int
+    stride: int
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     index: int
@@ -64,6 +74,8 @@ class Node:
     params: Mapping[str, Any] = field(default_factory=dict)
     fault: str | None = None  # why the node could not be read, if it could not
     tail: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
+    head: Node | None = None  # makes input 0 inside this node's kernel
+    destination: Destination | None = None
 
     def optional(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -88,6 +100,23 @@ class Node:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def members(self) -> tuple[Node, ...]:
+        """All that run in this node's kernel, in order."""
+        return (*(self.head.members if self.head else ()), self, *self.tail)
+
+    @property
+    def result(self) -> Tensor:
+        """The first output of the last member."""
+        return self.members[-1].output
+
+    @property
+    def outside_inputs(self) -> list[Tensor]:
+        """What its members read and none of them makes."""
+        made = {member.output for member in self.members}
+        read = (tensor for member in self.members for tensor in member.present_inputs)
+        return [tensor for tensor in dict.fromkeys(read) if tensor not in made]
 
     def values(self, known: Mapping[Tensor, Array]) -> list[Array | None]:
         """Each input's value, from `known` or else as a constant."""
@@ -114,6 +143,7 @@ class Graph:
 def consumers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:
     consumers: defaultdict[Tensor, list[Node]] = defaultdict(list)
     for node in nodes:
-        for tensor in dict.fromkeys(node.present_inputs):
+        fused = node.head or node.tail
+        for tensor in node.outside_inputs if fused else dict.fromkeys(node.present_inputs):
             consumers[tensor].append(node)
     return consumers

@@ -1,6 +1,7 @@
 """Places a plan's allocations in device buffers, reusing memory whose contents are dead."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from delegate.errors import DeviceError
 from delegate.lowering.plan import Allocation, Plan
@@ -8,8 +9,7 @@ from delegate.lowering.plan import Allocation, Plan
 ALIGNMENT = 256  # the most that OpenGL may demand of a binding's offset
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     buffer: int
     offset: int
     nbytes: int  # padded, and never zero
@@ -19,18 +19,27 @@ class Place:
 class Layout:
     buffer_sizes: list[int]
     places: dict[Allocation, Place]
+    lent: int = 0  # the first buffers are each one whole input or output
 
 
-def plan_memory(plan: Plan, buffer_limit: int) -> Layout:
-    """Largest first, each at the lowest address that is free for its whole life."""
+def plan_memory(plan: Plan, buffer_limit: int, lend: bool = False) -> Layout:
+    """Largest first, each at the lowest address that is free for its whole life.
+
+    With `lend`, inputs and outputs get buffers of their own, so those can be the caller's memory.
+    """
     lifetimes = _lifetimes(plan)
-    layout = Layout([], {})
+    ends = dict.fromkeys([*plan.inputs, *plan.outputs] if lend else [])
+    lent = [each for each in ends if each.nbytes and not each.slack and each is not plan.status]
+    layout = Layout([], {}, len(lent))
+    for buffer, allocation in enumerate(lent):
+        _assign(layout, allocation, Place(buffer, 0, _padded(allocation, buffer_limit)))
+        del lifetimes[allocation]
     live: list[list[Place]] = [[] for _ in range(len(plan.launches) + 2)]
     activations = [allocation for allocation in lifetimes if allocation.constant is None]
     for allocation in sorted(activations, key=lambda each: -each.nbytes):
         steps = lifetimes[allocation]
         neighbours = {place for step in steps for place in live[step]}
-        place = _lowest_gap(neighbours, _padded(allocation, buffer_limit), buffer_limit)
+        place = _lowest_gap(neighbours, _padded(allocation, buffer_limit), len(lent), buffer_limit)
         _assign(layout, allocation, place)
         for step in steps:
             live[step].append(place)
@@ -58,14 +67,14 @@ def _lifetimes(plan: Plan) -> dict[Allocation, range]:
 
 
 def _padded(allocation: Allocation, limit: int) -> int:
-    nbytes = max(-(-allocation.nbytes // ALIGNMENT), 1) * ALIGNMENT
+    nbytes = max(-(-(allocation.nbytes + allocation.slack) // ALIGNMENT), 1) * ALIGNMENT
     if nbytes > limit:
         raise DeviceError(f"a tensor needs {nbytes:,} bytes, and the device's limit is {limit:,}")
     return nbytes
 
 
-def _lowest_gap(neighbours: set[Place], nbytes: int, limit: int) -> Place:
-    buffer, offset = 0, 0
+def _lowest_gap(neighbours: set[Place], nbytes: int, first_buffer: int, limit: int) -> Place:
+    buffer, offset = first_buffer, 0
     for other in sorted(neighbours, key=lambda place: (place.buffer, place.offset)):
         if other.buffer < buffer:
             continue

@@ -1,5 +1,7 @@
 """Between stored elements and the numbers they stand for, in kernels and references alike."""
 
+import math
+
 import numpy as np
 
 from delegate.codegen import maths
@@ -47,18 +49,32 @@ def encode(tensor: Tensor, value: Number) -> Number:
         return maths.to_int(value)
     if quantization is None or kind is Kind.INT:
         return value
-    limits, zero = np.iinfo(tensor.dtype), zero_of(tensor)
-    steps = maths.round_even(value * (1 / quantization.scales[0]))
-    # Saturating before the conversion handles infinities; this order also turns NaN into a limit.
-    steps = maths.where(steps > limits.min - zero, steps, float(limits.min - zero))
-    return maths.to_int(maths.minimum(steps, limits.max - zero)) + zero
+    return quantize(tensor, value, 1 / quantization.scales[0])
+
+
+def quantize(tensor: Tensor, value: Number, factor: Number, activation: str = "NONE") -> Number:
+    """The stored element `value * factor` steps from zero, within the activation's range."""
+    assert tensor.quantization
+    limits, zero, scale = np.iinfo(tensor.dtype), zero_of(tensor), tensor.quantization.scales[0]
+    low, high = ACTIVATION_RANGES[activation]
+    least = max(limits.min - zero, -math.inf if low is None else np.rint(low / scale))
+    most = min(limits.max - zero, math.inf if high is None else np.rint(high / scale))
+    base = maths.ROUNDER + zero // 2 * 2  # adding an odd number would move the ties
+    shifted = maths.multiply_add(value, factor, base)
+    # Saturating as a float handles infinities; this order also turns NaN into a limit.
+    shifted = maths.where(shifted > float(base + least), shifted, float(base + least))
+    shifted = maths.minimum(shifted, float(base + most))
+    return maths.float_bits(shifted) - (maths.ROUNDER_BITS - zero % 2)
 
 
 def finish(node: Node, value: Number, position: int = 0) -> Number:
     """What a node stores for a result: its fused activation applied, then encoded."""
-    low, high = ACTIVATION_RANGES[node.params.get("activation", "NONE")]
+    output, activation = node.outputs[position], node.params.get("activation", "NONE")
+    if (quantization := quantization_of(output)) and maths.kind_of(value) is Kind.FLOAT:
+        return quantize(output, value, 1 / quantization.scales[0], activation)
+    low, high = ACTIVATION_RANGES[activation]
     if low is not None:
         value = maths.maximum(value, low)
     if high is not None:
         value = maths.minimum(value, high)
-    return encode(node.outputs[position], value)
+    return encode(output, value)

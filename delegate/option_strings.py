@@ -50,6 +50,8 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "max_delegated_partitions": _optional(_integer),
     "min_nodes_per_partition": _integer,
     "num_threads": _optional(_integer),
+    "cache_allowed": _boolean,
+    "profiling": _boolean,
     "is_precision_loss_allowed": _integer_or_boolean,
     "experimental_flags": _integer,
     **dict.fromkeys(PRIORITY_KEYS, _integer),

@@ -44,12 +44,19 @@ class Options:
     max_delegated_partitions: int | None = None
     min_nodes_per_partition: int = 0
     num_threads: int | None = None
+    cache_allowed: bool = True
+    profiling: bool = False
 
     def __post_init__(self) -> None:
         self._choose("backend", gpu_backend.GpuBackend)
         self._choose("inference_preference", InferencePreference)
-        self._require_type("precision_loss_allowed", bool, "True or False")
-        self._require_type("quantized_models_allowed", bool, "True or False")
+        for name in (
+            "precision_loss_allowed",
+            "quantized_models_allowed",
+            "cache_allowed",
+            "profiling",
+        ):
+            self._require_type(name, bool, "True or False")
         self._require_type("serialization_dir", str | os.PathLike | None, "a path or None")
         self._require_type("model_token", str | None, "a string or None")
         self._require_count("min_nodes_per_partition", 0)

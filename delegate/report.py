@@ -15,7 +15,7 @@ class DeviceInfo:
     name: str
     driver: str
     is_software: bool  # it runs on the processor
-    is_slow: bool  # software, or a GPU known to lose to its own processor
+    is_slow: bool  # known to lose to the interpreter's own kernels
 
     def __str__(self) -> str:
         return f"{self.backend} on {self.name}"
@@ -34,6 +34,28 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class LayerProfile:
+    """Nodes that run as one."""
+
+    nodes: tuple[int, ...]
+    ops: tuple[str, ...]
+    schedule: str
+    operations: int  # a multiply-add counts as two
+    bytes: int  # of the tensors and weights that it touches
+    seconds: float  # the mean over all calls
+
+    @property
+    def gflops(self) -> float:
+        return self.operations / self.seconds / 1e9
+
+    def __str__(self) -> str:
+        return (
+            f"{self.seconds * 1e3:8.3f} ms {self.gflops:7.1f} GFLOPS {self.bytes / 1e3:8.0f} kB  "
+            f"node {self.nodes[0]}: {' + '.join(self.ops)} ({self.schedule})"
+        )
+
+
+@dataclass(frozen=True)
 class Partition:
     nodes: tuple[int, ...]
     backend: GpuBackend
@@ -43,6 +65,7 @@ class Partition:
     precision: str  # in which float tensors are stored
     float32_tensors: tuple[int, ...]  # the ones that turned out not to fit float16
     float32_calls: int  # how many calls float16 could not answer
+    layers: tuple[LayerProfile, ...]  # empty unless profiling is on
 
     def __str__(self) -> str:
         text = (
@@ -74,7 +97,8 @@ class SubgraphReport:
     def lines(self) -> list[str]:
         taken = self.node_count - len(self.left)
         lines = [f"{taken} of {self.node_count} nodes delegated"]
-        lines += [f"  partition {number}: {part}" for number, part in enumerate(self.partitions)]
+        for number, part in enumerate(self.partitions):
+            lines += [f"  partition {number}: {part}", *(f"  {layer}" for layer in part.layers)]
         by_reason = defaultdict(list)
         for node in self.left:
             by_reason[node.op, node.reason].append(str(node.index))

@@ -4,8 +4,11 @@ import logging
 import threading
 from dataclasses import dataclass, field
 
+from delegate.backends.base import KernelDevice
+from delegate.cache import Cache
 from delegate.errors import DeviceError
-from delegate.options import Options
+from delegate.executors import Settings
+from delegate.options import InferencePreference, Options
 from delegate.partition import Claim, Subset, claim_nodes
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
 from delegate.selection import Selector
@@ -14,6 +17,10 @@ from delegate.tflite.reader import read_nodes
 from delegate.tflite.subgraph import Subgraph
 
 log = logging.getLogger(__name__)
+
+NO_COMPILER = (
+    "the interpreter is faster than our NumPy references; pip install llvmlite for compiled kernels"
+)
 
 
 @dataclass
@@ -42,6 +49,7 @@ def _describe(subset: Subset, session: Session) -> Partition:
         precision="float16" if history and not history.abandoned else "float32",
         float32_tensors=tuple(sorted(history.float32_tensors)) if history else (),
         float32_calls=history.float32_calls if history else 0,
+        layers=session.profile(),
     )
 
 
@@ -49,7 +57,7 @@ class Runtime:
     def __init__(self, options: Options) -> None:
         self.closed = False
         self._options = options
-        self._selector = Selector(options)
+        self._selector, self._cache = Selector(options), Cache(options)
         self._records: dict[int, _Record] = {}  # by the address of the subgraph's context
         self._sessions: list[Session] = []
         self._lock = threading.RLock()
@@ -58,7 +66,10 @@ class Runtime:
         if self.closed:
             raise DeviceError("the delegate has been closed")
         everything = read_nodes(subgraph)
-        claim = claim_nodes(everything, self._options, subgraph.preview)
+        if self._options.backend.is_forced or isinstance(self._selector.device, KernelDevice):
+            claim = claim_nodes(everything, self._options, subgraph.preview)
+        else:
+            claim = Claim(everything, {}, {node.index: NO_COMPILER for node in everything}, set())
         left = tuple(
             LeftNode(node.index, node.op, claim.reasons[node.index])
             for node in everything
@@ -73,7 +84,15 @@ class Runtime:
         return claim
 
     def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session:
-        session = Session(claim.graph(subset), self._selector, self._options.precision_loss_allowed)
+        options = self._options
+        settings = Settings(
+            self._cache,
+            threads=options.num_threads or subgraph.threads,
+            precision_loss_allowed=options.precision_loss_allowed,
+            tuning=options.inference_preference is InferencePreference.SUSTAINED_SPEED,
+            profiling=options.profiling,
+        )
+        session = Session(claim.graph(subset), self._selector, settings)
         with self._lock:
             self._records[subgraph.address].sessions.append((subset, session))
             self._sessions.append(session)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from delegate import ops
 from delegate.backends.base import Device
 from delegate.errors import DeviceError, ModelError
-from delegate.executors import Executor, Float16History, build_executor
+from delegate.executors import Executor, Float16History, Settings, build_executor
 from delegate.graph import Array, Graph, Shape, Tensor
 from delegate.passes.specialise import specialise
+from delegate.report import LayerProfile
 from delegate.selection import Selector
 
 MAX_PLANS = 8
@@ -33,13 +34,13 @@ class _Variant:
 
 
 class Session:
-    def __init__(self, graph: Graph, selector: Selector, precision_loss_allowed: bool) -> None:
+    def __init__(self, graph: Graph, selector: Selector, settings: Settings) -> None:
         self.graph, self.device = graph, selector.device
         self.output_shapes: list[Shape] = []
-        self.float16 = Float16History() if precision_loss_allowed else None
+        self.float16 = Float16History() if settings.precision_loss_allowed else None
         self.launches = 0
         self.closed = False
-        self._selector = selector
+        self._selector, self._settings = selector, settings
         self._shaping_inputs = _shaping_inputs(graph)
         self._variants: OrderedDict[Hashable, _Variant] = OrderedDict()
         self._current: _Variant | None = None
@@ -54,6 +55,10 @@ class Session:
     def memory_bytes(self) -> int:
         executors = [variant.executor for variant in list(self._variants.values())]
         return sum(executor.memory_bytes for executor in executors if executor)
+
+    def profile(self) -> tuple[LayerProfile, ...]:
+        executor = self._current and self._current.executor
+        return executor.profile() if executor else ()
 
     def prepare(self, shapes: Sequence[Shape], values: Sequence[Array] = ()) -> None:
         fixed = {position: values[position].copy() for position in self._shaping_inputs}
@@ -112,7 +117,9 @@ class Session:
         while True:
             try:
                 if variant.executor is None:
-                    variant.executor = build_executor(variant.graph, self.device, self.float16)
+                    variant.executor = build_executor(
+                        variant.graph, self.device, self._settings, self.float16
+                    )
                 action(variant.executor)
                 self.launches = variant.executor.launches
                 return

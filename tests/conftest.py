@@ -6,12 +6,14 @@ import pytest
 
 from delegate import BackendUnavailableError, GpuBackend, backends
 from delegate.codegen.glsl import render_shader
-from delegate.codegen.target import CPU_DRIVER, GPU, Limits, Target
+from delegate.codegen.target import GPU, Limits, Target, processor_schedule
 
 SHARED = Path(__file__).parents[2] / "shared"
 
 # Less than the least that any device offers, so that small tests reach each limit.
 TIGHT_LIMITS = Limits(bindings=4, groups_per_axis=200, loop_iterations=65_000)
+OLDER_PROCESSORS = {"avx2": ("avx2", "fma", "f16c"), "sse2": ("sse2",)}
+TARGETS = "cpu cpu-numpy cpu-avx2 cpu-sse2 opencl opencl-other opengl opengl-other".split()
 
 
 def pytest_addoption(parser):
@@ -31,9 +33,12 @@ def unavailable(request, reason):
 
 def devices_of(request, backend):
     try:
-        return backends.list_devices(backend)
+        devices = backends.list_devices(backend)
     except BackendUnavailableError as error:
         unavailable(request, f"{backend}: {error}")
+    for device in devices:
+        device.open()
+    return devices
 
 
 @pytest.fixture(params=["cpu", "opencl", "opengl"])
@@ -43,24 +48,53 @@ def backend(request):
     return chosen
 
 
-@pytest.fixture(params=["opencl", "opengl"])
+@pytest.fixture(params=["cpu", "opencl", "opengl"])
 def kernel_backend(request):
     chosen = GpuBackend.parse(request.param)
     devices_of(request, chosen)
     return chosen
 
 
-@pytest.fixture(params=["cpu", "opencl", "opencl-other", "opengl", "opengl-other"])
+def _older_processor(request, name):
+    """Code for it runs here, if this processor has all its features."""
+    from delegate.backends.cpu.device import CompiledDevice
+
+    host = devices_of(request, GpuBackend.CPU)[0].processor
+    features = OLDER_PROCESSORS[name]
+    if host.architecture != "x86_64" or not host.has(*features):
+        pytest.skip(f"this processor cannot run {name} code")
+    return CompiledDevice(
+        replace(host, name="x86-64", features=",".join(f"+{x}" for x in features))
+    )
+
+
+def _other_target(own):
+    """The other class of schedule, at full tile size and with tight limits."""
+    schedule = GPU if own.schedule.is_serial else processor_schedule(4, 16)
+    limits = replace(TIGHT_LIMITS, float16=own.limits.float16)
+    return Target.fitting(replace(schedule, workers=1), limits)
+
+
+@pytest.fixture(params=TARGETS)
 def target(request, monkeypatch):
-    """Each backend as it comes, and with the other schedule at full tile size and tight limits."""
-    name, _, other = request.param.partition("-")
+    """Each backend as it comes, and with other schedules, limits and instruction sets."""
+    name, _, variant = request.param.partition("-")
     chosen = GpuBackend.parse(name)
-    for device in devices_of(request, chosen):
-        if other:
-            schedule = CPU_DRIVER if device.target.schedule.name == GPU.name else GPU
-            forced = Target.fitting(replace(schedule, min_threads=1), TIGHT_LIMITS)
-            monkeypatch.setattr(device, "target", forced)
+    devices = devices_of(request, chosen)
+    if variant == "numpy":
+        monkeypatch.setitem(backends._found, chosen, devices[-1:])
+    elif variant in OLDER_PROCESSORS:
+        monkeypatch.setitem(backends._found, chosen, [_older_processor(request, variant)])
+    elif variant:
+        for device in devices:
+            monkeypatch.setattr(device, "target", _other_target(device.target))
     return chosen
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture
@@ -87,7 +121,7 @@ def simulate_opencl(request, monkeypatch, capfd):
     devices[:] = [device for device in devices if "oclgrind" in device.info.name.lower()]
     assert devices, "OCL_ICD_VENDORS must name a folder with oclgrind's driver"
     yield
-    assert capfd.readouterr().err == ""
+    assert not [x for x in capfd.readouterr().err.splitlines() if not x.startswith("INFO:")]
 
 
 @pytest.fixture(autouse=True)

@@ -1,10 +1,9 @@
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from delegate.cli import main
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.convolution import Convolution
+from delegate.ops.weighted import Operands
 from tests.support import small_model, unsupported
 
 
@@ -20,8 +19,8 @@ def test_smoke_with_the_built_in_model():
 
 
 def test_smoke_notices_a_wrong_answer(monkeypatch):
-    right = Convolution.accumulate
-    monkeypatch.setattr(Convolution, "accumulate", lambda *a: right(*a) * np.float32(1.01))
+    right = Operands.write
+    monkeypatch.setattr(Operands, "write", lambda *a: right(*a[:-1], a[-1] * 1.01))
     result = smoke()
     assert result.exit_code == 1 and "the answer differs" in result.output
 

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from delegate import backends
+from delegate.backends.base import KernelDevice
 from delegate.modelbuilder import ModelBuilder
-from tests.support import assert_same, convolve, create, infer, load, noise
+from tests.support import assert_same, check, convolve, create, infer, load, noise
 
 SIZE = 301  # odd, so that a vector ends inside a word
 
@@ -21,7 +23,20 @@ def scaled_there_and_back(factor):
     return model, scaled
 
 
-def test_memory_halves_and_the_answer_stays_close(target):
+@pytest.fixture
+def halving(target):
+    device = backends.list_devices(target)[0]
+    if isinstance(device, KernelDevice) and not device.target.limits.float16:
+        pytest.skip("the processor has no float16 instructions")
+
+
+@pytest.mark.parametrize("target", ["cpu-sse2"], indirect=True)
+def test_a_processor_without_float16_stays_in_float32(target):
+    report = check(scaled_there_and_back(100.0)[0], target, precision_loss_allowed=True)
+    assert report.partitions[0].precision == "float32"
+
+
+def test_memory_halves_and_the_answer_stays_close(target, halving):
     model = ModelBuilder()
     x = convolve(model, model.input((1, 9, 9, 1)), 32)
     x = model.op("DEPTHWISE_CONV_2D", convolve(model, x, 30), noise(1, 3, 3, 30), noise(30))
@@ -38,7 +53,7 @@ def test_memory_halves_and_the_answer_stays_close(target):
 
 
 @pytest.mark.parametrize("harm", [1e4, 1e-9], ids=["overflow", "underflow"])
-def test_a_tensor_that_does_not_fit_moves_to_float32(target, harm):
+def test_a_tensor_that_does_not_fit_moves_to_float32(target, halving, harm):
     model, scaled = scaled_there_and_back(100.0)
     gpu = create(target, precision_loss_allowed=True)
     interpreter, x = load(model, gpu), noise(SIZE)

@@ -133,23 +133,26 @@ def test_only_numpy_is_needed_and_nothing_is_printed():
         content = small_model().build()
         for name in [name for name in sys.modules if name.startswith("delegate")]:
             del sys.modules[name]
-        sys.modules.update(dict.fromkeys(["pyopencl", "moderngl", "click", "flatbuffers"]))
+        absent = "pyopencl moderngl click flatbuffers llvmlite platformdirs"
+        sys.modules.update(dict.fromkeys(absent.split()))
         import delegate
-        gpu = delegate.load_delegate()
-        interpreter = Interpreter(model_content=content, experimental_delegates=[gpu])
-        interpreter.allocate_tensors()
-        interpreter.invoke()
-        assert gpu.report.backend.name == "CPU" and not gpu.report.left
-        assert "pyopencl" in gpu.report.attempts[0].reason
+        chosen, forced = (delegate.load_delegate({"backend": name}) for name in ("unset", "cpu"))
+        for gpu in (chosen, forced):
+            interpreter = Interpreter(model_content=content, experimental_delegates=[gpu])
+            interpreter.allocate_tensors()
+            interpreter.invoke()
+        assert "NumPy" in forced.report.device.driver and not forced.report.left
+        assert "pip install llvmlite" in chosen.report.left[0].reason
+        assert "OPENCL" in str(chosen.report.attempts[0])
     """
     done = run_python(code)
-    assert (done.stdout, done.stderr) == ("", "")
+    assert not done.stdout and all("XNNPACK" in line for line in done.stderr.splitlines())
 
 
 @pytest.fixture
 def broken_compiler(both_drivers, monkeypatch):
-    def render(kernels):
-        return "this is not OpenCL C", ["kernel0"] * len(kernels)
+    def render(kernels, for_processor):
+        return "this is not OpenCL C", [0] * len(kernels)
 
     monkeypatch.setattr("delegate.backends.opencl.render_program", render)
     # With a hardware GPU on OpenGL alone, OpenCL would not come first.

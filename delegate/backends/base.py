@@ -4,23 +4,35 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from delegate.codegen.target import Target
+import numpy as np
+
+from delegate.codegen.builder import ceil_div
+from delegate.codegen.kernel import Kernel
+from delegate.codegen.target import Limits, Target
 from delegate.errors import DeviceError
+from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
-from delegate.lowering.plan import Plan
-from delegate.memory import Layout
 from delegate.report import DeviceInfo
 
 # Parts of device names, in lower case.
 SOFTWARE_DRIVERS = ("llvmpipe", "softpipe", "swrast", "swiftshader", "oclgrind", "basic render")
 SLOW_GPUS = ("v3d", "videocore")  # the Raspberry Pi's
+MAX_BUFFER_BYTES = 2**31 - 256  # kernels index with 32-bit integers
 
 
 def describe(backend: GpuBackend, name: str, driver: str, on_cpu: bool = False) -> DeviceInfo:
     software = on_cpu or any(part in name.lower() for part in SOFTWARE_DRIVERS)
     slow = software or any(part in name.lower() for part in SLOW_GPUS)
     return DeviceInfo(backend, name.strip(), " ".join(driver.split()), software, slow)
+
+
+def group_grid(step: Step, limits: Limits) -> tuple[int, int]:
+    """Columns and rows of groups, for an API that limits each axis."""
+    rows = ceil_div(step.groups, limits.groups_per_axis)
+    if rows > limits.groups_per_axis:
+        raise DeviceError(f"a kernel needs {step.groups:,} work groups, which is too many")
+    return ceil_div(step.groups, rows), rows
 
 
 class Device:
@@ -32,11 +44,24 @@ class Device:
 
 
 class Program(ABC):
-    """A plan, compiled and with its memory allocated."""
+    """An executable, loaded and with its memory allocated."""
+
+    def __init__(self, executable: Executable) -> None:
+        self.inputs, self.outputs = executable.inputs, executable.outputs
+        self.step_count = len(executable.steps)
 
     @abstractmethod
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None) -> None:
-        """Copies in, launches, copies out if there is anywhere to, and waits."""
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
+        """Copies in, launches the steps, copies out and waits.
+
+        Either list may be empty, unless the executable has lent buffers.
+        """
+
+    def warm_up(self) -> None:
+        """Drivers finish compiling at the first launch, which must not fall inside invoke()."""
+        inputs = [np.zeros(place.nbytes, np.uint8) for place in self.inputs]
+        outputs = [np.empty(place.nbytes, np.uint8) for place in self.outputs]
+        self.run(inputs, outputs, range(self.step_count))
 
     @abstractmethod
     def release(self) -> None:
@@ -46,19 +71,29 @@ class Program(ABC):
 class KernelDevice(Device, ABC):
     """A device that runs generated kernels."""
 
-    def __init__(self, info: DeviceInfo, target: Target) -> None:
+    target: Target  # known once the device is open
+    shares_host_memory = False
+
+    def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
-        self.target = target
         self._process = os.getpid()
 
-    @abstractmethod
-    def load(self, plan: Plan, layout: Layout) -> Program: ...
-
     @property
-    def is_inherited(self) -> bool:
-        """A driver's threads do not survive fork(), so calling it in the child would hang."""
-        return os.getpid() != self._process
+    def identity(self) -> str:
+        """Whatever compiled code depends on, besides the target."""
+        return repr(self.info)
+
+    def target_for(self, threads: int) -> Target:
+        return self.target
+
+    @abstractmethod
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[Sequence[Blob], list[int]]:
+        """Code that `load` takes, and the number of each kernel's function in it."""
+
+    @abstractmethod
+    def load(self, executable: Executable, threads: int) -> Program: ...
 
     def check_process(self) -> None:
-        if self.is_inherited:
+        """A driver's threads do not survive fork(), so calling it in the child would hang."""
+        if os.getpid() != self._process:
             raise DeviceError("its driver cannot be used after fork(); start processes with spawn")

@@ -8,21 +8,30 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
-from delegate.backends.base import Device, KernelDevice, Program, describe
+from delegate.backends import old_pocl
+from delegate.backends.base import MAX_BUFFER_BYTES, Device, KernelDevice, Program, describe
+from delegate.codegen.kernel import Kernel
 from delegate.codegen.opencl import render_program
-from delegate.codegen.target import CPU_DRIVER, GPU, Limits, Target
+from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
+from delegate.executable import Blob, Executable
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
-from delegate.lowering.plan import Plan
-from delegate.memory import Layout
+from delegate.memory import Place
 
 MAX_BINDINGS = 16  # well within the 256 bytes of arguments that every device takes
-MAX_BUFFER_BYTES = 2**31 - 256  # kernels index with 32-bit integers
+PRIVATE_BYTES = 1 << 16
+VECTOR_ALIGNMENT = 64
+# A driver may compile for an older processor than the one it describes, so its compiler is asked.
+MACROS = ("__clang__", "__x86_64__", "__aarch64__", "__AVX2__", "__AVX512BW__")
+PROBE = "__kernel void probe() {}\n" + "".join(
+    f"#ifdef {macro}\n__kernel void has{macro}() {{}}\n#endif\n" for macro in MACROS
+)
 
-_build_lock = threading.Lock()  # the warnings filter is shared by all threads
+_build_lock = threading.RLock()  # the warnings filter is shared by all threads
 
 
 def find_devices() -> list[Device]:
@@ -53,90 +62,143 @@ def _driver_errors() -> Iterator[None]:
 
 class OpenClDevice(KernelDevice):
     def __init__(self, device: Any) -> None:
-        on_cpu = bool(device.type & cl.device_type.CPU)
+        self._device, self._on_cpu = device, bool(device.type & cl.device_type.CPU)
+        driver = f"{device.platform.name} {device.driver_version}"
+        super().__init__(describe(GpuBackend.OPENCL, device.name, driver, self._on_cpu))
+        self.shares_host_memory = bool(device.host_unified_memory)
+        # PoCL has a cache of its own, and takes seconds to produce a binary.
+        self.keeps_binaries = device.platform.name != "Portable Computing Language"
+        self.context: Any = None
+        self._for_processor = False
+
+    def open(self) -> None:
+        self.check_process()
+        with _build_lock, _driver_errors():
+            if not hasattr(self, "target"):
+                self.context = cl.Context([self._device])
+                self.target = self._choose_target()
+
+    def _choose_target(self) -> Target:
+        device = self._device
         limits = Limits(
             bindings=MAX_BINDINGS,
             buffer_bytes=min(device.max_mem_alloc_size, MAX_BUFFER_BYTES),
             group_size=device.max_work_group_size,
             lanes=16,
+            shared_bytes=device.local_mem_size,
         )
-        schedule = GPU
-        if on_cpu:
-            schedule = replace(CPU_DRIVER, lanes=max(device.native_vector_width_float, 4))
-        driver = f"{device.platform.name} {device.driver_version}"
-        info = describe(GpuBackend.OPENCL, device.name, driver, on_cpu)
-        super().__init__(info, Target.fitting(schedule, limits))
-        self._device = device
-        self.context: Any = None
+        if not self._on_cpu:
+            return Target.fitting(GPU, limits)
+        try:
+            probe = self._build(PROBE)
+        except cl.Error as error:
+            if old_pocl.SYMPTOM not in str(error):
+                raise
+            old_pocl.name_processor(device.int_ptr)
+            probe = self._build(PROBE)
+        names = probe.kernel_names.split(";")
+        clang, x86, arm, avx2, avx512 = (f"has{macro}" in names for macro in MACROS)
+        self._for_processor = clang and (x86 or arm)
+        lanes, registers = (16, 32) if avx512 else (8 if avx2 else 4, 32 if arm else 16)
+        products = IntegerProducts.PAIRS if clang and x86 else IntegerProducts.PLAIN
+        limits = replace(
+            limits, lanes=lanes, private_bytes=PRIVATE_BYTES, integer_products=products
+        )
+        return Target(limits, processor_schedule(lanes, registers, device.max_compute_units))
 
-    def open(self) -> None:
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         self.check_process()
-        with _build_lock:
-            self.context = self.context or cl.Context([self._device])
-
-    def load(self, plan: Plan, layout: Layout) -> Program:
-        self.check_process()
+        source, functions = render_program(kernels, self._for_processor)
+        if not (self.keeps_binaries and kernels):
+            return [source.encode(), b""], functions
         with _driver_errors():
-            return OpenClProgram(self, plan, layout)
+            return [source.encode(), bytes(self._build(source).binaries[0])], functions
 
-    def build(self, source: str) -> Any:
+    def load(self, executable: Executable, threads: int) -> Program:
+        self.check_process()
+        source, binary = map(bytes, executable.code)
+        with _driver_errors():
+            program = self._build(binary or source.decode()) if executable.steps else None
+            return OpenClProgram(self, executable, program)
+
+    def _build(self, code: str | bytes) -> Any:
+        content = (code,) if isinstance(code, str) else ([self._device], [code])
         with _build_lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            return cl.Program(self.context, source).build(["-w"])
+            return cl.Program(self.context, *content).build(["-w"], cache_dir=False)
 
 
 class OpenClProgram(Program):
-    def __init__(self, device: OpenClDevice, plan: Plan, layout: Layout) -> None:
-        self._device = device
-        self._queue = cl.CommandQueue(device.context)
-        flags = cl.mem_flags.READ_WRITE
-        buffers = [cl.Buffer(device.context, flags, size) for size in layout.buffer_sizes]
-        places = {key: (buffers[at.buffer], at.offset) for key, at in layout.places.items()}
-        for allocation, (buffer, offset) in places.items():
-            if allocation.constant:
-                cl.enqueue_copy(self._queue, buffer, allocation.constant, dst_offset=offset)
-        self._buffers = buffers  # a kernel's arguments do not keep them alive
-        self._inputs = [places[allocation] for allocation in plan.inputs]
-        self._outputs = [places[allocation] for allocation in plan.outputs]
-
-        source, names = render_program([launch.kernel for launch in plan.launches])
-        program = device.build(source) if names else None
+    def __init__(self, device: OpenClDevice, executable: Executable, program: Any) -> None:
+        super().__init__(executable)
+        self._device, self._queue = device, cl.CommandQueue(device.context)
+        # A kernel's arguments do not keep its buffers alive.
+        self._buffers = [
+            cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size)
+            if i >= executable.lent
+            else None
+            for i, size in enumerate(executable.buffer_sizes)
+        ]
+        for place, content in executable.constants:
+            cl.enqueue_copy(
+                self._queue, self._buffers[place.buffer], content, dst_offset=place.offset
+            )
+        self._lenders: list[Array | None] = [None] * executable.lent
+        self._lent_uses: list[list[tuple[Any, int]]] = [[] for _ in self._lenders]
         self._launches = []
-        for launch, name in zip(plan.launches, names, strict=True):
+        for step in executable.steps:
             # A kernel object for each launch keeps its arguments, so replaying sets none.
-            function = cl.Kernel(program, name)
-            arguments = []
-            for buffer, offset in (places[allocation] for allocation in launch.allocations):
-                arguments += [buffer, struct.pack("I", offset)]
-            arguments += [struct.pack("i", number) for number in launch.arguments]
-            for position, argument in enumerate(arguments):
-                function.set_arg(position, argument)
-            size = launch.kernel.group_size
-            self._launches.append((function, (launch.kernel.groups * size,), (size,)))
+            function = cl.Kernel(program, f"kernel{step.function}")
+            for slot, place in enumerate(step.places):
+                if place.buffer < executable.lent:
+                    self._lent_uses[place.buffer].append((function, 2 * slot))
+                else:
+                    function.set_arg(2 * slot, self._buffers[place.buffer])
+                function.set_arg(2 * slot + 1, struct.pack("I", place.offset))
+            for position, number in enumerate(step.arguments, 2 * len(step.places)):
+                function.set_arg(position, struct.pack("i", number))
+            self._launches.append((function, (step.groups * step.group_size,), (step.group_size,)))
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None) -> None:
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         self._device.check_process()
-        queue, copies = self._queue, []  # dropping a copy's event would wait for it
+        sources = [pair for pair in zip(inputs, self.inputs, strict=False) if pair[0].size]
+        sinks = [pair for pair in zip(outputs, self.outputs, strict=False) if pair[0].size]
+        queue, events = self._queue, []  # dropping a copy's event would wait for it
         with _driver_errors():
+            self._borrow(sources + sinks)
             try:
-                for data, (buffer, at) in zip(inputs, self._inputs, strict=True):
-                    if data.size:
-                        copy = cl.enqueue_copy(
-                            queue, buffer, data, dst_offset=at, is_blocking=False
-                        )
-                        copies.append(copy)
-                for launch in self._launches:
+                # A driver skips a copy between a lent buffer and its own host memory.
+                for data, (buffer, at, _) in sources:
+                    memory = self._buffers[buffer]
+                    events.append(
+                        cl.enqueue_copy(queue, memory, data, dst_offset=at, is_blocking=False)
+                    )
+                for launch in self._launches[steps.start : steps.stop]:
                     cl.enqueue_nd_range_kernel(queue, *launch)
-                for data, (buffer, at) in zip(outputs or (), self._outputs, strict=False):
-                    if data.size:
-                        copy = cl.enqueue_copy(
-                            queue, data, buffer, src_offset=at, is_blocking=False
-                        )
-                        copies.append(copy)
+                for data, (buffer, at, _) in sinks:
+                    memory = self._buffers[buffer]
+                    events.append(
+                        cl.enqueue_copy(queue, data, memory, src_offset=at, is_blocking=False)
+                    )
             finally:
                 queue.finish()  # the driver must be done with the interpreter's memory
-            for copy in copies:
-                copy.wait()  # a failed launch shows only in the events that follow it
+            for event in events:
+                event.wait()  # a failed launch shows only in the events that follow it
+
+    def _borrow(self, ends: list[tuple[Array, Place]]) -> None:
+        """Puts each lent buffer in the memory of the first array that is copied to or from it."""
+        firsts = {place.buffer: array for array, place in reversed(ends)}
+        for buffer, lender in enumerate(self._lenders):
+            if (array := firsts[buffer]) is not lender:
+                flags, context = cl.mem_flags.READ_WRITE, self._device.context
+                if array.ctypes.data % VECTOR_ALIGNMENT or not array.flags.writeable:
+                    memory = cl.Buffer(context, flags, array.nbytes)
+                else:
+                    host = np.frombuffer(array, np.uint8)
+                    memory = cl.Buffer(context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+                for function, position in self._lent_uses[buffer]:
+                    function.set_arg(position, memory)
+                self._buffers[buffer], self._lenders[buffer] = memory, array
 
     def release(self) -> None:
-        self._launches, self._inputs, self._outputs, self._buffers = [], [], [], []
+        self._launches, self._lent_uses, self._buffers, self._lenders = [], [], [], []

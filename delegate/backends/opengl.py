@@ -2,27 +2,31 @@
 
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int64, c_uint, c_void_p
-from dataclasses import replace
 from typing import Any
 
 import moderngl
 
 from delegate.backends import egl
-from delegate.backends.base import Device, KernelDevice, Program, describe
+from delegate.backends.base import (
+    MAX_BUFFER_BYTES,
+    Device,
+    KernelDevice,
+    Program,
+    describe,
+    group_grid,
+)
 from delegate.backends.worker import Worker
-from delegate.codegen.builder import ceil_div
 from delegate.codegen.glsl import render_shader
-from delegate.codegen.target import GPU, Limits, Target
+from delegate.codegen.kernel import Kernel, render_distinct
+from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
 from delegate.errors import DeviceError
+from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
-from delegate.lowering.plan import Launch, Plan
-from delegate.memory import Layout
 
 RENDERER, VERSION = 0x1F01, 0x1F02
 MAX_STORAGE_BLOCKS, MAX_STORAGE_BINDINGS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x0200
-MAX_BUFFER_BYTES = 2**31 - 256  # kernels index with 32-bit integers
 LLVMPIPE_LOOP_ITERATIONS = 65_000
 
 
@@ -75,18 +79,22 @@ class OpenGlDevice(KernelDevice):
             buffer_bytes=min(_integer(MAX_STORAGE_BLOCK_SIZE), MAX_BUFFER_BYTES),
             loop_iterations=LLVMPIPE_LOOP_ITERATIONS if "llvmpipe" in name else None,
         )
-        # llvmpipe runs threads as vector lanes, so it wants a GPU's layout but far fewer threads.
-        schedule = replace(GPU, min_threads=128) if info.is_software else GPU
-        super().__init__(info, Target.fitting(schedule, limits))
+        super().__init__(info)
+        self.target = Target.fitting(SOFTWARE_GPU if info.is_software else GPU, limits)
 
     def open(self) -> None:
         self.check_process()
 
-    def load(self, plan: Plan, layout: Layout) -> Program:
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        """Drivers keep their own caches of compiled shaders."""
+        texts, functions = render_distinct(kernels, lambda k: render_shader(k, self.embedded))
+        return [text.encode() for text in texts], functions
+
+    def load(self, executable: Executable, threads: int) -> Program:
         self.check_process()
-        program = OpenGlProgram(self)
+        program = OpenGlProgram(self, executable)
         try:
-            self.worker.call(lambda: program.build(plan, layout))
+            self.worker.call(lambda: program.build(executable))
         except BaseException as error:
             program.release()
             if isinstance(error, moderngl.Error):
@@ -100,72 +108,63 @@ class OpenGlDevice(KernelDevice):
 
 
 class OpenGlProgram(Program):
-    def __init__(self, device: OpenGlDevice) -> None:
+    def __init__(self, device: OpenGlDevice, executable: Executable) -> None:
+        super().__init__(executable)
         self._device = device
         self._buffers: list[Any] = []
-        self._shaders: dict[str, Any] = {}
+        self._shaders: list[Any] = []
 
-    def build(self, plan: Plan, layout: Layout) -> None:
+    def build(self, executable: Executable) -> None:
         device = self._device
-        for size in layout.buffer_sizes:
+        for size in executable.buffer_sizes:
             self._buffers.append(device.gl.buffer(reserve=size))
-        places = {key: (self._buffers[at.buffer], at) for key, at in layout.places.items()}
-        for allocation, (buffer, at) in places.items():
-            if allocation.constant:
-                buffer.write(allocation.constant, offset=at.offset)
+        for place, content in executable.constants:
+            self._buffers[place.buffer].write(content, offset=place.offset)
         device.check_errors("allocating")
-        self._inputs = [places[allocation] for allocation in plan.inputs]
-        self._outputs = [places[allocation] for allocation in plan.outputs]
-        kernels = {id(launch.kernel): launch.kernel for launch in plan.launches}
-        shaders = {
-            key: self._compile(render_shader(k, device.embedded)) for key, k in kernels.items()
-        }
-        self._launches = [
-            self._bind(launch, shaders[id(launch.kernel)], places) for launch in plan.launches
-        ]
+        for source in executable.code:
+            self._shaders.append(device.gl.compute_shader(bytes(source).decode()))
+            device.check_errors("compiling")
+        self._launches = [self._bind(step) for step in executable.steps]
 
-    def _compile(self, source: str) -> Any:
-        if source not in self._shaders:
-            self._shaders[source] = self._device.gl.compute_shader(source)
-            self._device.check_errors("compiling")
-        return self._shaders[source]
-
-    def _bind(self, launch: Launch, shader: Any, places: dict[Any, Any]) -> tuple[Any, ...]:
-        groups, limit = launch.kernel.groups, self._device.target.limits.groups_per_axis
-        rows = ceil_div(groups, limit)
-        if rows > limit:
-            raise DeviceError(f"{launch.label} needs {groups:,} work groups, which is too many")
+    def _bind(self, step: Step) -> tuple[Any, ...]:
+        shader = self._shaders[step.function]
         # The compiler removes a uniform that has no effect.
-        uniforms = [shader.get(f"argument{i}", None) for i in range(len(launch.arguments))]
-        arguments = [pair for pair in zip(uniforms, launch.arguments, strict=True) if pair[0]]
-        ranges = [places[allocation] for allocation in launch.allocations]
-        return shader, ranges, arguments, (ceil_div(groups, rows), rows)
+        uniforms = [shader.get(f"argument{i}", None) for i in range(len(step.arguments))]
+        arguments = [pair for pair in zip(uniforms, step.arguments, strict=True) if pair[0]]
+        return shader, step.places, arguments, group_grid(step, self._device.target.limits)
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array] | None) -> None:
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         self._device.check_process()
-        self._device.worker.call(lambda: self._replay(inputs, outputs or ()))
+        launches = self._launches[steps.start : steps.stop]
+        self._device.worker.call(lambda: self._replay(inputs, outputs, launches))
 
-    def _replay(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        device = self._device
-        for data, (buffer, at) in zip(inputs, self._inputs, strict=True):
+    def warm_up(self) -> None:
+        first_groups = {launch[0]: (*launch[:-1], (1, 1)) for launch in self._launches}
+        self._device.worker.call(lambda: self._replay((), (), list(first_groups.values())))
+
+    def _replay(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], launches: list[Any]
+    ) -> None:
+        device, buffers = self._device, self._buffers
+        for data, place in zip(inputs, self.inputs, strict=False):
             if data.size:
-                buffer.write(data, offset=at.offset)
-        for shader, ranges, arguments, groups in self._launches:
-            for slot, (buffer, at) in enumerate(ranges):
-                buffer.bind_to_storage_buffer(slot, offset=at.offset, size=at.nbytes)
+                buffers[place.buffer].write(data, offset=place.offset)
+        for shader, places, arguments, groups in launches:
+            for slot, (buffer, offset, nbytes) in enumerate(places):
+                buffers[buffer].bind_to_storage_buffer(slot, offset=offset, size=nbytes)
             for uniform, number in arguments:
                 uniform.value = number
             shader.run(*groups)
             device.barrier(STORAGE_BARRIER)
         device.barrier(BUFFER_UPDATE_BARRIER)
         device.gl.finish()
-        for data, (buffer, at) in zip(outputs, self._outputs, strict=False):
+        for data, place in zip(outputs, self.outputs, strict=False):
             if data.size:
-                buffer.read_into(data, size=data.nbytes, offset=at.offset)
+                buffers[place.buffer].read_into(data, size=data.nbytes, offset=place.offset)
         device.check_errors("running")
 
     def release(self) -> None:
-        resources = [*self._buffers, *self._shaders.values()]
-        self._buffers, self._shaders = [], {}
+        resources = [*self._buffers, *self._shaders]
+        self._buffers, self._shaders, self._launches = [], [], []
         # Not waited for: the garbage collector may be running on the worker itself.
         self._device.worker.submit(lambda: [resource.release() for resource in resources])

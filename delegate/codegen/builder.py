@@ -7,11 +7,14 @@ from contextlib import ExitStack, contextmanager
 from delegate.codegen.index import Index, unflatten
 from delegate.codegen.kernel import (
     Assign,
+    Barrier,
     Binding,
     Compute,
     Kernel,
     Loop,
+    Space,
     Statement,
+    Storage,
     Store,
     View,
     When,
@@ -21,36 +24,50 @@ from delegate.codegen.unrolling import fit_loop_limit
 from delegate.codegen.values import Condition, Kind, Value
 from delegate.errors import DeviceError
 
-THREAD = Value("name", Kind.INT, detail="thread")
+THREAD, GROUP, MEMBER = (Value("name", Kind.INT, detail=x) for x in ("thread", "group", "member"))
+THREADS_PER_WORKER = 16  # where threads loop: enough for a slow worker's share to go to others
+UNROLLED_VECTORS = 4  # a thread that loops takes an axis of up to this many whole
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def pieces(count: int, lanes: int) -> Iterator[tuple[int, int]]:
-    """Covers `count` elements with the widest vectors that fit, as (offset, lanes)."""
-    offset = 0
-    while offset < count:
-        while offset + lanes > count:
-            lanes //= 2
-        yield offset, lanes
-        offset += lanes
+def power_of_two_from(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def cover(count: int, lanes: int, narrowest: int = 1) -> list[tuple[int, int]]:
+    """Covers `count` elements with vectors, as (offset, lanes). The last two may overlap."""
+    lanes = min(lanes, 1 << count.bit_length() - 1) if count else lanes
+    whole, rest = divmod(count, lanes)
+    last = min(max(power_of_two_from(rest), narrowest), lanes)
+    return [(i * lanes, lanes) for i in range(whole)] + [(count - last, last)] * bool(rest)
 
 
 class KernelBuilder:
     def __init__(self, target: Target) -> None:
         self.limits, self.schedule = target.limits, target.schedule
         self._bindings: list[Binding] = []
+        self._arrays: list[Binding] = []
         self._body: list[Statement] = []
         self._outermost = self._body
         self._names = 0
         self._arguments = 0
-        self.threads = 0
+        self.threads, self.group_size = 0, target.schedule.group_size
 
     def bind(self, writable: bool) -> Binding:
         self._bindings.append(Binding(len(self._bindings), writable))
         return self._bindings[-1]
+
+    def array(self, space: Space, storage: Storage, size: int) -> View:
+        """Memory that lasts only as long as a thread or a group."""
+        nbytes = ceil_div(size * storage.itemsize, 16) * 16
+        self._arrays.append(Binding(len(self._arrays), True, space, nbytes))
+        return View(self._arrays[-1], storage)
+
+    def barrier(self) -> None:
+        self._body.append(Barrier())
 
     def argument(self, extent: int) -> Index:
         """An integer in `range(extent)` that each launch chooses."""
@@ -84,14 +101,14 @@ class KernelBuilder:
         self._body.append(Store(view.access(index, value.lanes), value))
 
     @contextmanager
-    def loop(self, count: int) -> Iterator[Index]:
+    def loop(self, count: int, unroll: int = 1) -> Iterator[Index]:
         counter = Value("name", Kind.INT, detail=self._name("i"))
         with self._block() as body:
             yield Index.bounded(counter, 0, count - 1)
         if count == 1:
             self._body.extend(body)
         elif count > 1:
-            self._body.append(Loop(counter, count, body))
+            self._body.append(Loop(counter, count, body, unroll))
 
     @contextmanager
     def when(self, condition: Condition) -> Iterator[None]:
@@ -109,7 +126,8 @@ class KernelBuilder:
         The schedule decides how much of the grid is threads, and how much loops in each thread.
         """
         assert not self.threads, "a kernel has one grid"
-        budget = min(self.schedule.serial_items, math.prod(extents) // self.schedule.min_threads)
+        wanted = self.schedule.workers * THREADS_PER_WORKER
+        budget = min(self.schedule.serial_items, math.prod(extents) // wanted)
         chunks = []  # how much of each axis one thread covers
         for extent in reversed(extents):
             parts = ceil_div(extent, max(budget, 1))
@@ -129,30 +147,56 @@ class KernelBuilder:
                 coordinates.append(coordinate.known_within(extent))
             yield coordinates
 
-    def spans(self, block: Index, width: int, extent: int) -> Iterator[tuple[Index, int]]:
-        """The start and length of a block of an axis: once if whole, and once for the last part.
+    def patches(self, *extents: int, patch: tuple[int, int]) -> tuple[list[Index], Index]:
+        """A grid in which each group covers a patch of the last two axes.
 
-        The caller's loop body is built for each, inside the branch that selects it.
+        Returns the coordinates, and the patch's start on the last axis. Threads past the end of
+        an axis repeat its last item, so that all of them reach every barrier.
         """
+        assert not self.threads, "a kernel has one grid"
+        counts = [*extents[:-2], *map(ceil_div, extents[-2:], patch)]
+        self.group_size = math.prod(patch)
+        self.threads = math.prod(counts) * self.group_size
+        *outer, down, across = unflatten(Index.bounded(GROUP, 0, math.prod(counts) - 1), counts)
+        row, column = divmod(self.member, patch[1])
+        inner = down * patch[0] + row, across * patch[1] + column
+        coordinates = [*outer, *map(Index.clamped, inner, extents[-2:])]
+        self.hoist(*coordinates)
+        return coordinates, across * patch[1]
+
+    @property
+    def member(self) -> Index:
+        """The thread's number within its group."""
+        return Index.bounded(MEMBER, 0, self.group_size - 1)
+
+    def blocks(self, extent: int, run: int = 0) -> int:
+        """How many work items `vectors` divides an axis into."""
+        count = ceil_div(extent, math.gcd(self.schedule.lanes, run))
+        return 1 if self.schedule.is_serial and count <= UNROLLED_VECTORS else count
+
+    def vectors(self, block: Index, extent: int, run: int = 0) -> Iterator[tuple[Index, int]]:
+        """The start and lanes of each vector in a block of an axis.
+
+        The caller's loop body is built for each, inside the branch that selects it. No vector
+        crosses a multiple of `run`, if one is given.
+        """
+        width = math.gcd(self.schedule.lanes, run)
+        if self.blocks(extent, run) == 1:
+            yield from ((Index(start), lanes) for start, lanes in cover(extent, width))
+            return
         whole, rest = divmod(extent, width)
-        if whole:
-            with self.when(block < whole):
-                yield block.known_within(whole) * width, width
+        with self.when(block < whole):
+            yield block.known_within(whole) * width, width
         if rest:
             with self.when(block >= whole):
-                yield Index(whole * width), rest
+                yield Index(extent - power_of_two_from(rest)), power_of_two_from(rest)
 
     def sweep(self, shape: Sequence[int], run: int = 0) -> Iterator[tuple[list[Index], int]]:
-        """A grid over a shape, in vectors along its last axis, as (coordinates, lanes).
-
-        No vector crosses a multiple of `run`, if one is given.
-        """
+        """A grid over a shape, in vectors along its last axis, as (coordinates, lanes)."""
         *outer, extent = shape or (1,)
-        width = math.gcd(self.schedule.lanes, run)
-        with self.grid(*outer, ceil_div(extent, width)) as (*coordinates, block):
-            for start, length in self.spans(block, width, extent):
-                for offset, lanes in pieces(length, width):
-                    yield [*coordinates, start + offset][: len(shape)], lanes
+        with self.grid(*outer, self.blocks(extent, run)) as (*coordinates, block):
+            for start, lanes in self.vectors(block, extent, run):
+                yield [*coordinates, start][: len(shape)], lanes
 
     def finish(self) -> Kernel:
         if len(self._bindings) > self.limits.bindings:
@@ -162,8 +206,8 @@ class KernelBuilder:
             )
         if self.limits.loop_iterations is not None:
             fit_loop_limit(self._body, self.limits.loop_iterations)
-        bindings, group_size = tuple(self._bindings), self.schedule.group_size
-        return Kernel(bindings, self._arguments, self.threads, group_size, self._body)
+        memory = tuple(self._bindings), tuple(self._arrays)
+        return Kernel(*memory, self._arguments, self.threads, self.group_size, self._body)
 
     @contextmanager
     def _block(self) -> Iterator[list[Statement]]:

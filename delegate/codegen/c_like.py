@@ -9,7 +9,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from delegate.codegen.kernel import Access, Assign, Compute, Kernel, Loop, Statement, Store, When
+from delegate.codegen.kernel import (
+    Access,
+    Assign,
+    Barrier,
+    Binding,
+    Compute,
+    Kernel,
+    Loop,
+    Space,
+    Statement,
+    Store,
+    When,
+)
 from delegate.codegen.values import Kind, Value
 
 # {0}, {1} and {2} are the operands, which are always names or literals; {type} is the result's.
@@ -34,11 +46,16 @@ COMMON_SYNTAX = {
 }
 
 
+def memory_name(binding: Binding) -> str:
+    return f"{'memory' if binding.space is Space.DEVICE else 'array'}{binding.slot}"
+
+
 class CLikeRenderer(ABC):
     """Renders one kernel. Subclasses give the syntax tables and the memory accesses."""
 
     syntax: ClassVar[Mapping[str, str]]
-    rewrites: ClassVar[Mapping[str, Callable[..., Value]]] = {}  # ops made of simpler ones
+    barrier: ClassVar[str]
+    rewrites: Mapping[str, Callable[..., Value]] = {}  # ops made of simpler ones
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -144,6 +161,8 @@ class CLikeRenderer(ABC):
                         self._statements(body)
                 case Loop():
                     self._loop(statement)
+                case Barrier():
+                    self.emit(self.barrier)
 
     def _loop(self, loop: Loop) -> None:
         counter, step = loop.counter.detail, loop.unroll

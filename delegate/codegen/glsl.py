@@ -3,8 +3,8 @@
 Every binding is an array of 32-bit words, so that one can hold several storage types.
 """
 
-from delegate.codegen import glsl_maths
-from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer
+from delegate.codegen import portable_maths
+from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.kernel import Access, Binding, Kernel, Storage
 from delegate.codegen.values import Kind, Value
 
@@ -43,11 +43,12 @@ class _Renderer(CLikeRenderer):
         "quotient": "int(uint({0}) / {1}u)",
         "remainder": "int(uint({0}) % {1}u)",
     }
-    rewrites = glsl_maths.REWRITES
+    rewrites = portable_maths.FOR_SHADERS
+    barrier = "memoryBarrierShared(); barrier();"
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self._wide = {binding: _is_wide(binding) for binding in kernel.bindings}
+        self._wide = {binding: _is_wide(binding) for binding in kernel.bindings + kernel.arrays}
 
     def shader(self, embedded: bool) -> str:
         lines = ["#version 310 es" if embedded else "#version 430"]
@@ -60,15 +61,20 @@ class _Renderer(CLikeRenderer):
                 f"layout(std430, binding = {slot}) {qualifier} buffer Block{slot} "
                 f"{{ {element} memory{slot}[]; }};"
             )
+        for array in self.kernel.arrays:
+            element, size = ("uvec4", WIDE_BYTES) if self._wide[array] else ("uint", WORD_BYTES)
+            lines.append(f"shared {element} {memory_name(array)}[{array.nbytes // size}];")
         lines += [f"uniform int argument{position};" for position in range(self.kernel.arguments)]
-        # Past the limit on one axis, groups are launched as rows, and the last may be partial.
+        # Past the limit on one axis, groups are launched as rows. Spare ones repeat the last
+        # group, as no thread may return before a barrier.
         return "\n".join(
             [
                 *lines,
                 "void main() {",
-                "  uint group = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;",
-                f"  if (group >= {self.kernel.groups}u) return;",
-                f"  int thread = int(group * {self.kernel.group_size}u + gl_LocalInvocationID.x);",
+                "  int group = int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x);",
+                f"  group = min(group, {self.kernel.groups - 1});",
+                "  int member = int(gl_LocalInvocationID.x);",
+                f"  int thread = group * {self.kernel.group_size} + member;",
                 self.body(),
                 "}\n",
             ]
@@ -105,7 +111,7 @@ class _Renderer(CLikeRenderer):
     def load(self, access: Access, index: str) -> str:
         storage, lanes = access.view.storage, access.lanes
         if self._wide[access.view.binding] and access.covers_whole(WIDE_BYTES):
-            words = f"memory{access.view.binding.slot}[{index} >> 2]"
+            words = f"{memory_name(access.view.binding)}[{index} >> 2]"
             return f"uintBitsToFloat({words})" if storage is Storage.FLOAT32 else f"ivec4({words})"
         per_word, word, elements = WORD_BYTES // storage.itemsize, "", []
         for lane in range(lanes):
@@ -119,7 +125,7 @@ class _Renderer(CLikeRenderer):
         storage, lanes = access.view.storage, access.lanes
         if self._wide[access.view.binding]:
             convert = "floatBitsToUint" if storage is Storage.FLOAT32 else "uvec4"
-            self.emit(f"memory{access.view.binding.slot}[{index} >> 2] = {convert}({value});")
+            self.emit(f"{memory_name(access.view.binding)}[{index} >> 2] = {convert}({value});")
             return
         per_word, bits = WORD_BYTES // storage.itemsize, storage.itemsize * 8
         elements = [self.swizzle(value, lane, 1) if lanes > 1 else value for lane in range(lanes)]
@@ -150,8 +156,8 @@ class _Renderer(CLikeRenderer):
     def _word(self, access: Access, position: str) -> str:
         binding = access.view.binding
         if self._wide[binding]:
-            return f"memory{binding.slot}[{position} >> 2][{position} & 3]"
-        return f"memory{binding.slot}[{position}]"
+            return f"{memory_name(binding)}[{position} >> 2][{position} & 3]"
+        return f"{memory_name(binding)}[{position}]"
 
     def _unpack(self, storage: Storage, word: str, slot: str) -> str:
         return {

@@ -46,6 +46,11 @@ class Index:
             parts.append(literal(self.offset, Kind.INT))
         return sum(parts[1:], parts[0])
 
+    @property
+    def terms(self) -> list[tuple[Value, int]]:
+        """Each unknown, with its factor."""
+        return [(unknown.value, factor) for unknown, factor in self._terms.items()]
+
     def is_multiple_of(self, step: int) -> bool:
         return math.gcd(self.offset, *self._terms.values()) % step == 0
 
@@ -118,6 +123,16 @@ class Index:
         if self.low >= 0 and self.high < extent:
             return self
         return Index.bounded(self.value, max(self.low, 0), min(self.high, extent - 1))
+
+
+def block_start(block: Index, width: int, extent: int) -> Index:
+    """Where a block of an axis starts. The last one moves back to end with the axis.
+
+    Computing a few results twice is cheaper than having other code for a shorter block.
+    """
+    step = math.gcd(width, extent)  # keeps the alignment known
+    start = block * (width // step)
+    return start.clamped((extent - width) // step + 1) * step
 
 
 def strides_of(shape: Sequence[int]) -> list[int]:

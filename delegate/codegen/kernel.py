@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -29,12 +30,20 @@ class Storage(Enum):
         return np.dtype(self.value).itemsize
 
 
+class Space(Enum):
+    DEVICE = "given by each launch"
+    SHARED = "one for each group"
+    PRIVATE = "one for each thread"
+
+
 @dataclass(eq=False)
 class Binding:
-    """One range of device memory that a launch is given. A kernel never reads one it writes."""
+    """One range of memory. A kernel never reads device memory that it writes."""
 
     slot: int
     writable: bool
+    space: Space = Space.DEVICE
+    nbytes: int = 0  # unless it is device memory
     accesses: list[Access] = field(default_factory=list)
 
 
@@ -54,6 +63,11 @@ class View:
     def load(self, index: Index, lanes: int = 1) -> Value:
         access = self.access(index, lanes)
         return Value("load", self.storage.kind, lanes, (access.index.value,), access)
+
+    def load_word(self, index: Index) -> Value:
+        """Four 8-bit elements as one integer, from any address. Only processors can do this."""
+        access = self.access(index, 4)
+        return Value("load_word", Kind.INT, 1, (access.index.value,), access)
 
 
 @dataclass(frozen=True)
@@ -102,14 +116,28 @@ class When:
     body: list[Statement]
 
 
-Statement = Compute | Assign | Store | Loop | When
+class Barrier:
+    """Waits for the whole group, whose stores to shared memory can then be read."""
+
+
+Statement = Compute | Assign | Store | Loop | When | Barrier
+
+
+def _effort(body: list[Statement]) -> int:
+    return sum(
+        each.count * _effort(each.body)
+        if isinstance(each, Loop)
+        else (_effort(each.body) if isinstance(each, When) else 1 + 2 * isinstance(each, Store))
+        for each in body
+    )
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Runs `body` once for each of `threads` threads, which never communicate."""
+    """Runs `body` once for each of `threads` threads."""
 
     bindings: tuple[Binding, ...]
+    arrays: tuple[Binding, ...]  # its shared and private memory
     arguments: int  # how many integers each launch passes
     threads: int
     group_size: int
@@ -118,3 +146,20 @@ class Kernel:
     @property
     def groups(self) -> int:
         return -(-self.threads // self.group_size)
+
+    @property
+    def effort(self) -> int:
+        """Roughly how many processor cycles all its threads take."""
+        return self.threads * _effort(self.body)
+
+
+def render_distinct(
+    kernels: Sequence[Kernel], render: Callable[[Kernel], str]
+) -> tuple[list[str], list[int]]:
+    """The different texts of some kernels, and which of them each kernel has."""
+    texts: dict[str, int] = {}
+    numbers: dict[int, int] = {}
+    for kernel in kernels:
+        if id(kernel) not in numbers:
+            numbers[id(kernel)] = texts.setdefault(render(kernel), len(texts))
+    return list(texts), [numbers[id(kernel)] for kernel in kernels]

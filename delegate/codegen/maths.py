@@ -13,6 +13,9 @@ from delegate.codegen.values import Kind, Value, apply, unify
 
 Number = Any  # a kernel Value, a NumPy array or a Python number
 
+# Adding this to a small float rounds it to an integer, which is then the sum's lowest bits.
+ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+
 
 def _function(
     op: str, on_arrays: Callable[..., Any], kind: Kind | None = None

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer
-from delegate.codegen.kernel import Access, Kernel, Storage
+from delegate.codegen import portable_maths
+from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
+from delegate.codegen.kernel import Access, Binding, Kernel, Space, Storage, render_distinct
 from delegate.codegen.values import Kind, Value
 
 ELEMENT_TYPES = {
@@ -14,36 +15,40 @@ ELEMENT_TYPES = {
     Storage.UINT8: "uchar",
 }
 
+SPACES = {Space.DEVICE: "__global", Space.SHARED: "__local", Space.PRIVATE: "__private"}
 
+PRELUDE = """\
+#define LOAD(space, type, lanes, address) vload##lanes(0, address)
+#define STORE(space, type, lanes, x, address) vstore##lanes(x, 0, address)
+#define CONVERT(type, x) convert_##type(x)
+"""
 # PoCL leaves built-in functions as calls, and a call spills every vector register. So where
 # clang compiles for a processor, the common ones are spelled as language constructs.
-PRELUDE = """\
-#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+PROCESSOR_PRELUDE = """\
 #define UNALIGNED(type) struct __attribute__((packed, may_alias)) { type value; }
-#define LOAD(type, lanes, address) ((__global const UNALIGNED(type##lanes)*)(address))->value
-#define STORE(type, lanes, x, address) ((__global UNALIGNED(type##lanes)*)(address))->value = x
+#define LOAD(space, type, lanes, address) ((space const UNALIGNED(type##lanes)*)(address))->value
+#define STORE(space, type, lanes, x, address) ((space UNALIGNED(type##lanes)*)(address))->value = x
 #define CONVERT(type, x) __builtin_convertvector(x, type)
-#else
-#define LOAD(type, lanes, address) vload##lanes(0, address)
-#define STORE(type, lanes, x, address) vstore##lanes(x, 0, address)
-#define CONVERT(type, x) convert_##type(x)
-#endif
-"""
+""" + "".join(
+    f"typedef {element} {element}_pairs{lanes} __attribute__((ext_vector_type({2 * lanes})));\n"
+    for element in ("short", "ushort")
+    for lanes in (4, 8, 16)
+)
 
 
-def render_program(kernels: Sequence[Kernel]) -> tuple[str, list[str]]:
-    """One program for all the kernels, and the function that runs each. Equal ones share one.
+def render_program(kernels: Sequence[Kernel], for_processor: bool) -> tuple[str, list[int]]:
+    """One program for all the kernels, and the number of each one's function.
 
-    A function takes a buffer and a byte offset for each binding, then the integer arguments.
+    `kernel<number>` takes a buffer and a byte offset for each binding, then the integer arguments.
+    `for_processor` needs a driver that compiles with clang.
     """
-    functions: dict[str, str] = {}
-    names: dict[int, str] = {}
-    for kernel in kernels:
-        if id(kernel) not in names:
-            text = _Renderer(kernel).function()
-            names[id(kernel)] = functions.setdefault(text, f"kernel{len(functions)}")
-    source = "\n".join(text.replace("KERNEL_NAME", name) for text, name in functions.items())
-    return PRELUDE + source, [names[id(kernel)] for kernel in kernels]
+    texts, numbers = render_distinct(kernels, lambda k: _Renderer(k, for_processor).function())
+    source = "\n".join(text.replace("KERNEL_NAME", f"kernel{i}") for i, text in enumerate(texts))
+    return (PROCESSOR_PRELUDE if for_processor else PRELUDE) + source, numbers
+
+
+def _space(binding: Binding) -> str:
+    return SPACES[binding.space]
 
 
 def _suffix(lanes: int) -> str:
@@ -57,7 +62,7 @@ def _converted(element: str, lanes: int, value: str) -> str:
 class _Renderer(CLikeRenderer):
     syntax = COMMON_SYNTAX | {
         "abs:float": "as_{type}(as_{integer_type}({0}) & 0x7fffffff)",
-        "abs:int": "{0} < 0 ? -{0} : {0}",
+        "abs:int": "as_{type}(abs({0}))",
         # One instruction on a processor, where fmax takes several.
         "maximum": "{0} < {1} ? {1} : {0}",
         "minimum": "{1} < {0} ? {1} : {0}",
@@ -75,6 +80,12 @@ class _Renderer(CLikeRenderer):
         "remainder": "(int)((uint){0} % {1}u)",
     }
 
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+    def __init__(self, kernel: Kernel, for_processor: bool) -> None:
+        super().__init__(kernel)
+        self.rewrites = portable_maths.FOR_PROCESSORS if for_processor else {}
+
     def function(self) -> str:
         parameters, lines = [], []
         for binding in self.kernel.bindings:
@@ -82,13 +93,17 @@ class _Renderer(CLikeRenderer):
             pointer = "__global uchar*" if binding.writable else "__global const uchar*"
             parameters += [f"{pointer} buffer{slot}", f"uint offset{slot}"]
             lines.append(f"  {pointer} restrict memory{slot} = buffer{slot} + offset{slot};")
+        for array in self.kernel.arrays:
+            name = f"{memory_name(array)}[{array.nbytes}]"
+            lines.append(f"  {_space(array)} uchar {name} __attribute__((aligned(64)));")
         parameters += [f"int argument{position}" for position in range(self.kernel.arguments)]
         return "\n".join(
             [
                 f"__kernel __attribute__((reqd_work_group_size({self.kernel.group_size}, 1, 1)))",
                 f"void KERNEL_NAME({', '.join(parameters)}) {{",
                 *lines,
-                "  int thread = get_global_id(0);",
+                "  int thread = get_global_id(0), group = get_group_id(0);",
+                "  int member = get_local_id(0);",
                 self.body(),
                 "}\n",
             ]
@@ -109,34 +124,47 @@ class _Renderer(CLikeRenderer):
         return f"as_float({bits:#x}u)"
 
     def operation(self, value: Value, operands: list[str]) -> str:
+        lanes = value.lanes
         if value.op == "convert":
-            return _converted(value.kind.value, value.lanes, operands[0])
+            return _converted(value.kind.value, lanes, operands[0])
+        if value.op == "load_word":
+            space = _space(value.detail.view.binding)
+            return f"LOAD({space}, int, , {self._address(value.detail, operands[0])})"
+        if value.op == "pair_products":
+            pairs = (f"__builtin_astype({each}, short_pairs{lanes})" for each in operands)
+            return f"as_int{lanes}(__builtin_ia32_pmaddwd{32 * lanes}({', '.join(pairs)}))"
+        if value.op == "widen_bytes":
+            half, signed, zero = value.detail
+            element = "short" if signed else "ushort"
+            pairs_type = f"{element}_pairs{lanes}"
+            shifted = f"__builtin_astype({operands[0]}, {pairs_type}) << {8 - 8 * half} >> 8"
+            return f"__builtin_astype(({shifted}) - ({element})({zero}), int{lanes})"
         return super().operation(value, operands)
 
     def load(self, access: Access, index: str) -> str:
         storage, lanes, address = access.view.storage, access.lanes, self._address(access, index)
-        element = ELEMENT_TYPES[storage]
+        element, space = ELEMENT_TYPES[storage], _space(access.view.binding)
         if storage is Storage.FLOAT16:
             return f"vload_half{_suffix(lanes)}(0, {address})"
         if access.index.is_multiple_of(lanes):
-            loaded = f"*(__global const {element}{_suffix(lanes)}*)({address})"
+            loaded = f"*({space} const {element}{_suffix(lanes)}*)({address})"
         else:
-            loaded = f"LOAD({element}, {lanes}, {address})"
+            loaded = f"LOAD({space}, {element}, {lanes}, {address})"
         return _converted("int", lanes, loaded) if storage.itemsize == 1 else loaded
 
     def store(self, access: Access, index: str, value: str) -> None:
         storage, lanes, address = access.view.storage, access.lanes, self._address(access, index)
-        element = ELEMENT_TYPES[storage]
+        element, space = ELEMENT_TYPES[storage], _space(access.view.binding)
         if storage.itemsize == 1:
             value = _converted(element, lanes, value)
         if storage is Storage.FLOAT16:
             self.emit(f"vstore_half{_suffix(lanes)}_rte({value}, 0, {address});")
         elif access.index.is_multiple_of(lanes):
-            self.emit(f"*(__global {element}{_suffix(lanes)}*)({address}) = {value};")
+            self.emit(f"*({space} {element}{_suffix(lanes)}*)({address}) = {value};")
         else:
-            self.emit(f"STORE({element}, {lanes}, {value}, {address});")
+            self.emit(f"STORE({space}, {element}, {lanes}, {value}, {address});")
 
     def _address(self, access: Access, index: str) -> str:
         binding, element = access.view.binding, ELEMENT_TYPES[access.view.storage]
         qualifier = "" if binding.writable else "const "
-        return f"(__global {qualifier}{element}*)memory{binding.slot} + {index}"
+        return f"({_space(binding)} {qualifier}{element}*){memory_name(binding)} + {index}"

@@ -1,6 +1,17 @@
 """What code generation knows about a device: its limits, and the schedule that suits it."""
 
 from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+
+class IntegerProducts(Enum):
+    """The most that one lane of one instruction adds to a 32-bit sum."""
+
+    PLAIN = "one product"
+    PAIRS = "two 16-bit products"  # x86
+    MIXED_QUADS = "four products of an unsigned and a signed byte"  # x86 VNNI, which has PAIRS too
+    LIKE_QUADS = "four products of bytes that are both signed or both unsigned"  # Arm dotprod
 
 
 @dataclass(frozen=True)
@@ -13,6 +24,10 @@ class Limits:
     groups_per_axis: int = 65_535
     lanes: int = 4
     loop_iterations: int | None = None  # in one thread, all loops counted together
+    shared_bytes: int = 1 << 14  # for each group
+    private_bytes: int = 0  # for each thread, where an array is as fast as a processor's stack
+    integer_products: IntegerProducts = IntegerProducts.PLAIN
+    float16: bool = True
 
 
 @dataclass(frozen=True)
@@ -21,14 +36,21 @@ class Schedule:
     lanes: int  # the vector width
     group_size: int
     serial_items: int  # how many work items one thread may loop over
-    min_threads: int  # tiles and serial loops shrink until there are this many threads
-    tile_rows: int  # a matrix product's register tile: rows ...
-    tile_vectors: int  # ... by vectors of columns
+    workers: int  # how many threads run at once; tiles shrink until there are that many
+    registers: int  # the vectors that a tile may keep: its sums and their operands
+    tile_rows: int  # the most rows of a matrix product's tile
     min_accumulators: int  # fewer independent sums than this leave a thread waiting
+    load_cost: float  # of an operand, where a multiply-add costs 1
     depth_lanes: int  # how many neighbouring inputs a matrix product loads at once
-    coalesced: bool  # neighbouring threads read neighbouring weights; else each has a panel
-    tile_pixels: int  # outputs along a row that share a depthwise convolution's loads
+    patch_blocks: int  # a group covers this many tiles' columns, and more rows for the rest
+    shared_depth: int  # if not 0, a group fetches this many steps of weights together
+    tile_pixels: int  # the most outputs along a row that share a depthwise convolution's loads
     reduction_chunk: int  # a longer reduction is split between threads
+
+    @property
+    def is_serial(self) -> bool:
+        """A few threads with long loops, as on a processor."""
+        return self.serial_items > 1
 
 
 GPU = Schedule(
@@ -36,34 +58,49 @@ GPU = Schedule(
     lanes=4,
     group_size=64,
     serial_items=1,
-    min_threads=4096,
-    tile_rows=4,
-    tile_vectors=2,
+    workers=4096,
+    registers=11,
+    tile_rows=8,
     min_accumulators=1,
+    load_cost=0.5,
     depth_lanes=4,
-    coalesced=True,
+    patch_blocks=8,
+    shared_depth=0,
     tile_pixels=2,
     reduction_chunk=128,
 )
 
-# For OpenCL on a processor. Groups of one stop PoCL from vectorising across threads, which
-# would undo our own vectors.
-CPU_DRIVER = Schedule(
-    name="cpu-driver",
-    lanes=8,
-    group_size=1,
-    serial_items=1024,
-    min_threads=32,
-    tile_rows=6,
-    tile_vectors=2,
-    min_accumulators=8,
-    depth_lanes=1,
-    coalesced=False,
-    tile_pixels=4,
-    reduction_chunk=1024,
+# llvmpipe runs threads as vector lanes, and loads for them one at a time unless they all want the
+# same address. So a group shares its weights, and tiles are large.
+SOFTWARE_GPU = replace(
+    GPU,
+    name="software-gpu",
+    group_size=8,
+    workers=32,
+    registers=33,
+    patch_blocks=1,
+    tile_pixels=8,
+    load_cost=2,
 )
 
-SCHEDULES = (GPU, CPU_DRIVER)
+
+def processor_schedule(lanes: int, registers: int, workers: int = 1) -> Schedule:
+    return Schedule(
+        name="processor",
+        lanes=lanes,
+        group_size=1,  # also stops PoCL from vectorising across threads, over our own vectors
+        serial_items=1 << 30,
+        workers=workers,
+        registers=registers,
+        tile_rows=16,
+        min_accumulators=8,
+        load_cost=0.3,
+        depth_lanes=1,
+        patch_blocks=1,
+        shared_depth=0,
+        tile_pixels=8,
+        reduction_chunk=1024,
+    )
 
 
 @dataclass(frozen=True)
@@ -74,6 +111,33 @@ class Target:
     @classmethod
     def fitting(cls, schedule: Schedule, limits: Limits) -> "Target":
         """The schedule, narrowed to what the device can do."""
-        lanes = min(schedule.lanes, limits.lanes)
-        group_size = min(schedule.group_size, limits.group_size)
-        return cls(limits, replace(schedule, lanes=lanes, group_size=group_size))
+        narrowed = replace(
+            schedule,
+            lanes=min(schedule.lanes, limits.lanes),
+            group_size=min(schedule.group_size, 1 << limits.group_size.bit_length() - 1),
+        )
+        return cls(limits, narrowed)
+
+    def alternatives(self) -> list[Schedule]:
+        """Other schedules that may suit some layer better, the likeliest first."""
+        usual, half = self.schedule, max(self.schedule.lanes // 2, 4)
+        changes: dict[str, dict[str, Any]] = {
+            "short": {"tile_rows": 4, "tile_pixels": 4},
+            "tall": {"load_cost": 0.05, "min_accumulators": 12, "tile_pixels": 14},
+            "narrow": {"lanes": half, "tile_pixels": 6},
+            "square": {"tile_rows": 6, "load_cost": 1, "tile_pixels": 10},
+        }
+        if not usual.is_serial:
+            changes = {
+                "shared": {"shared_depth": 16, "group_size": 128},
+                "large": {"registers": usual.registers * 2 - 1, "tile_pixels": 4, "workers": 1024},
+                "small": {"registers": 6, "tile_pixels": 1, "workers": usual.workers * 8},
+                "rows": {"patch_blocks": 1, "group_size": 128},
+                "columns": {"patch_blocks": 32, "group_size": 32},
+            }
+        return [
+            Target.fitting(
+                replace(usual, name=f"{usual.name}-{name}", **change), self.limits
+            ).schedule
+            for name, change in changes.items()
+        ]

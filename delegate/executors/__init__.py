@@ -7,16 +7,21 @@ from delegate.executors.base import Executor
 from delegate.executors.kernels import KernelExecutor
 from delegate.executors.references import ReferenceExecutor
 from delegate.executors.safe_float16 import Float16History, SafeFloat16Executor
+from delegate.executors.settings import Settings
 from delegate.graph import Graph
 
-__all__ = ["Executor", "Float16History", "build_executor"]
+__all__ = ["Executor", "Float16History", "Settings", "build_executor"]
 
 
-def build_executor(graph: Graph, device: Device, float16: Float16History | None) -> Executor:
+def build_executor(
+    graph: Graph, device: Device, settings: Settings, float16: Float16History | None
+) -> Executor:
     def build(keep_float32: Set[int] | None) -> Executor:
         # Where everything has folded away, there is nothing to send to a device.
         if isinstance(device, KernelDevice) and graph.nodes:
-            return KernelExecutor(graph, device, keep_float32)
+            return KernelExecutor(graph, device, settings, keep_float32)
         return ReferenceExecutor(graph, keep_float32)
 
+    if float16 and isinstance(device, KernelDevice) and not device.target.limits.float16:
+        float16.abandoned = True
     return build(None) if float16 is None else SafeFloat16Executor(graph, build, float16)

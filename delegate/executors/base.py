@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from delegate.graph import Array
+from delegate.report import LayerProfile
 
 
 class Executor(ABC):
@@ -13,6 +14,10 @@ class Executor(ABC):
     @abstractmethod
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
         """Fills the outputs, and returns the indices of any tensors that float16 damaged."""
+
+    def profile(self) -> tuple[LayerProfile, ...]:
+        """Each layer's mean time, if profiling is on and there are kernels."""
+        return ()
 
     @abstractmethod
     def release(self) -> None:

@@ -1,47 +1,99 @@
 """Runs a graph as generated kernels."""
 
+import logging
 from collections.abc import Sequence, Set
 
 import numpy as np
 
-from delegate import float16
+from delegate import fingerprint, float16
 from delegate.backends.base import KernelDevice
 from delegate.errors import require
+from delegate.executable import Executable
 from delegate.executors.base import Executor
+from delegate.executors.compiling import Compiler
+from delegate.executors.settings import Settings
+from delegate.executors.timing import run_timed
+from delegate.executors.tuning import tune
 from delegate.graph import Array, Graph
-from delegate.lowering.compile import lower_graph
 from delegate.lowering.storage import to_storage
-from delegate.memory import plan_memory
+from delegate.report import LayerProfile
+
+log = logging.getLogger(__name__)
 
 
 class KernelExecutor(Executor):
-    def __init__(self, graph: Graph, device: KernelDevice, keep_float32: Set[int] | None) -> None:
-        plan = lower_graph(graph, device.target, keep_float32)
-        layout = plan_memory(plan, device.target.limits.buffer_bytes)
-        self.launches, self.memory_bytes = len(plan.launches), sum(layout.buffer_sizes)
-        self._failures, self._watched = plan.failures, plan.watched
-        self._clear_status = np.zeros(plan.status.nbytes, np.uint8).view(np.int32)
-        self._program = device.load(plan, layout)
+    def __init__(
+        self, graph: Graph, device: KernelDevice, settings: Settings, keep_float32: Set[int] | None
+    ) -> None:
+        executable = _obtain(graph, device, settings, keep_float32)
+        self.launches = len(executable.steps)
+        self.memory_bytes = sum(executable.buffer_sizes[executable.lent :])
+        self._failures, self._watched = executable.failures, executable.watched
+        self._layers, self._profiling = executable.layers, settings.profiling
+        self._seconds, self._calls = np.zeros(len(self._layers)), 0
+        self._narrows = any(each.dtype == "int64" for each in (*graph.inputs, *graph.outputs))
+        self._clear_status = np.zeros(executable.inputs[-1].nbytes, np.uint8).view(np.int32)
+        self._status, self._all_steps = self._clear_status.copy(), range(self.launches)
+        self._program = device.load(executable, settings.threads)
         try:
-            # Drivers finish compiling at the first launch, which must not fall inside invoke().
-            self._program.run([np.zeros(each.nbytes, np.uint8) for each in plan.inputs], None)
+            self._program.warm_up()
         except BaseException:
             self.release()
             raise
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+        if not self._narrows:
+            return self._run_stored(inputs, outputs)
         sources = [to_storage(each) if each.dtype == np.int64 else each for each in inputs]
         sinks = [np.empty(x.shape, np.int32) if x.dtype == np.int64 else x for x in outputs]
-        status = np.empty_like(self._clear_status)
-        self._program.run([*sources, self._clear_status], [*sinks, status])
+        damaged = self._run_stored(sources, sinks)
         for sink, output in zip(sinks, outputs, strict=True):
             if sink is not output:
                 output[...] = sink
-        watched = self._watched.items()
-        damaged = {index for index, word in watched if float16.flags_show_damage(status[word:])}
-        for message, word in self._failures.items():
-            require(damaged or not status[word], message)  # damage may be what caused it
         return damaged
+
+    def _run_stored(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+        status = self._status
+        sources, sinks = [*inputs, self._clear_status], [*outputs, status]
+        if self._profiling:
+            self._seconds += run_timed(self._program, self._layers, sources, sinks)
+            self._calls += 1
+        else:
+            self._program.run(sources, sinks, self._all_steps)
+        if not status.size:
+            return set()
+        flags, watched = status.tolist(), self._watched.items()
+        damaged = {index for index, word in watched if float16.flags_show_damage(flags, word)}
+        for message, word in self._failures.items():
+            require(damaged or not flags[word], message)  # damage may be what caused it
+        return damaged
+
+    def profile(self) -> tuple[LayerProfile, ...]:
+        return tuple(
+            LayerProfile(x.nodes, x.ops, x.schedule, x.operations, x.nbytes, spent / self._calls)
+            for x, spent in zip(self._layers, self._seconds.tolist(), strict=True)
+            if self._calls
+        )
 
     def release(self) -> None:
         self._program.release()
+
+
+def _obtain(
+    graph: Graph, device: KernelDevice, settings: Settings, keep_float32: Set[int] | None
+) -> Executable:
+    """From the cache, or else compiled and cached."""
+    target = device.target_for(settings.threads)
+    # A variable is read and written at one address, which no kernel allows.
+    lend = device.shares_host_memory and not any(each.is_variable for each in graph.inputs)
+    lend = lend and not settings.profiling
+    precision = None if keep_float32 is None else sorted(keep_float32)
+    choices = device.identity, target, precision, lend, settings.tuning
+    key = repr(("program", fingerprint.of_graph(graph), *choices))
+    if content := settings.cache.read(key):
+        return Executable.parse(content)
+    log.info("compiling %d nodes for %s", len(graph.nodes), device.info)
+    compiler = Compiler(graph, device, target, keep_float32)
+    executable = compiler.compile(tune(compiler, settings.cache) if settings.tuning else {}, lend)
+    settings.cache.write(key, executable.serialise())
+    return executable

@@ -8,6 +8,7 @@ import numpy as np
 
 from delegate.executors.base import Executor
 from delegate.graph import Array, Graph
+from delegate.report import LayerProfile
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,9 @@ class SafeFloat16Executor(Executor):
         ):
             self._answer_in_float32(inputs, outputs, damaged)
         return set()
+
+    def profile(self) -> tuple[LayerProfile, ...]:
+        return self._executor.profile()
 
     def release(self) -> None:
         self._executor.release()

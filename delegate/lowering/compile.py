@@ -1,28 +1,51 @@
 """Lowers a whole graph."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Set
+from dataclasses import replace
 
 from delegate import ops
-from delegate.codegen.target import Target
+from delegate.codegen.index import Index
+from delegate.codegen.target import Schedule, Target
 from delegate.codegen.values import Value
-from delegate.graph import Graph, Node
+from delegate.graph import Graph, Node, Tensor
 from delegate.lowering.context import Lowering
-from delegate.lowering.plan import Plan
+from delegate.lowering.plan import Layer, Plan
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.ops.weighted import Weighted
 from delegate.passes import optimise
 from delegate.passes.choose_float16 import choose_float16
 
 
-def lower_graph(graph: Graph, target: Target, keep_float32: Set[int] | None = None) -> Plan:
-    """With `keep_float32`, tensors are float16 unless it has their index. Otherwise none is."""
+def fuse(graph: Graph, target: Target, halving: bool) -> Graph:
+    return optimise(graph, target, _free_bindings(target, halving))
+
+
+def lower_fused(
+    graph: Graph, target: Target, keep_float32: Set[int] | None, schedules: Mapping[Node, Schedule]
+) -> Plan:
+    """With `keep_float32`, tensors are float16 unless it has their index. Otherwise none is.
+
+    `schedules` has the nodes that do not use the target's own.
+    """
     lowering = _GraphLowering(target, keep_float32)
+    lowering.exposed = {*graph.inputs, *graph.outputs}
+    lowering.choose_storage(graph)
     plan = lowering.plan
-    plan.inputs = [lowering.allocation(tensor) for tensor in graph.inputs]
-    lowering.lower(graph)
-    plan.outputs = [lowering.allocation(tensor) for tensor in graph.outputs]
-    plan.inputs.append(plan.status)
-    plan.outputs.append(plan.status)
+    plan.inputs = [*map(lowering.allocation, graph.inputs), plan.status]
+    for node in graph.nodes:
+        lowering.lower_layer(node, schedules.get(node, target.schedule))
+    plan.outputs = [*map(lowering.allocation, graph.outputs), plan.status]
     return plan
+
+
+def _free_bindings(target: Target, halving: bool) -> int:
+    return target.limits.bindings - halving  # float16 needs one for its status
+
+
+def _operations(node: Node) -> int:
+    """A multiply-add counts as two."""
+    op = ops.lookup(node)
+    return op.work(node) * (2 if isinstance(op, Weighted) else 1)
 
 
 class _GraphLowering(Lowering):
@@ -30,16 +53,44 @@ class _GraphLowering(Lowering):
         super().__init__(target, half_weights=keep_float32 is not None)
         self._keep_float32 = keep_float32
 
-    def lower(self, graph: Graph) -> None:
-        halving = self._keep_float32 is not None
-        bindings = self.target.limits.bindings - halving  # float16 needs one for its status
-        graph = optimise(graph, bindings)
+    def choose_storage(self, graph: Graph) -> None:
         if self._keep_float32 is not None:
+            bindings = _free_bindings(self.target, halving=True)
             self.halved |= choose_float16(graph, self._keep_float32, bindings)
-        for node in graph.nodes:
-            if any(output.size for output in node.outputs):
-                self.node = node
-                ops.lookup(node).lower(node, self)
 
-    def formula(self, k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
-        return ops.evaluate_in_kernel(k, node, stored)
+    def lower_layer(self, node: Node, schedule: Schedule) -> None:
+        self.target, self.remark = replace(self.target, schedule=schedule), ""
+        first = len(self.plan.launches)
+        self._lower_node(node)
+        if launches := self.plan.launches[first:]:
+            touched = {allocation for launch in launches for allocation in launch.allocations}
+            layer = Layer(
+                nodes=tuple(member.index for member in node.members),
+                ops=tuple(member.op for member in node.members),
+                launches=len(launches),
+                operations=sum(map(_operations, node.members)),
+                nbytes=sum(allocation.nbytes for allocation in touched),
+                schedule=", ".join(filter(None, (schedule.name, self.remark))),
+            )
+            self.plan.layers.append(layer)
+
+    def lower(self, graph: Graph) -> None:
+        graph = fuse(graph, self.target, halving=self._keep_float32 is not None)
+        self.choose_storage(graph)
+        for node in graph.nodes:
+            self._lower_node(node)
+
+    def in_tail(
+        self,
+        k: TensorKernel,
+        node: Node,
+        position: Index,
+        lanes: int,
+        known: Mapping[Tensor, Value],
+    ) -> Value:
+        return ops.lookup(node).in_tail(k, node, position, lanes, known)
+
+    def _lower_node(self, node: Node) -> None:
+        if any(output.size for output in node.outputs):
+            self.node = node
+            ops.lookup(node).lower(node, self)

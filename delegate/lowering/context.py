@@ -1,13 +1,14 @@
 """What an op's lowering works with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
 from delegate import float16
+from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage
-from delegate.codegen.target import Target
+from delegate.codegen.target import IntegerProducts, Schedule, Target
 from delegate.codegen.values import Value
 from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.lowering.plan import Allocation, Launch, Plan
@@ -19,27 +20,47 @@ class Lowering(ABC):
     """Collects the launches of one plan."""
 
     def __init__(self, target: Target, half_weights: bool) -> None:
-        self.target, self.schedule = target, target.schedule
+        self.target = target
         self.plan = Plan()
         self.node: Node  # the one being lowered
         self.halved: set[Tensor] = set()  # float32 tensors that are stored as float16
+        self.exposed: set[Tensor] = set()  # the interpreter reads or writes these
+        self.remark = ""  # on how the present node is scheduled
         self._half_weights = half_weights
         self._allocations: dict[Tensor, Allocation] = {}
         self._constants: dict[bytes, Allocation] = {}
 
-    @abstractmethod
-    def lower(self, graph: Graph) -> None:
-        """Adds a graph's launches. An op that is made of other ops may call this too."""
+    @property
+    def schedule(self) -> Schedule:
+        return self.target.schedule
 
     @abstractmethod
-    def formula(self, k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
-        """Computes an elementwise node, from stored elements to stored elements."""
+    def lower(self, graph: Graph) -> None:
+        """Adds a graph's launches, for an op that is made of other ops."""
+
+    @abstractmethod
+    def in_tail(
+        self,
+        k: TensorKernel,
+        node: Node,
+        position: Index,
+        lanes: int,
+        known: Mapping[Tensor, Value],
+    ) -> Value:
+        """See Op.in_tail."""
 
     def allocation(self, tensor: Tensor) -> Allocation:
         if tensor not in self._allocations:
-            storage = Storage.FLOAT16 if tensor in self.halved else STORAGE[tensor.dtype]
+            storage = self._preferred_storage(tensor)
             self._allocations[tensor] = Allocation(tensor.size * storage.itemsize, storage)
         return self._allocations[tensor]
+
+    def _preferred_storage(self, tensor: Tensor) -> Storage:
+        products = self.target.limits.integer_products
+        wants_unsigned = products in (IntegerProducts.PAIRS, IntegerProducts.MIXED_QUADS)
+        if tensor.dtype == "int8" and wants_unsigned and tensor not in self.exposed:
+            return Storage.UINT8  # with 128 added
+        return Storage.FLOAT16 if tensor in self.halved else STORAGE[tensor.dtype]
 
     def scratch(self, shape: Shape, dtype: str = "float32") -> Tensor:
         """A tensor that passes between one node's kernels."""
@@ -54,10 +75,10 @@ class Lowering(ABC):
 
     def alias(self, output: Tensor, source: Tensor) -> bool:
         """Lets a tensor share the memory of one with the same elements, if it can."""
-        if self.node.tail or source.data is not None:
+        if self.node.tail or self.node.destination or source.data is not None:
             return False
         shared = self.allocation(source)
-        if shared.storage is not STORAGE[output.dtype] and output not in self.halved:
+        if shared.storage not in (STORAGE[output.dtype], self._preferred_storage(output)):
             return False
         self._allocations[output] = shared
         return True
@@ -68,7 +89,7 @@ class Lowering(ABC):
         k = TensorKernel(self)
         yield k
         k.report_magnitudes()
-        launch = Launch(k.finish(), k.allocations(), (*arguments, *k.own_arguments), str(self.node))
+        launch = Launch(k.finish(), k.allocations(), (*arguments, *k.own_arguments))
         self.plan.launches.append(launch)
 
     @contextmanager

@@ -1,6 +1,7 @@
 """A lowered partition, with nothing left in it about ops."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from delegate import float16
 from delegate.codegen.kernel import Kernel, Storage
@@ -13,6 +14,7 @@ class Allocation:
     nbytes: int
     storage: Storage = Storage.UINT8
     constant: bytes | None = None
+    slack: int = 0  # bytes past its end that a kernel reads and ignores
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,17 @@ class Launch:
     kernel: Kernel
     allocations: tuple[Allocation, ...]  # one for each of the kernel's bindings
     arguments: tuple[int, ...]
-    label: str
+
+
+class Layer(NamedTuple):
+    """A node and those fused with it, for the profile."""
+
+    nodes: tuple[int, ...]
+    ops: tuple[str, ...]
+    launches: int
+    operations: int
+    nbytes: int  # of the memory that its launches touch
+    schedule: str
 
 
 @dataclass
@@ -28,6 +40,7 @@ class Plan:
     launches: list[Launch] = field(default_factory=list)
     inputs: list[Allocation] = field(default_factory=list)
     outputs: list[Allocation] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
     # Words that start each call as zero, and that kernels set to tell the host something.
     status: Allocation = field(default_factory=lambda: Allocation(0, Storage.INT32))
     failures: dict[str, int] = field(default_factory=dict)  # the word of each error message

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -10,9 +12,9 @@ from delegate import float16, numerics
 from delegate.codegen import maths
 from delegate.codegen.builder import THREAD, KernelBuilder
 from delegate.codegen.index import Index, broadcast_position
-from delegate.codegen.kernel import Binding, Storage, View
+from delegate.codegen.kernel import Binding, Space, Storage, View
 from delegate.codegen.values import Condition, Kind, Value, literal, stack
-from delegate.graph import Shape, Tensor
+from delegate.graph import Node, Shape, Tensor
 from delegate.lowering.plan import Allocation
 from delegate.lowering.storage import STORAGE, to_storage
 
@@ -37,12 +39,18 @@ def uniform_run(shape: Shape, source: Shape) -> int:
     return run
 
 
+def _is_shifted(tensor: Tensor, view: View) -> bool:
+    return tensor.dtype == "int8" and view.storage is Storage.UINT8
+
+
 class TensorKernel(KernelBuilder):
     """Positions are row-major and count elements. A kernel's constants share one binding."""
 
     def __init__(self, lowering: Lowering) -> None:
         super().__init__(lowering.target)
+        self.node = lowering.node  # the one whose results are being written
         self._lowering = lowering
+        self._private: dict[Tensor, tuple[View, Index]] = {}  # and the position that it starts at
         self._views: dict[Allocation | Tensor, View] = {}
         self._constants = bytearray()
         self._constants_binding: Binding | None = None
@@ -54,7 +62,29 @@ class TensorKernel(KernelBuilder):
         if tensor.size == 0 or (tensor.data is not None and tensor.size == 1):
             only = to_storage(tensor.data).item() if tensor.size and tensor.data is not None else 0
             return literal(only, STORAGE[tensor.dtype].kind, lanes)
-        return self._view(tensor, writable=False).load(position, lanes)
+        view, index = self._locate(tensor, position, writable=False)
+        value = view.load(index, lanes)
+        return value - 128 if _is_shifted(tensor, view) else value
+
+    def load_word(self, tensor: Tensor, position: Index) -> Value:
+        """Four 8-bit elements, as they lie in the tensor's allocation."""
+        view, index = self._locate(tensor, position, writable=False)
+        return view.load_word(index)
+
+    def allow_overread(self, tensor: Tensor, elements: int) -> None:
+        allocation = self._lowering.allocation(tensor)
+        allocation.slack = max(allocation.slack, elements * allocation.storage.itemsize)
+
+    def keep_private(self, tensor: Tensor, start: Index, size: int) -> None:
+        """From here on, the thread holds this part of the tensor itself."""
+        storage = self._lowering.allocation(tensor).storage
+        self._private[tensor] = self.array(Space.PRIVATE, storage, size), start
+
+    @contextmanager
+    def building(self, node: Node) -> Iterator[None]:
+        outer, self.node = self.node, node
+        yield
+        self.node = outer
 
     def load_real(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
         value: Value = numerics.decode(tensor, self.load(tensor, position, lanes))
@@ -87,7 +117,7 @@ class TensorKernel(KernelBuilder):
 
     def write(self, tensor: Tensor, position: Index, value: Value) -> None:
         """Stores a result. For the node's own output, its activation and its tail apply first."""
-        node = self._lowering.node
+        node = self.node
         if tensor in node.outputs:
             value = numerics.finish(node, value, node.outputs.index(tensor))
             self.write_finished(tensor, position, value)
@@ -96,21 +126,21 @@ class TensorKernel(KernelBuilder):
 
     def write_finished(self, tensor: Tensor, position: Index, stored: Value) -> None:
         computed = {tensor: stored}
-        for link in self._lowering.node.tail:
-            operands = [
-                computed[each]
-                if each in computed
-                else self.load_broadcast(each, position, stored.lanes, tensor.shape)
-                for each in link.present_inputs
-            ]
+        for link in self.node.tail:
             tensor = link.output
-            computed[tensor] = self._lowering.formula(self, link, operands)
-        self._store(tensor, position, computed[tensor])
+            computed[tensor] = self._lowering.in_tail(self, link, position, stored.lanes, computed)
+        value = computed[tensor]
+        if within := self.node.destination:
+            row, column = (
+                divmod(position, within.run) if within.run < tensor.size else (0, position)
+            )
+            tensor, position = within.tensor, column + row * within.stride + within.offset
+        self._store(tensor, position, value)
 
     def load_index(self, tensor: Tensor, position: Index, extent: int) -> Index:
         """An index from run-time data. One outside `range(extent)` fails the call, unfollowed."""
         value = self.load(tensor, position)
-        message = f"{self._lowering.node} has an index that is out of range"
+        message = f"{self.node} has an index that is out of range"
         self.fail_when((value < 0) | (value >= extent), message)
         return Index.bounded(maths.clamp(value, 0, max(extent - 1, 0)), 0, extent - 1)
 
@@ -137,8 +167,8 @@ class TensorKernel(KernelBuilder):
             self.store(view, word, literal(1, Kind.INT))
 
     def _store(self, tensor: Tensor, position: Index, value: Value) -> None:
-        view = self._view(tensor, writable=True)
-        self.store(view, position, value)
+        view, index = self._locate(tensor, position, writable=True)
+        self.store(view, index, value + 128 if _is_shifted(tensor, view) else value)
         if view.storage is Storage.FLOAT16 and tensor.dtype == "float32":
             if tensor not in self._largest:
                 self._largest[tensor] = self.thread_variable(literal(0, Kind.FLOAT, value.lanes))
@@ -161,6 +191,12 @@ class TensorKernel(KernelBuilder):
         if allocation not in self._views:
             self._views[allocation] = View(self.bind(writable), allocation.storage)
         return self._views[allocation]
+
+    def _locate(self, tensor: Tensor, position: Index, writable: bool) -> tuple[View, Index]:
+        if tensor in self._private:
+            view, start = self._private[tensor]
+            return view, position - start
+        return self._view(tensor, writable), position
 
     def _view(self, tensor: Tensor, writable: bool) -> View:
         if tensor.data is None:

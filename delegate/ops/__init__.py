@@ -24,7 +24,7 @@ from delegate.ops import (  # noqa: F401 - importing a family registers its ops
     views,
 )
 from delegate.ops.base import REGISTRY
-from delegate.ops.dispatch import check, evaluate, evaluate_in_kernel, lookup
+from delegate.ops.dispatch import check, evaluate, lookup
 from delegate.ops.elementwise import Elementwise
 
-__all__ = ["REGISTRY", "Elementwise", "check", "evaluate", "evaluate_in_kernel", "lookup"]
+__all__ = ["REGISTRY", "Elementwise", "check", "evaluate", "lookup"]

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from delegate import numerics
+from delegate.codegen.index import Index
+from delegate.codegen.values import Value
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 
 FLOAT = ("float32",)
 REAL = (*FLOAT, "int8", "uint8")
@@ -36,6 +39,7 @@ class Op(ABC):
     reads_values = True  # if not, its result follows from its inputs' shapes
     keeps_quantization = False  # the stock kernel assumes one scale throughout
     fuses_tail = True
+    writes_by_pixel = False  # it stores each result once, in vectors along the last axis
     needs_float32 = False  # float16 around it would change more than the last digits
     state_inputs: Sequence[int] = ()  # variables that it updates; their new values are outputs
     scratch_bindings = 0  # in its last kernel, besides its inputs, constants and output
@@ -62,6 +66,17 @@ class Op(ABC):
     @abstractmethod
     def lower(self, node: Node, lowering: Lowering) -> None:
         """Adds the launches. It handles all that `check` and `shapes` accept."""
+
+    def in_tail(
+        self,
+        k: TensorKernel,
+        node: Node,
+        position: Index,
+        lanes: int,
+        known: Mapping[Tensor, Value],
+    ) -> Value:
+        """Stored results inside another node's kernel, which has computed the `known` tensors."""
+        raise NotImplementedError
 
     def can_fold(self, node: Node) -> bool:
         """Whether the result is fixed once the shapes are known."""

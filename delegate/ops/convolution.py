@@ -1,16 +1,20 @@
 """Convolutions in two and three dimensions, with any number of groups."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from delegate.codegen.index import Index, flatten
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.ops.base import FLOAT, register
-from delegate.ops.product import Located, Product, lower_product
-from delegate.ops.weighted import Weighted
+from delegate.ops.depthwise import convolve_privately
+from delegate.ops.padding import lower_padding
+from delegate.ops.product import Product, Source, lower_product, takes_words
+from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import Slide, check_window, locate, shifted_images, slides_of
 
 
@@ -62,22 +66,30 @@ class Convolution(Weighted):
         return total.swapaxes(0, 1)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        source, weights, slides = node.input(0), node.input(1), self.slides(node)
-        channels, window, depth = self.layout(weights.shape)
-        tap_stride, depth_stride, column_stride = self.weight_strides(weights.shape)
-        groups = source.shape[-1] // depth
+        operands, slides = self.operands(node), self.slides(node)
+        channels, window, depth = self.layout(operands.weights.shape)
+        tap_stride, depth_stride, column_stride = self.weight_strides(operands.weights.shape)
+        pixel_size = operands.source.shape[-1]
+        groups = pixel_size // depth
         columns = channels // groups
-        pointwise = all(
-            (slide.taps, slide.stride, slide.outputs) == (1, 1, slide.size) for slide in slides
-        )
-        rows = (node.output.size // channels,) if pointwise else node.output.shape[:-1]
+        if any(any(slide.margins) for slide in slides) and takes_words(lowering, operands, columns):
+            operands, slides = _padded_first(lowering, operands, slides)
+        if groups == 1 and slides[-1].dilation == 1 and not any(slides[-1].margins):
+            # Each row of the window is then one unbroken run of inputs, and of weights.
+            depth, tap_stride = depth * window[-1], tap_stride * window[-1]
+            window = (*window[:-1], 1)
+        flat = all(slide.is_identity for slide in slides) and not node.head
+        rows = (node.output.size // channels,) if flat else node.output.shape[:-1]
 
-        def source_at(group: Index, row: list[Index], taps: list[Index]) -> Located:
-            pixel, inside = (row[0], True) if pointwise else locate(slides, row[0], row[1:], taps)
-            return pixel * source.shape[-1] + group * depth, inside
+        def source_at(group: Index, row: list[Index], taps: list[Index]) -> Source:
+            if flat:
+                return Source(row[0] * pixel_size + group * depth)
+            line, line_exists = locate(slides[:-1], row[0], row[1:-1], taps[:-1])
+            pixel, exists_on_line = locate(slides[-1:], line, row[-1:], taps[-1:])
+            return Source(pixel * pixel_size + group * depth, line_exists, exists_on_line)
 
         product = Product(
-            self.operands(node),
+            operands,
             groups=groups,
             rows=rows,
             taps=window,
@@ -91,8 +103,21 @@ class Convolution(Weighted):
                 True,
             ),
             weight_strides=(depth_stride, column_stride),
+            make_source=partial(convolve_privately, lowering, node.head) if node.head else None,
         )
         lower_product(lowering, product)
+
+
+def _padded_first(
+    lowering: Lowering, operands: Operands, slides: list[Slide]
+) -> tuple[Operands, list[Slide]]:
+    """Copies the source with its padding, which is cheaper than a mask on each word of it."""
+    source, margins = operands.source, [(0, 0), *(slide.margins for slide in slides), (0, 0)]
+    shape = tuple(size + sum(pair) for size, pair in zip(source.shape, margins, strict=True))
+    padded = Tensor(source.dtype, shape, quantization=source.quantization)
+    lower_padding(lowering, source, padded, margins)
+    slides = [replace(slide, size=slide.size + sum(slide.margins), before=0) for slide in slides]
+    return replace(operands, source=padded), slides
 
 
 @register("CONV_3D")

@@ -9,7 +9,7 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.lowering.context import Lowering
 from delegate.ops.base import register
-from delegate.ops.product import Located, Product, lower_product
+from delegate.ops.product import Product, Source, lower_product
 from delegate.ops.weighted import Weighted
 
 
@@ -44,7 +44,7 @@ class FullyConnected(Weighted):
             taps=(),
             depth=depth,
             columns=channels,
-            source_at=lambda group, row, taps: (row[0] * depth, True),
+            source_at=lambda group, row, taps: Source(row[0] * depth),
             output_at=lambda group, row: (row[0] * channels, True),
             weight_sets=1,
             weights_at=lambda weight_set, tap: (tap, True),
@@ -87,9 +87,9 @@ class BatchMatmul(Weighted):
         batch, left, right = (each.shape[:-2] for each in (node.output, *node.present_inputs))
         row_stride, depth_stride = (1, rows) if node.params["adj_x"] else (depth, 1)
 
-        def source_at(group: Index, row: list[Index], taps: list[Index]) -> Located:
+        def source_at(group: Index, row: list[Index], taps: list[Index]) -> Source:
             matrix = broadcast_position(group, batch, left)
-            return matrix * (rows * depth) + row[0] * row_stride, True
+            return Source(matrix * (rows * depth) + row[0] * row_stride)
 
         product = Product(
             self.operands(node),

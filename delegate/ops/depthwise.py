@@ -1,14 +1,18 @@
 """Depthwise convolution, in vectors of channels and tiles of neighbouring pixels."""
 
+import itertools
+from collections import defaultdict
+
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen import maths
-from delegate.codegen.builder import ceil_div, pieces
-from delegate.codegen.index import Index, flatten
-from delegate.codegen.values import Value, literal, stack
+from delegate.codegen.builder import ceil_div, cover
+from delegate.codegen.index import Index, block_start, flatten
+from delegate.codegen.integer_products import multiply_add_small
+from delegate.codegen.target import Schedule
+from delegate.codegen.values import Value, stack
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph import Array, Node, Shape
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import register
@@ -16,6 +20,7 @@ from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import Slide, check_window, shifted_images, slides_of
 
 MAX_UNROLLED_TAPS = 7
+TILE_OVERHEAD = 3  # loading its weights and its edges costs a tile about this many more pixels
 
 
 def _slides(node: Node) -> list[Slide]:
@@ -51,56 +56,75 @@ class DepthwiseConvolution(Weighted):
         return total
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        operands, shape, schedule = self.operands(node), node.output.shape, lowering.schedule
-        batch, height, width, channels = shape
-        weights = operands.weights
-        weights = weights if weights.data is None else lowering.weights(weights.data, (3,))
-        pixels = min(schedule.tile_pixels, width)
-        extents = batch, height, ceil_div(width, pixels), ceil_div(channels, schedule.lanes)
+        layer, (batch, height, width, _) = _Layer(lowering, node), node.output.shape
+        pixels = _choose_pixels(lowering.schedule, width)
+        lowering.remark = f"{pixels}x{layer.lanes} tile"
+        extents = batch, height, ceil_div(width, pixels), layer.blocks
         with lowering.kernel() as k, k.grid(*extents) as (image, y, tile, block):
-            for start, length in k.spans(block, schedule.lanes, channels):
-                for offset, lanes in pieces(length, schedule.lanes):
-                    first = [image, y, tile * pixels, start + offset]
-                    sums = _accumulate(k, operands, weights, _slides(node), first, pixels, lanes)
-                    for step, total in enumerate(sums):
-                        with k.when(first[2] + step < width):
-                            operands.write(k, flatten(first, shape) + step * channels, total)
+            layer.convolve(k, [image, y, block_start(tile, pixels, width)], pixels, block)
 
 
-def _accumulate(
-    k: TensorKernel,
-    operands: Operands,
-    weights: Tensor,
-    slides: list[Slide],
-    first: list[Index],
-    pixels: int,
-    lanes: int,
-) -> list[Value]:
-    source, (down, across), (image, y, x, channel) = operands.source, slides, first
-    multiplier = weights.shape[3] // source.shape[3]
+def convolve_privately(
+    lowering: Lowering, node: Node, k: TensorKernel, first: list[Index], pixels: int
+) -> None:
+    """Runs a depthwise node for some pixels of a row, into memory that is the thread's own."""
+    layer, shape = _Layer(lowering, node), node.output.shape
+    k.keep_private(node.result, flatten([*first, 0], shape), pixels * shape[3])
+    with k.building(node), k.loop(layer.blocks) as block:
+        layer.convolve(k, first, pixels, block)
 
-    def load_input(row: Index, column: Index) -> Value:
-        at = flatten([image, row, column.clamped(across.size), 0], source.shape)
+
+def _choose_pixels(schedule: Schedule, width: int) -> int:
+    options = range(1, min(schedule.tile_pixels, width) + 1)
+    return min(options, key=lambda pixels: ceil_div(width, pixels) * (pixels + TILE_OVERHEAD))
+
+
+class _Layer:
+    def __init__(self, lowering: Lowering, node: Node) -> None:
+        self.operands = Operands(node.input(0), node.input(1), node.optional(2), node.output)
+        self.slides, channels = _slides(node), node.output.shape[3]
+        weights, full = self.operands.weights, lowering.schedule.lanes
+        self.weights = weights if weights.data is None else lowering.weights(weights.data, (3,))
+        widest = cover(channels, full)[0][1]
+        options = {widest, min(widest, max(full // 2, 4))}
+        self.lanes = min(options, key=lambda lanes: ceil_div(channels, lanes) * (lanes + full / 4))
+        self.blocks = ceil_div(channels, self.lanes)
+
+    def convolve(self, k: TensorKernel, first: list[Index], pixels: int, block: Index) -> None:
+        operands, weights, lanes = self.operands, self.weights, self.lanes
+        (down, across), (image, y, x), channels = self.slides, first, weights.shape[3]
+        channel = block_start(block, lanes, channels)
+        position = flatten([*first, channel], operands.output.shape)
+        initial = operands.initial(k, position, lanes)
+        sums = [k.variable(initial) for _ in range(pixels)]
+        unrolled = across.taps if across.taps <= MAX_UNROLLED_TAPS else 1
+        with k.loop(down.taps) as tap_y:
+            row = down.source(y, tap_y)
+            with k.when(row.within(down.size)), k.loop(across.taps // unrolled) as first_tap:
+                at = flatten([0, tap_y, first_tap, channel], weights.shape)
+                factors = [
+                    operands.centred(operands.weights, k.load(weights, at + tap * channels, lanes))
+                    for tap in range(unrolled)
+                ]
+                # Windows overlap. Going by input, each is loaded once and soon done with.
+                uses = defaultdict(list)
+                for (step, total), tap in itertools.product(enumerate(sums), range(unrolled)):
+                    uses[step * across.stride + tap * across.dilation].append((total, factors[tap]))
+                for shift in sorted(uses):
+                    value = self._load(k, image, row, across.source(x, first_tap) + shift, channel)
+                    for total, factor in uses[shift]:
+                        products = k.limits.integer_products
+                        k.assign(total, multiply_add_small(products, value, factor, total))
+        for step, total in enumerate(sums):
+            operands.write(k, position + step * channels, total)
+
+    def _load(self, k: TensorKernel, image: Index, y: Index, x: Index, channel: Index) -> Value:
+        source, lanes = self.operands.source, self.lanes
+        multiplier, width = self.weights.shape[3] // source.shape[3], source.shape[2]
+        at = flatten([image, y, x.clamped(width), 0], source.shape)
         if multiplier == 1:
             stored = k.load(source, at + channel, lanes)
         else:
             stored = stack([k.load(source, at + (channel + i) // multiplier) for i in range(lanes)])
-        inside = column.within(across.size)
-        return operands.centred(source, maths.where(inside, stored, numerics.zero_of(source)))
-
-    sums = [k.variable(literal(0, operands.kind, lanes)) for _ in range(pixels)]
-    unrolled = across.taps if across.taps <= MAX_UNROLLED_TAPS else 1
-    with k.loop(down.taps) as tap_y:
-        row = down.source(y, tap_y)
-        with k.when(row.within(down.size)), k.loop(across.taps // unrolled) as first_tap:
-            row, left = row.known_within(down.size), across.source(x, first_tap)
-            loaded: dict[int, Value] = {}  # neighbouring pixels' windows overlap
-            for tap in range(unrolled):
-                at = flatten([0, tap_y, first_tap + tap, channel], weights.shape)
-                weight = operands.centred(operands.weights, k.load(weights, at, lanes))
-                for step, total in enumerate(sums):
-                    shift = step * across.stride + tap * across.dilation
-                    if shift not in loaded:
-                        loaded[shift] = load_input(row, left + shift)
-                    k.assign(total, maths.multiply_add(loaded[shift], weight, total))
-    return sums
+        value: Value = maths.where(x.within(width), self.operands.centred(source, stored), 0)
+        return value

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from delegate import numerics
-from delegate.codegen.values import Value
 from delegate.errors import ModelError
 from delegate.graph import Array, Node
-from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import REGISTRY, Op
-from delegate.ops.elementwise import Elementwise
 
 
 def lookup(node: Node) -> Op:
@@ -43,9 +40,3 @@ def evaluate(node: Node, stored: Sequence[Array | None]) -> list[Array]:
             np.asarray(numerics.finish(node, result, position), output.dtype).reshape(output.shape)
             for position, (output, result) in enumerate(zip(node.outputs, results, strict=True))
         ]
-
-
-def evaluate_in_kernel(k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
-    op = lookup(node)
-    assert isinstance(op, Elementwise)
-    return op.in_kernel(k, node, stored)

@@ -1,16 +1,16 @@
 """Ops that are a formula of one element of each input. The formula is kernel and reference."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from delegate import numerics
-from delegate.codegen.index import flatten
+from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number
 from delegate.codegen.values import Value
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel, uniform_run
 from delegate.ops.base import Op
@@ -34,6 +34,20 @@ class Elementwise(Op):
         result: Value = numerics.finish(node, self.formula(node, *operands))
         return result
 
+    def in_tail(
+        self,
+        k: TensorKernel,
+        node: Node,
+        position: Index,
+        lanes: int,
+        known: Mapping[Tensor, Value],
+    ) -> Value:
+        stored = [
+            known[x] if x in known else k.load_broadcast(x, position, lanes, node.output.shape)
+            for x in node.present_inputs
+        ]
+        return self.in_kernel(k, node, stored)
+
     def lower(self, node: Node, lowering: Lowering) -> None:
         output = node.output
         operands = [tensor for member in (node, *node.tail) for tensor in member.present_inputs]
@@ -42,5 +56,4 @@ class Elementwise(Op):
         with lowering.kernel() as k:
             for coordinates, lanes in k.sweep(runs):
                 at = flatten(coordinates, runs)
-                stored = [k.load_broadcast(x, at, lanes, output.shape) for x in node.present_inputs]
-                k.write_finished(output, at, self.in_kernel(k, node, stored))
+                k.write_finished(output, at, self.in_tail(k, node, at, lanes, {}))

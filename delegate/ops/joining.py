@@ -1,5 +1,6 @@
 """Ops that join several tensors along an axis."""
 
+import itertools
 import math
 from typing import Any
 
@@ -42,10 +43,12 @@ class Join(Op):
         return np.concatenate(rows, axis=1)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        outer, parts = self._outer(node), [part for part in node.present_inputs if part.size]
-        lengths = [part.size // outer for part in parts]
-        total, unit, offset = sum(lengths), math.gcd(*lengths), 0
-        for part, length in zip(parts, lengths, strict=True):
+        outer, total = self._outer(node), node.output.size // self._outer(node)
+        lengths = [part.size // outer for part in node.present_inputs]
+        unit, offsets = math.gcd(*lengths), itertools.accumulate(lengths, initial=0)
+        for part, length, offset in zip(node.present_inputs, lengths, offsets, strict=False):
+            if not length or part in node.params.get("in_place", ()):
+                continue
             # The offset is an argument so that parts of one size share a kernel.
             with lowering.kernel(offset // unit) as k:
                 start = k.argument((total - length) // unit + 1) * unit
@@ -53,7 +56,6 @@ class Join(Op):
                 for (row, column), lanes in k.sweep((outer, length)):
                     value = load(part, row * length + column, lanes)
                     k.write(node.output, row * total + start + column, value)
-            offset += length
 
 
 @register("CONCATENATION")

@@ -1,6 +1,6 @@
 """Padding with a constant, or with the mirrored edge."""
 
-import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from delegate import numerics
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
-from delegate.codegen.values import Condition, stack
+from delegate.codegen.values import Condition, Kind, Value, literal, stack
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import ANY, Op, register
 
 
@@ -22,10 +23,10 @@ def _margins(node: Node) -> list[tuple[int, int]]:
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
-def _merged_axes(node: Node) -> list[tuple[int, int, int]]:
+def _merged_axes(shape: Shape, margins: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
     """Each axis as (before, size, after), with unpadded ones merged into the one outside them."""
     axes = [(0, 1, 0)]
-    for size, (before, after) in zip(node.input(0).shape, _margins(node), strict=True):
+    for size, (before, after) in zip(shape, margins, strict=True):
         if before or after:
             axes.append((before, size, after))
         else:
@@ -60,19 +61,56 @@ class Pad(Padding):
         return np.pad(x, _margins(node), constant_values=fill) if x.ndim else x
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        source, filler, axes = node.input(0), node.optional(2), _merged_axes(node)
-        shape = [sum(axis) for axis in axes]
-        with lowering.kernel() as k:
-            fill = k.load(filler, Index()) if filler else numerics.zero_of(node.output)
-            # No vector may lie partly in the padding.
-            for coordinates, lanes in k.sweep(shape, run=math.gcd(*axes[-1][:2])):
-                at = Index()
-                inside: Condition = True
-                for coordinate, (before, size, _) in zip(coordinates, axes, strict=True):
-                    at = at * size + coordinate - before
-                    inside = inside & (coordinate - before).within(size)
-                value = k.load_or(source, at, lanes, inside, fill)
-                k.write(node.output, flatten(coordinates, shape), value)
+        lower_padding(lowering, node.input(0), node.output, _margins(node), node.optional(2))
+
+    def in_tail(
+        self,
+        k: TensorKernel,
+        node: Node,
+        position: Index,
+        lanes: int,
+        known: Mapping[Tensor, Value],
+    ) -> Value:
+        """Only for zeros after the last axis. A vector that they cut reads on into the next row."""
+        source = node.input(0)
+        size = source.shape[-1]
+        row, column = divmod(position, node.output.shape[-1])
+        inside = column < size
+        if not (size % lanes == 0 and column.is_multiple_of(lanes)) and column.high + lanes > size:
+            k.allow_overread(source, lanes)
+            columns = stack([literal(lane, Kind.INT) for lane in range(lanes)]) + column.value
+            inside = inside & (columns < size)
+        stored = k.load(source, row * size + column.or_zero(column < size), lanes)
+        result: Value = maths.where(inside, stored, numerics.zero_of(source))
+        return result
+
+
+def lower_padding(
+    lowering: Lowering,
+    source: Tensor,
+    output: Tensor,
+    margins: list[tuple[int, int]],
+    filler: Tensor | None = None,
+) -> None:
+    *outer, last = _merged_axes(source.shape, margins)
+    shape = [sum(axis) for axis in (*outer, last)]
+    with lowering.kernel() as k:
+        fill = k.load(filler, Index()) if filler else numerics.zero_of(output)
+        # The margins and the middle of the last axis are swept apart, so no vector has both.
+        counts = [k.blocks(size) if size else 0 for size in last]
+        with k.grid(*shape[:-1], sum(counts)) as (*coordinates, block):
+            line = Index()
+            inside: Condition = True
+            for coordinate, (before, size, _) in zip(coordinates, outer, strict=True):
+                line = line * size + coordinate - before
+                inside = inside & (coordinate - before).within(size)
+            for part in (part for part in range(3) if last[part]):
+                own = block - sum(counts[:part])
+                with k.when(own.within(counts[part])):
+                    for column, lanes in k.vectors(own.known_within(counts[part]), last[part]):
+                        at, is_middle = line * last[1] + column, inside & (part == 1)
+                        position = flatten([*coordinates, column + sum(last[:part])], shape)
+                        k.write(output, position, k.load_or(source, at, lanes, is_middle, fill))
 
 
 @register("MIRROR_PAD")

@@ -18,6 +18,7 @@ class Resize(Op):
     arity = (2, 2)
     static_inputs = (1,)
     keeps_quantization = True
+    writes_by_pixel = True
 
     def shapes(self, node: Node) -> list[Shape]:
         shape, size = node.input(0).shape, node.integers(1)
@@ -67,6 +68,8 @@ class ResizeBilinear(Resize):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, output = node.input(0), node.output
+        if source.shape == output.shape and lowering.alias(output, source):
+            return
         (*row_tables, row_shares), (*column_tables, column_shares) = (
             map(Tensor.constant, self.neighbours(node, axis)) for axis in (1, 2)
         )

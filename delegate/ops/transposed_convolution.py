@@ -1,19 +1,25 @@
 """Transposed convolutions, as one small ordinary convolution for each phase of the stride."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from delegate.codegen.builder import ceil_div
-from delegate.codegen.index import Index, unflatten
+from delegate.codegen.index import Index, flatten, unflatten
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.lowering.context import Lowering
 from delegate.ops.base import FLOAT, register
-from delegate.ops.product import Located, Product, lower_product
-from delegate.ops.weighted import Weighted
+from delegate.ops.product import Located, Product, Source, lower_product
+from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import Slide, check_window, slides_of
+
+
+def _with_taps_as_channels(operands: Operands) -> Operands:
+    data = np.asarray(operands.weights.data).swapaxes(0, 2)
+    return replace(operands, weights=replace(operands.weights, shape=data.shape, data=data))
 
 
 @register("TRANSPOSE_CONV")
@@ -23,10 +29,14 @@ class TransposedConvolution(Weighted):
     arity = (3, 4)
     static_inputs: tuple[int, ...] = (0,)
     positions = (2, 1, 3)
+    writes_by_pixel = False
 
     def check(self, node: Node) -> None:
         super().check(node)
         check_window(node)
+
+    def work(self, node: Node) -> int:
+        return super().work(node) // (node.params["stride_h"] * node.params["stride_w"])
 
     def output_shape(self, node: Node) -> Shape:
         return tuple(node.integers(0))
@@ -63,6 +73,12 @@ class TransposedConvolution(Weighted):
         operands, slides = self.operands(node), self.slides(node)
         batch, *sizes, depth = operands.source.shape
         channels = node.output.shape[3]
+        across = slides[1]
+        tiles_rows = across.taps == across.stride and across.size == sizes[1] * across.stride
+        if tiles_rows and operands.weights.data is not None and channels == 1:
+            # Windows that tile a row make one wider pixel of each input pixel.
+            operands, channels = _with_taps_as_channels(operands), channels * across.taps
+            slides[1] = replace(across, size=sizes[1], taps=1, stride=1)
         phases = tuple(slide.stride for slide in slides)
         taps = tuple(ceil_div(slide.taps, slide.stride) for slide in slides)
         # Output `cell * stride + phase - before` meets input `cell - tap`.
@@ -81,12 +97,11 @@ class TransposedConvolution(Weighted):
             )
             return (y * slides[1].taps + x) * depth, (y < slides[0].taps) & (x < slides[1].taps)
 
-        def source_at(group: Index, row: list[Index], tap: list[Index]) -> Located:
-            pixel, inside = row[0], weights_at(group, tap[0] * taps[1] + tap[1])[1]
-            for size, cell, first, step in zip(sizes, row[1:], skipped, tap, strict=True):
-                source = cell + first - step
-                pixel, inside = pixel * size + source, inside & source.within(size)
-            return pixel * depth, inside
+        def source_at(group: Index, row: list[Index], tap: list[Index]) -> Source:
+            y, x = (cell + at - step for cell, at, step in zip(row[1:], skipped, tap, strict=True))
+            tap_exists = weights_at(group, tap[0] * taps[1] + tap[1])[1]
+            position = flatten([row[0], y, x, 0], operands.source.shape)
+            return Source(position, tap_exists & y.within(sizes[0]), x.within(sizes[1]))
 
         def output_at(group: Index, row: list[Index]) -> Located:
             pixel = row[0]

@@ -3,6 +3,7 @@
 Float inputs sum in float32, also over int8 weights. 8-bit inputs sum in int32.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from delegate import numerics
 from delegate.codegen import maths
 from delegate.codegen.index import Index
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.values import Kind, Value, literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -31,13 +32,20 @@ class Operands:
         return Kind.FLOAT if self.source.dtype == "float32" else Kind.INT
 
     @cached_property
-    def scales(self) -> Tensor | None:
+    def scales(self) -> Array | None:
         """What turns a sum of stored products into a real number, by output channel."""
-        scales = np.ones(1)
         quantizations = [numerics.quantization_of(each) for each in (self.source, self.weights)]
-        for quantization in filter(None, quantizations):
-            scales = scales * quantization.scales
-        return Tensor.constant(scales.astype(np.float32)) if any(quantizations) else None
+        scales = [np.array(each.scales) for each in quantizations if each]
+        return np.asarray(math.prod(scales)) if scales else None
+
+    @cached_property
+    def _factors(self) -> Tensor | None:
+        """The same, but into steps of the output if that is quantized."""
+        if self.scales is None:
+            return None
+        quantization = numerics.quantization_of(self.output)
+        factors = self.scales / (quantization.scales[0] if quantization else 1)
+        return Tensor.constant(np.minimum(factors, np.finfo(np.float32).max).astype(np.float32))
 
     def centred(self, tensor: Tensor, stored: Value) -> Value:
         """Stored elements less their zero point, in the kind that is summed."""
@@ -45,29 +53,40 @@ class Operands:
         value: Value = stored - zero if zero else stored
         return maths.to_float(value) if self.kind is Kind.FLOAT else value
 
+    def initial(self, k: TensorKernel, position: Index, lanes: int) -> Value:
+        """What a sum starts from: the bias, unless the sum must be scaled first."""
+        if self.bias is None or (self.kind is Kind.FLOAT and self._factors):
+            return literal(0, self.kind, lanes)
+        return k.load_broadcast(self.bias, position, lanes, self.output.shape)
+
     def write(self, k: TensorKernel, position: Index, total: Value) -> None:
-        bias, scales = (
-            tensor and k.load_broadcast(tensor, position, total.lanes, self.output.shape)
-            for tensor in (self.bias, self.scales)
-        )
-        k.write(self.output, position, self._rescale(total, bias, scales))
+        def per_channel(tensor: Tensor) -> Value:
+            return k.load_broadcast(tensor, position, total.lanes, self.output.shape)
+
+        if self._factors and self.kind is Kind.INT:
+            activation, total = k.node.params.get("activation", "NONE"), maths.to_float(total)
+            stored = numerics.quantize(self.output, total, per_channel(self._factors), activation)
+            k.write_finished(self.output, position, stored)
+            return
+        if self._factors:
+            bias = per_channel(self.bias) if self.bias else 0.0
+            total = maths.multiply_add(total, per_channel(self._factors), bias)
+        k.write(self.output, position, total)
 
     def result(self, total: Array, bias: Array | None) -> Array:
-        """The reference's counterpart of `write`."""
-        result: Array = self._rescale(total, bias, self.scales and self.scales.data)
-        return result
-
-    def _rescale(self, total: Any, bias: Any, scales: Any) -> Any:
+        """The reference's counterpart of `initial` and `write`."""
+        scales = np.float32(1 if self.scales is None else self.scales)
+        added = np.float32(0) if bias is None else bias
         if self.kind is Kind.INT:
-            return maths.to_float(total if bias is None else total + bias) * scales
-        total = total if scales is None else total * scales
-        return total if bias is None else total + bias
+            return (total + added).astype(np.float32) * scales
+        return total * scales + added
 
 
 class Weighted(Op):
     types: tuple[str, ...] = REAL
     arity = (2, 3)
     reads_real_numbers = False
+    writes_by_pixel = True
     positions = (0, 1, 2)  # of the source, the weights and the bias among the inputs
 
     def operands(self, node: Node) -> Operands:

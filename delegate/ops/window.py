@@ -31,6 +31,15 @@ class Slide:
     def source(self, output: Any, tap: Any) -> Any:
         return output * self.stride + tap * self.dilation - self.before
 
+    @property
+    def margins(self) -> tuple[int, int]:
+        """How far the windows reach outside the image, at each end."""
+        return self.before, max(self.source(self.outputs - 1, self.taps - 1) + 1 - self.size, 0)
+
+    @property
+    def is_identity(self) -> bool:
+        return (self.taps, self.stride, self.outputs) == (1, 1, self.size)
+
 
 def check_window(node: Node) -> None:
     require(node.params["padding"] in ("SAME", "VALID"), "its padding must be SAME or VALID")
@@ -69,10 +78,7 @@ def shifted_images(
     image: Array, slides: Sequence[Slide], fill: float = 0
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
     """For each tap, what it sees at every output pixel of a batch of channels-last images."""
-    margins = [
-        (each.before, max(each.source(each.outputs - 1, each.taps - 1) + 1 - each.size, 0))
-        for each in slides
-    ]
+    margins = [slide.margins for slide in slides]
     if np.any(margins):
         image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=fill)
     for taps in itertools.product(*(range(slide.taps) for slide in slides)):

@@ -1,11 +1,19 @@
 """Rewrites of a graph, and the order in which they run."""
 
+from delegate.codegen.target import Target
 from delegate.graph import Graph
-from delegate.passes.fuse_padding import fuse_padding
+from delegate.passes.cancel_transposes import cancel_transposes
+from delegate.passes.fuse_concatenation import fuse_concatenation
+from delegate.passes.fuse_depthwise import fuse_depthwise
+from delegate.passes.fuse_padding import fuse_channel_padding, fuse_padding
 from delegate.passes.fuse_tails import fuse_tails
 
 
-def optimise(graph: Graph, bindings: int) -> Graph:
-    """Prepares a specialised graph for lowering, on a device with that many bindings a kernel."""
+def optimise(graph: Graph, target: Target, bindings: int) -> Graph:
+    """Prepares a specialised graph for lowering, with that many bindings a kernel."""
+    graph = cancel_transposes(graph)
     graph = fuse_padding(graph)
-    return fuse_tails(graph, bindings)
+    graph = fuse_tails(graph, bindings)
+    graph = fuse_channel_padding(graph)
+    graph = fuse_depthwise(graph, target, bindings)
+    return fuse_concatenation(graph, bindings)

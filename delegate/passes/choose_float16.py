@@ -12,9 +12,9 @@ def choose_float16(graph: Graph, keep_float32: Set[int], bindings: int | None) -
     chosen: set[Tensor] = set()
     exact = set(graph.outputs)  # the interpreter takes these as float32
     for node in graph.nodes:
-        if bindings is None or bindings_needed(node, node.tail) <= bindings:
-            chosen.update((node, *node.tail)[-1].outputs)
-        for member in (node, *node.tail):
+        if bindings is None or bindings_needed(node) <= bindings:
+            chosen.update(node.members[-1].outputs)
+        for member in node.members:
             if ops.lookup(member).needs_float32:
                 exact.update(member.present_inputs, member.outputs)
     return {

@@ -1,12 +1,13 @@
-"""Moves zero padding of an image into the convolutions that read it."""
+"""Moves zero padding into the kernels that read it."""
 
 from dataclasses import replace
 
-from delegate import numerics
+from delegate import ops
 from delegate.graph import Graph, Node, Tensor, consumers_of
 
 
 def fuse_padding(graph: Graph) -> Graph:
+    """Padding around an image becomes part of the convolutions' own."""
     consumers = consumers_of(graph.nodes)
     fused: dict[Tensor, Node] = {}
     nodes = []
@@ -24,13 +25,45 @@ def fuse_padding(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
+def _is_zero_padding(node: Node) -> bool:
+    return node.op == "PAD" and not node.optional(2)
+
+
+def pads_channels(node: Node) -> bool:
+    return _is_zero_padding(node) and not any(node.integers(1)[:-1])
+
+
 def _pads_only_the_image(node: Node) -> bool:
-    if node.op != "PAD" or node.output.rank != 4 or node.optional(2):
+    if not _is_zero_padding(node) or node.output.rank != 4:
         return False
-    source, amounts = node.input(0), node.integers(1)
-    same_scale = numerics.quantization_of(source) == numerics.quantization_of(node.output)
-    return same_scale and not any(amounts[:2] + amounts[6:])
+    amounts = node.integers(1)
+    return not any(amounts[:2] + amounts[6:])
 
 
 def _can_absorb(node: Node, padded: Tensor) -> bool:
     return node.op in ("CONV_2D", "DEPTHWISE_CONV_2D") and padded not in node.inputs[1:]
+
+
+def fuse_channel_padding(graph: Graph) -> Graph:
+    """Zero channels that are added only for a residual sum become a masked load in that tail."""
+    consumers, outputs = consumers_of(graph.nodes), set(graph.outputs)
+    replaced: dict[Node, Node | None] = {}
+    for pad in graph.nodes:
+        if pads_channels(pad) and pad.output not in outputs:
+            readers = consumers[pad.output]
+            reader = replaced.get(readers[0], readers[0]) if len(readers) == 1 else None
+            if reader and _can_load_padded(reader, pad):
+                replaced |= {pad: None, readers[0]: replace(reader, tail=(pad, *reader.tail))}
+    nodes = (replaced.get(node, node) for node in graph.nodes)
+    return replace(graph, nodes=tuple(filter(None, nodes)))
+
+
+def _can_load_padded(node: Node, pad: Node) -> bool:
+    return (
+        ops.lookup(node).writes_by_pixel
+        and pad.output not in node.inputs
+        and pad.output.shape == node.output.shape
+        and pad.output.shape[-1:] > (2,)  # narrower results are stored several pixels at once
+        and pad.input(0).size > 0
+        and not pad.tail
+    )

@@ -1,11 +1,12 @@
 """Runs elementwise nodes inside the kernel that produces their input."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from delegate import ops
 from delegate.graph import Graph, Node, Tensor, consumers_of
+from delegate.passes.fuse_padding import pads_channels
 
 MAX_TAIL = 12  # a tail is repeated for each vector of a tile, so long ones compile slowly
 
@@ -20,7 +21,8 @@ def fuse_tails(graph: Graph, bindings: int) -> Graph:
         if node in taken:
             continue
         tail: list[Node] = []
-        if len(node.outputs) == 1 and ops.lookup(node).fuses_tail:
+        # Padding leaves a sum to its other input's maker, whose tail can then load it padded.
+        if len(node.outputs) == 1 and ops.lookup(node).fuses_tail and not pads_channels(node):
             tail = _followers(node, consumers, order, taken)
             while tail and not _fits(node, tail, consumers, outputs, bindings):
                 tail.pop()
@@ -30,13 +32,12 @@ def fuse_tails(graph: Graph, bindings: int) -> Graph:
     return replace(graph, nodes=tuple(placed[position] for position in sorted(placed)))
 
 
-def bindings_needed(node: Node, tail: Sequence[Node]) -> int:
-    inner = {member.output for member in (node, *tail)}
-    own = set(node.present_inputs)
-    extra = {tensor for link in tail for tensor in link.present_inputs} - inner
-    # Weights that arrive at run time are read from a packed copy, so `extra` may not share.
-    reads = sum(tensor.data is None for tensor in (*own, *extra))
-    scratch = sum(ops.lookup(member).scratch_bindings for member in (node, *tail))
+def bindings_needed(node: Node) -> int:
+    # Weights that arrive at run time are read from a packed copy, so a tail cannot share them.
+    in_tail = {tensor for link in node.tail for tensor in link.present_inputs}
+    twice = in_tail.intersection(node.present_inputs)
+    reads = sum(tensor.data is None for tensor in (*node.outside_inputs, *twice))
+    scratch = sum(ops.lookup(member).scratch_bindings for member in node.members)
     return reads + scratch + 2  # the output, and the constants
 
 
@@ -75,4 +76,4 @@ def _fits(
         tensor not in outputs and all(consumer in tail for consumer in consumers[tensor])
         for tensor in inner
     )
-    return private and bindings_needed(node, tail) <= bindings
+    return private and bindings_needed(replace(node, tail=tuple(tail))) <= bindings

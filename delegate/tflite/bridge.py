@@ -15,6 +15,7 @@ from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
 from typing import Any, Protocol
 
 from delegate.errors import DeviceError, ModelError
+from delegate.lifetime import immortal
 from delegate.partition import Claim, Subset
 from delegate.session import Session
 from delegate.tflite import capi
@@ -45,12 +46,7 @@ def create_native_delegate(owner: Owner) -> int:
     handle = next(_handles)
     _owners[handle] = owner
     struct = capi.Delegate(data=handle, prepare=_apply, flags=capi.ALLOW_DYNAMIC_TENSORS)
-    return ctypes.addressof(_immortal(struct))
-
-
-def _immortal(thing: Any) -> Any:
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
-    return thing
+    return ctypes.addressof(immortal(struct))
 
 
 def _callback(signature: Any, failure: int | None) -> Callable[[Callable[..., Any]], int]:
@@ -64,7 +60,7 @@ def _callback(signature: Any, failure: int | None) -> Callable[[Callable[..., An
                 _report(context, error)
                 return failure
 
-        return int(ctypes.cast(_immortal(signature(guarded)), c_void_p).value or 0)
+        return int(ctypes.cast(immortal(signature(guarded)), c_void_p).value or 0)
 
     return wrap
 
@@ -135,6 +131,6 @@ def _invoke(_context: int, node: int) -> None:
     _kernel_of(node).invoke()
 
 
-_REGISTRATION = _immortal(
+_REGISTRATION = immortal(
     capi.Registration(_init, _free, _prepare, _invoke, custom_name=b"GpuDelegate", version=1)
 )

@@ -10,9 +10,12 @@ class DelegateKernel:
         self.subgraph, self.session = subgraph, session
         self._inputs, self._outputs = session.graph.inputs, session.graph.outputs
         self._input_shapes: list[Shape] = []
+        self._indices = [tensor.index for tensor in (*self._inputs, *self._outputs)]
+        self._addresses: list[int | None] | None = None  # of the tensors when they were viewed
 
     def prepare(self) -> None:
         """Nobody else works out our outputs' shapes."""
+        self._addresses = None
         self._input_shapes = [self.subgraph.shape(tensor.index) for tensor in self._inputs]
         if self.session.needs_input_values:
             for tensor in self._outputs:
@@ -25,11 +28,15 @@ class DelegateKernel:
     def invoke(self) -> None:
         if self.session.needs_input_values:
             self._input_shapes = [self.subgraph.shape(tensor.index) for tensor in self._inputs]
-        inputs = self._arrays(self._inputs, self._input_shapes)
-        if self.session.needs_input_values:
-            self.session.prepare(self._input_shapes, inputs)
+            self.session.prepare(self._input_shapes, self._arrays(self._inputs, self._input_shapes))
             self._resize_outputs()
-        self.session.run(inputs, self._arrays(self._outputs, self.session.output_shapes))
+            self._addresses = None
+        addresses = self.subgraph.addresses(self._indices)
+        if addresses != self._addresses:
+            inputs = self._arrays(self._inputs, self._input_shapes)
+            self._views = inputs, self._arrays(self._outputs, self.session.output_shapes)
+            self._addresses = addresses
+        self.session.run(*self._views)
 
     def _resize_outputs(self) -> None:
         for tensor, shape in zip(self._outputs, self.session.output_shapes, strict=True):

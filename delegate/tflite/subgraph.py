@@ -47,12 +47,21 @@ class Subgraph:
     def tensor_count(self) -> int:
         return int(self._context.tensor_count)
 
+    @property
+    def threads(self) -> int:
+        """The interpreter's own number."""
+        return max(int(self._context.recommended_num_threads), 1)
+
     def tensor(self, index: int) -> capi.Tensor:
         tensor: capi.Tensor = self._context.tensors[index]
         return tensor
 
     def shape(self, index: int) -> Shape:
         return capi.read_array(self.tensor(index).dims)
+
+    def addresses(self, indices: Sequence[int]) -> list[int | None]:
+        tensors = self._context.tensors
+        return [tensors[index].data for index in indices]
 
     def array(self, index: int, dtype: str, shape: Shape) -> Array:
         """The tensor's own memory, valid until control returns to the interpreter."""

@@ -1,4 +1,5 @@
-"""Functions that GLSL lacks, or leaves undefined for inputs on which TFLite defines them."""
+"""Functions made of simpler ones, for languages that lack them, leave them undefined where
+TFLite defines them, or call a library for each lane."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +14,20 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Number:
     result: Number = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         result = maths.multiply_add(x, result, coefficient)
+    return result
+
+
+def _exp(x: Value) -> Number:
+    x = maths.clamp(x, -104.0, 89.0)  # past these the result is 0 or infinite anyway
+    shifted = maths.multiply_add(x, math.log2(math.e), maths.ROUNDER)
+    power, exponent = shifted - maths.ROUNDER, maths.float_bits(shifted) - maths.ROUNDER_BITS
+    # The first part of ln 2 has few enough bits for its product to be exact.
+    rest = maths.multiply_add(power, -355 / 512, x)
+    rest = maths.multiply_add(power, 355 / 512 - math.log(2), rest)
+    result = _polynomial(rest, [1 / math.factorial(order) for order in range(7)])
+    half = exponent >> 1  # 2 ** exponent may be out of range where the result is not
+    for part in (half, exponent - half):
+        result = result * maths.bits_as_float((part + 127) * (1 << 23))
     return result
 
 
@@ -74,7 +89,8 @@ def _divide_integers(dividend: Value, divisor: Value) -> Number:
     return where((dividend ^ divisor) < 0, -magnitude, magnitude)
 
 
-REWRITES: dict[str, Callable[..., Value]] = {
+FOR_PROCESSORS: dict[str, Callable[..., Value]] = {"exp": _exp, "tanh": _tanh, "erf": _erf}
+FOR_SHADERS: dict[str, Callable[..., Value]] = {
     "tanh": _tanh,
     "erf": _erf,
     "power": _power,

@@ -1,0 +1,24 @@
+"""The processor: kernels compiled by llvmlite, or else the ops' NumPy references."""
+
+import logging
+import platform
+
+import numpy as np
+
+from delegate.backends.base import Device
+from delegate.gpu_backend import GpuBackend
+from delegate.report import DeviceInfo
+
+log = logging.getLogger(__name__)
+
+
+def find_devices() -> list[Device]:
+    name, driver = f"{platform.machine()} references in NumPy", f"NumPy {np.__version__}"
+    references = Device(DeviceInfo(GpuBackend.CPU, name, driver, is_software=True, is_slow=True))
+    try:
+        from delegate.backends.cpu.device import CompiledDevice
+        from delegate.backends.cpu.processor import Processor
+    except (ImportError, OSError) as error:
+        log.info("no compiled CPU kernels: %s", error)
+        return [references]
+    return [CompiledDevice(Processor.host()), references]

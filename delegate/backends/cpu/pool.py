@@ -1,0 +1,99 @@
+"""Native helper threads, which all programs share. They never enter Python, and never end."""
+
+import ctypes
+import os
+import threading
+from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int, c_int64, c_long, c_void_p
+from functools import cache
+
+import numpy as np
+
+from delegate.backends.cpu import scheduler
+from delegate.backends.cpu.processor import Processor
+from delegate.errors import DeviceError
+from delegate.graph import Array
+from delegate.lifetime import immortal
+
+PAGE = 4096
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def aligned_bytes(count: int) -> Array:
+    memory = np.zeros(count + PAGE, np.uint8)
+    return memory[-memory.ctypes.data % PAGE :][:count]
+
+
+def _address(function: object) -> int:
+    return ctypes.cast(function, c_void_p).value or 0  # type: ignore[arg-type]
+
+
+class _Native:
+    def __init__(self) -> None:
+        host = Processor.host()
+        engine = immortal(host.load(host.compile(scheduler.source(host.architecture))))
+        find = engine.get_function_address
+        self.run_alone = CFUNCTYPE(None, c_void_p, c_int64)(find("run_alone"))
+        self.run_together = CFUNCTYPE(None, c_void_p, c_void_p, c_int64)(find("run_together"))
+        self.help = find("help")
+
+
+_native = cache(_Native)
+
+
+def _start_pool(workers: int) -> int:
+    """Python's own thread and lock functions are there on every system, and need no GIL."""
+    python, line = ctypes.pythonapi, scheduler.WORDS_PER_LINE
+    allocate = PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", python))
+    acquire = PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", python))
+    start = PYFUNCTYPE(c_long, c_void_p, c_void_p)(("PyThread_start_new_thread", python))
+    posix = os.name == "posix"
+    give_way = ctypes.CDLL(None).sched_yield if posix else ctypes.CDLL("kernel32").SwitchToThread
+    count = scheduler.FIRST_THREAD_LINE + 2 * workers
+    lines = immortal(aligned_bytes(count * line * 8)).view(np.int64).reshape(count, line)
+    lines[0, scheduler.WORKERS], lines[0, scheduler.YIELD] = workers, _address(give_way)
+    lines[0, scheduler.ACQUIRE] = _address(acquire)
+    lines[0, scheduler.RELEASE] = _address(python.PyThread_release_lock)
+    for number in range(1, workers):
+        own, lock = lines[scheduler.FIRST_THREAD_LINE + 2 * number + 1], allocate()
+        acquire(lock, 1)
+        own[[scheduler.LOCK, scheduler.POOL, scheduler.NUMBER]] = lock, lines.ctypes.data, number
+        if start(_native().help, own.ctypes.data) == -1:
+            raise DeviceError("the system refused to start a thread")
+    return int(lines.ctypes.data)
+
+
+class Pools:
+    """The pools of one size. Calls made at the same time each take one, while cores last."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers, self._native = workers, _native()
+        self._forget()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def run(self, steps: int, count: int, shared: bool) -> None:
+        """Takes the address of the first step."""
+        pool = self._take() if shared else None
+        if pool is None:
+            self._native.run_alone(steps, count)
+            return
+        try:
+            self._native.run_together(pool, steps, count)
+        finally:
+            self._idle.append(pool)
+
+    def _take(self) -> int | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _start_pool(self._workers) if self._spare.acquire(blocking=False) else None
+
+    def _forget(self) -> None:
+        self._idle: list[int] = []
+        self._spare = threading.Semaphore(max(core_count() // self._workers, 1))
+
+
+pools_of = cache(Pools)

@@ -1,0 +1,90 @@
+"""A kind of processor: what it can do, and compiling and loading code for it."""
+
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from delegate.backends.base import MAX_BUFFER_BYTES
+from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
+from delegate.errors import DeviceError
+
+OLDEST_LLVM = 20  # llvmlite 0.45
+PRIVATE_BYTES = 1 << 16  # of a thread's stack, which musl limits to twice this
+
+if llvm.llvm_version_info[0] < OLDEST_LLVM:
+    raise ImportError("llvmlite is older than 0.45")
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+COMPILER = "LLVM " + ".".join(map(str, llvm.llvm_version_info))
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    name: str
+    features: str  # as LLVM spells them: "+avx2,-avx512f"
+
+    @classmethod
+    def host(cls) -> "Processor":
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # on some systems LLVM knows them only from the name
+            features = ""
+        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0].replace("arm64", "aarch64")
+
+    def has(self, *features: str) -> bool:
+        return {f"+{feature}" for feature in features} <= set(self.features.split(","))
+
+    @property
+    def target(self) -> Target:
+        lanes, registers, products = 4, 32, IntegerProducts.PLAIN
+        if self.architecture == "x86_64":
+            wide = self.has("avx512f", "avx512bw", "avx512vl")
+            lanes, registers = (16, 32) if wide else (8 if self.has("avx2") else 4, 16)
+            dot = self.has("avx512vnni" if wide else "avxvnni")
+            products = IntegerProducts.MIXED_QUADS if dot else IntegerProducts.PAIRS
+        elif self.has("dotprod") or self.name.startswith("apple"):
+            products = IntegerProducts.LIKE_QUADS
+        limits = Limits(
+            bindings=16,
+            buffer_bytes=MAX_BUFFER_BYTES,
+            lanes=lanes,
+            shared_bytes=0,
+            private_bytes=PRIVATE_BYTES,
+            integer_products=products,
+            # Without an instruction for it, LLVM calls a helper that the process may not have.
+            float16=self.architecture == "aarch64" or self.has("f16c"),
+        )
+        return Target(limits, processor_schedule(lanes, registers))
+
+    def compile(self, source: str) -> bytes:
+        """An object file. The source needs no optimising: see codegen/llvm_blocks.py."""
+        try:
+            # A context keeps every constant that it has seen, so none is used twice.
+            with (
+                llvm.create_context() as context,
+                llvm.parse_assembly(source, context) as module,
+                self.machine() as machine,
+            ):
+                module.triple, module.data_layout = self.triple, str(machine.target_data)
+                module.verify()  # LLVM would abort the process on what this rejects
+                return bytes(machine.emit_object(module))
+        except RuntimeError as error:
+            raise DeviceError(f"LLVM rejected a kernel: {error}") from error
+
+    def load(self, object_file: bytes) -> llvm.ExecutionEngine:
+        """The code stays in memory until the engine is closed."""
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
+        engine.finalize_object()
+        return engine
+
+    def machine(self) -> llvm.TargetMachine:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(
+            self.name, self.features, opt=2, reloc="pic", codemodel="small", jit=True
+        )

@@ -1,0 +1,183 @@
+"""Renders kernels as LLVM IR."""
+
+from collections.abc import Sequence
+
+from delegate.codegen.builder import GROUP, MEMBER, THREAD
+from delegate.codegen.kernel import (
+    Access,
+    Assign,
+    Binding,
+    Compute,
+    Kernel,
+    Loop,
+    Space,
+    Statement,
+    Storage,
+    Store,
+    When,
+    render_distinct,
+)
+from delegate.codegen.llvm_blocks import FunctionBody, Operand
+from delegate.codegen.llvm_instructions import ELEMENTS, Instructions, constant, vector_of
+from delegate.codegen.portable_maths import FOR_PROCESSORS
+from delegate.codegen.values import Value
+
+# Each storage's element type, and the casts from and to the arithmetic type.
+STORED = {
+    Storage.FLOAT32: ("float", None, None),
+    Storage.FLOAT16: ("half", "fpext", "fptrunc"),
+    Storage.INT32: ("i32", None, None),
+    Storage.INT8: ("i8", "sext", "trunc"),
+    Storage.UINT8: ("i8", "zext", "trunc"),
+}
+
+
+def render_module(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
+    """One module for all the kernels, and the number of each one's function.
+
+    `kernel<number>` runs one thread. It takes the thread's number and a table of 64-bit words:
+    each binding's address, then the integer arguments.
+    """
+    declarations: set[str] = set()
+    texts, numbers = render_distinct(kernels, lambda k: _Renderer(k, declarations).function())
+    functions = [
+        f"define void @kernel{number}(ptr %table, i32 %thread) nounwind {{\n{text}\n}}"
+        for number, text in enumerate(texts)
+    ]
+    return "\n".join([*sorted(declarations), *functions, "!0 = !{}"]), numbers
+
+
+def _assigned(statements: list[Statement]) -> list[str]:
+    names: list[str] = []
+    for statement in statements:
+        if isinstance(statement, Assign) and not statement.declares:
+            names.append(statement.variable.detail)
+        elif isinstance(statement, Loop | When):
+            names += _assigned(statement.body)
+    return list(dict.fromkeys(names))
+
+
+class _Renderer:
+    def __init__(self, kernel: Kernel, declarations: set[str]) -> None:
+        self._kernel, self._body = kernel, FunctionBody()
+        self._spell = Instructions(self._body, declarations)
+        self._names: dict[str, Operand] = {}
+        self._counters: dict[str, tuple[Operand, int]] = {}  # as 64 bits, plus a constant
+        self._memory: dict[Binding, Operand] = {}
+        self._in_statement: dict[Value, Operand] = {}
+
+    def function(self) -> str:
+        kernel, body, thread = self._kernel, self._body, Operand("i32", "%thread")
+        for binding in kernel.bindings:
+            self._memory[binding] = self._from_table("ptr", binding.slot)
+        for array in kernel.arrays:
+            assert array.space is Space.PRIVATE, "threads run one after another"
+            self._memory[array] = Operand("ptr", f"%array{array.slot}")
+            body.emit(f"%array{array.slot} = alloca [{array.nbytes} x i8], align 64")
+        for position in range(kernel.arguments):
+            word = self._from_table("i64", len(kernel.bindings) + position)
+            self._names[f"argument{position}"] = self._spell.cast("trunc", word, "i32")
+        size = constant("i32", 1, kernel.group_size)
+        self._names[THREAD.detail] = thread
+        self._names[GROUP.detail] = self._spell.binary("udiv", thread, size)
+        self._names[MEMBER.detail] = self._spell.binary("urem", thread, size)
+        self._statements(kernel.body)
+        return body.text
+
+    def _from_table(self, type_: str, position: int) -> Operand:
+        entry = self._body.here("ptr", f"getelementptr i64, ptr %table, i64 {position}")
+        return self._body.here(type_, f"load {type_}, {entry}")
+
+    def _statements(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            self._in_statement = {}
+            match statement:
+                case Compute(value):
+                    self._value(value)
+                case Assign(variable, value):
+                    self._body.variables[variable.detail] = self._value(value)
+                case Store(access, value):
+                    self._store(access, self._value(value))
+                case When(condition, body):
+                    with self._body.when(self._value(condition), _assigned(body)):
+                        self._statements(body)
+                case Loop():
+                    self._loop(statement)
+
+    def _loop(self, loop: Loop) -> None:
+        step = loop.unroll
+        looped = loop.count // step * step if step < loop.count else 0
+        if looped:
+            with self._body.loop(looped, step, _assigned(loop.body)) as counter:
+                for offset in range(step):
+                    self._iteration(loop, counter, offset)
+        for position in range(looped, loop.count):
+            self._iteration(loop, constant("i64", 1, 0), position)
+
+    def _iteration(self, loop: Loop, counter: Operand, offset: int) -> None:
+        self._counters[loop.counter.detail] = counter, offset
+        if loop.unroll > 1:
+            self._body.forget(Value)  # they were computed for another turn
+        self._statements(loop.body)
+
+    def _value(self, value: Value) -> Operand:
+        if value.op == "variable":
+            return self._body.variables[value.detail]
+        if value.op == "literal":
+            return constant(ELEMENTS[value.kind], 1, value.detail)
+        if value.op == "name":
+            return self._names.get(value.detail) or self._counter(value.detail)
+        if known := self._in_statement.get(value) if value.mutable else self._body.recall(value):
+            return known
+        if value.op in ("load", "load_word"):
+            result = self._load(value)
+        elif value.op in FOR_PROCESSORS:
+            result = self._value(FOR_PROCESSORS[value.op](*value.args))
+        else:
+            result = self._spell.operation(value, [self._value(arg) for arg in value.args])
+        if value.mutable:
+            self._in_statement[value] = result
+            return result
+        return self._body.remember(value, result)
+
+    def _counter(self, name: str) -> Operand:
+        counter, offset = self._counters[name]
+        narrow = self._spell.cast("trunc", counter, "i32")
+        return self._spell.binary("add", narrow, constant("i32", 1, offset)) if offset else narrow
+
+    def _address(self, access: Access) -> Operand:
+        """Adds the slowest-changing terms first, so that loops are left with the least to do."""
+        itemsize, offset, terms = access.view.storage.itemsize, access.index.offset, []
+        for value, factor in access.index.terms:
+            if value.op == "name" and value.detail in self._counters:
+                wide, ahead = self._counters[value.detail]
+                offset += ahead * factor
+            else:
+                wide = self._spell.cast("sext", self._value(value), "i64")
+            if wide.text != "0":
+                terms.append((wide, factor * itemsize))
+        pointer = self._memory[access.view.binding]
+        for wide, stride in sorted(terms, key=lambda term: term[0].depth):
+            step = self._spell.binary("mul nsw", wide, constant("i64", 1, stride))
+            pointer = self._body.pure("ptr", f"getelementptr i8, {pointer}, {step}", pointer, step)
+        if not offset:
+            return pointer
+        return self._body.here("ptr", f"getelementptr i8, {pointer}, i64 {offset * itemsize}")
+
+    def _load(self, value: Value) -> Operand:
+        access: Access = value.detail
+        element, widen, _ = STORED[
+            Storage.INT32 if value.op == "load_word" else access.view.storage
+        ]
+        stored = vector_of(element, value.lanes)
+        unchanging = "" if access.view.binding.writable else ", !invariant.load !0"
+        expression = f"load {stored}, {self._address(access)}, align 1{unchanging}"
+        loaded = self._body.here(stored, expression)
+        own = vector_of(ELEMENTS[value.kind], value.lanes)
+        return self._spell.cast(widen, loaded, own) if widen else loaded
+
+    def _store(self, access: Access, value: Operand) -> None:
+        element, _, narrow = STORED[access.view.storage]
+        if narrow:
+            value = self._spell.cast(narrow, value, vector_of(element, access.lanes))
+        self._body.emit(f"store {value}, {self._address(access)}, align 1")

@@ -1,0 +1,33 @@
+"""From a graph to an executable for one device."""
+
+from collections.abc import Mapping, Set
+
+from delegate.backends.base import KernelDevice
+from delegate.codegen.target import Schedule, Target
+from delegate.executable import Executable
+from delegate.graph import Graph, Node
+from delegate.lowering.compile import fuse, lower_fused
+from delegate.lowering.plan import Plan
+from delegate.memory import plan_memory
+
+
+def compile_plan(plan: Plan, device: KernelDevice, lend: bool = False) -> Executable:
+    layout = plan_memory(plan, device.target.limits.buffer_bytes, lend)
+    code, functions = device.compile([launch.kernel for launch in plan.launches])
+    return Executable.link(plan, layout, code, functions)
+
+
+class Compiler:
+    """Compiles one graph, perhaps several times with different schedules."""
+
+    def __init__(
+        self, graph: Graph, device: KernelDevice, target: Target, keep_float32: Set[int] | None
+    ) -> None:
+        self.device, self.target, self.keep_float32 = device, target, keep_float32
+        self.graph = fuse(graph, target, halving=keep_float32 is not None)
+
+    def lower(self, schedules: Mapping[Node, Schedule]) -> Plan:
+        return lower_fused(self.graph, self.target, self.keep_float32, schedules)
+
+    def compile(self, schedules: Mapping[Node, Schedule], lend: bool = False) -> Executable:
+        return compile_plan(self.lower(schedules), self.device, lend)

@@ -1,0 +1,14 @@
+"""How a partition is to be compiled and run."""
+
+from dataclasses import dataclass
+
+from delegate.cache import Cache
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache: Cache
+    threads: int = 1
+    precision_loss_allowed: bool = False
+    tuning: bool = False
+    profiling: bool = False

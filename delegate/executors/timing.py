@@ -1,0 +1,36 @@
+"""Times a program's layers where they stand, so that each meets the caches as it really does."""
+
+import itertools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from delegate.backends.base import Program
+from delegate.graph import Array, Tensor
+from delegate.lowering.plan import Layer
+
+
+def run_timed(
+    program: Program, layers: Sequence[Layer], inputs: Sequence[Array], outputs: Sequence[Array]
+) -> list[float]:
+    """Runs the program with a wait after each layer, and returns each one's seconds."""
+    program.run(inputs, (), range(0))
+    edges = list(itertools.accumulate((layer.launches for layer in layers), initial=0))
+    seconds = []
+    for first, end in itertools.pairwise(edges):
+        start = time.perf_counter()
+        program.run((), (), range(first, end))
+        seconds.append(time.perf_counter() - start)
+    program.run((), outputs, range(0))
+    return seconds
+
+
+def sample_inputs(graph_inputs: Sequence[Tensor]) -> list[Array]:
+    """Seeded values to time with. Wide integers are zero, as they may be indices."""
+    random = np.random.default_rng(0)
+    scales = {"float32": 1, "uint8": 255, "int8": 127, "bool": 2}
+    return [
+        np.asarray(random.random(each.shape) * scales.get(each.dtype, 0)).astype(each.dtype)
+        for each in graph_inputs
+    ]

@@ -1,0 +1,39 @@
+"""Digests that name a graph or a layer by what it computes."""
+
+import hashlib
+
+import numpy as np
+
+from delegate.graph import Graph, Node, Tensor
+
+
+def of_graph(graph: Graph) -> str:
+    """Covers everything that compiling reads: structure, parameters, scales and weights."""
+    digest, numbers = hashlib.sha256(), dict[Tensor | None, int]({None: -1})
+
+    def number(tensor: Tensor | None) -> int:
+        if tensor and tensor not in numbers:
+            numbers[tensor] = len(numbers)
+            kind = tensor.dtype, tensor.shape, tensor.index, tensor.is_variable, tensor.data is None
+            digest.update(repr(kind).encode())
+            if quantization := tensor.quantization:
+                pairs = np.array([*quantization.scales, *quantization.zero_points])
+                digest.update(repr((quantization.axis, pairs.size)).encode() + pairs.tobytes())
+            if tensor.data is not None:
+                digest.update(np.ascontiguousarray(tensor.data).reshape(-1).data)
+        return numbers[tensor]
+
+    for node in graph.nodes:
+        wiring = [*map(number, node.inputs)], [*map(number, node.outputs)]
+        digest.update(repr((node.index, node.op, node.params, wiring)).encode())
+    digest.update(repr(([*map(number, graph.inputs)], [*map(number, graph.outputs)])).encode())
+    return digest.hexdigest()
+
+
+def of_layer(node: Node) -> str:
+    """Covers what decides a fused node's speed, which its weights' values do not."""
+    members = [
+        (x.op, x.params, [(each.dtype, each.shape, each.data is None) for each in x.present_inputs])
+        for x in node.members
+    ]
+    return hashlib.sha256(repr(members).encode()).hexdigest()[:24]

@@ -1,0 +1,46 @@
+"""How an op describes its matrix product."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from delegate.codegen.index import Index
+from delegate.codegen.values import Condition
+from delegate.graph import Shape
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.ops.weighted import Operands
+
+Located = tuple[Index, Condition]  # a position, and whether it exists
+
+
+class Source(NamedTuple):
+    """Where a row's inputs start. Those that do not exist count as zero."""
+
+    position: Index
+    line_exists: Condition = True  # the same for rows that differ only in their last coordinate
+    exists_on_line: Condition = True
+
+
+@dataclass(frozen=True)
+class Product:
+    """output[group, row, column] = sum over taps and depth of source * weights.
+
+    The op says where each row lives, so windows, groups and batches need no copies.
+    """
+
+    operands: Operands
+    groups: int
+    rows: Shape
+    taps: Shape
+    depth: int
+    columns: int
+    source_at: Callable[[Index, list[Index], list[Index]], Source]  # of group, row and tap
+    output_at: Callable[[Index, list[Index]], Located]  # of group and row
+    weight_sets: int
+    # Of weight set and flat tap, which are Index values or NumPy arrays.
+    weights_at: Callable[[Any, Any], tuple[Any, Any]]
+    weight_strides: tuple[int, int]  # along depth, and along columns
+    weight_set_of: Callable[[Index], Index] = lambda group: group
+    source_stride: int = 1  # along depth
+    # Computes the source inside the kernel, given a tile's first row and its number of rows.
+    make_source: Callable[[TensorKernel, list[Index], int], None] | None = None

@@ -1,0 +1,85 @@
+"""Chooses how much of a product one thread keeps in registers."""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from delegate.codegen.builder import ceil_div, cover, power_of_two_from
+from delegate.codegen.target import Schedule
+
+SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
+MOST_SCATTERED_ROWS = 6  # otherwise each row has a pointer and a mask, and registers run out
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    width: int  # in columns
+    vectors: tuple[tuple[int, int], ...]  # each one's first column and lanes
+    span: int  # how many rows are tiled as one run
+
+    @cached_property
+    def slots(self) -> list[int]:
+        """Where each vector lies among a step's packed weights."""
+        return [sum(lanes for _, lanes in self.vectors[:i]) for i in range(len(self.vectors))]
+
+    @property
+    def stride(self) -> int:
+        """How many packed weights a step has. Padding keeps every vector aligned."""
+        return len(self.vectors) * self.vectors[0][1]
+
+
+@cache
+def choose_tile(
+    schedule: Schedule,
+    groups: int,
+    rows: tuple[int, ...],
+    columns: int,
+    narrowest: int = 1,
+    spare_vectors: int = 0,
+    operand_registers: int = 1,
+    on_one_line: bool = False,
+) -> Tile:
+    """Each row may need `spare_vectors` more sums, and each operand several registers."""
+    all_rows, full = math.prod(rows), schedule.lanes
+    span = rows[-1] if on_one_line or rows[-1] >= SHORTEST_LINE else all_rows
+    most_rows = schedule.tile_rows if span == rows[-1] else MOST_SCATTERED_ROWS
+
+    def registers(tile: Tile) -> int:
+        count = len(tile.vectors)
+        return tile.rows * (count + spare_vectors) + (count + 1) * operand_registers
+
+    def cost(tile: Tile) -> float:
+        tiles = all_rows // span * ceil_div(span, tile.rows)
+        threads = groups * tiles * ceil_div(columns, tile.width)
+        # Half a vector is often twice as fast as a whole one, but no narrower one is faster.
+        size = sum(max(lanes / full, 0.5) for _, lanes in tile.vectors) + spare_vectors / 2
+        arithmetic = max(tile.rows * size, schedule.min_accumulators / operand_registers)
+        loads = (tile.rows + 2 * size) * schedule.load_cost
+        return ceil_div(threads, schedule.workers) * (arithmetic + loads)
+
+    widths = {min(count * full // 2, columns) for count in range(2, 17)}
+    candidates = [
+        Tile(height, width, tuple(cover(width, full, narrowest)), span)
+        for width in sorted(widths)
+        if width == columns or width % full == 0 or (schedule.is_serial and full >= 16)
+        for height in range(1, min(span, most_rows) + 1)
+    ]
+    fitting = [tile for tile in candidates if registers(tile) <= schedule.registers]
+    return min(fitting or candidates[:1], key=cost)
+
+
+def choose_patch(schedule: Schedule, tiles: int, blocks: int) -> tuple[int, int]:
+    """How many tiles of rows and blocks of columns a group covers."""
+    size = schedule.group_size
+
+    def threads(across: int) -> int:
+        return ceil_div(tiles, size // across) * ceil_div(blocks, across)
+
+    wanted = min(schedule.patch_blocks, power_of_two_from(blocks), size)
+    options = [1 << power for power in range(size.bit_length())]
+    fewest = min(map(threads, options))
+    # The wanted shape, unless it would leave many of its threads with nothing new to do.
+    fair = [across for across in options if threads(across) <= 1.2 * fewest]
+    across = min(fair, key=lambda each: abs(math.log2(each / wanted)))
+    return size // across, across

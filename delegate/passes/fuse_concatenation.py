@@ -1,0 +1,50 @@
+"""Lets the nodes that make a concatenation's parts store them in its output."""
+
+import math
+from dataclasses import replace
+
+from delegate import numerics, ops
+from delegate.graph import Destination, Graph, Node, Tensor, consumers_of
+from delegate.passes.fuse_tails import bindings_needed
+
+RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+
+
+def fuse_concatenation(graph: Graph, bindings: int) -> Graph:
+    consumers, outputs = consumers_of(graph.nodes), set(graph.outputs)
+    makers = {node.result: node for node in graph.nodes if len(node.outputs) == 1}
+    replaced: dict[Node, Node | None] = {}
+
+    def chain_to(tensor: Tensor) -> list[Node]:
+        """The node that makes a tensor for one reader alone, and the reshapes that follow it."""
+        maker = makers.get(tensor)
+        if maker is None or tensor in outputs or len(consumers[tensor]) > 1:
+            return []
+        if maker.op not in RESHAPES:
+            return [maker]
+        earlier = chain_to(maker.input(0))
+        return [*earlier, maker] if earlier else []
+
+    for join in (node for node in graph.nodes if node.op == "CONCATENATION" and not node.tail):
+        whole, offset, in_place = join.output, 0, []
+        outer = max(math.prod(whole.shape[: join.params["axis"]]), 1)
+        for part in join.present_inputs:
+            within = Destination(whole, offset, part.size // outer, whole.size // outer)
+            chain = chain_to(part) if join.inputs.count(part) == 1 else []
+            if chain and _can_store(chain[0], within) and bindings_needed(chain[0]) <= bindings:
+                replaced |= dict.fromkeys(chain) | {chain[0]: replace(chain[0], destination=within)}
+                in_place.append(part)
+            offset += within.run
+        replaced[join] = replace(join, params={**join.params, "in_place": tuple(in_place)})
+    nodes = (replaced.get(node, node) for node in graph.nodes)
+    return replace(graph, nodes=tuple(filter(None, nodes)))
+
+
+def _can_store(maker: Node, within: Destination) -> bool:
+    op, result = ops.lookup(maker), maker.result
+    if numerics.quantization_of(result) != numerics.quantization_of(within.tensor):
+        return False
+    if maker.op == "CONCATENATION" or not op.fuses_tail or not result.size:
+        return False
+    # No vector may cross from one run to the next.
+    return within.run == result.size or (op.writes_by_pixel and within.run % result.shape[-1] == 0)

@@ -1,0 +1,50 @@
+"""The compiled CPU backend's threads, and code for processors that this one is not."""
+
+import llvmlite.binding as llvm
+import pytest
+
+from delegate import GpuBackend
+from delegate.backends.cpu import device, pool, scheduler
+from delegate.backends.cpu.processor import Processor
+from delegate.codegen.llvm import render_module
+from delegate.executors.compiling import Compiler
+from delegate.modelbuilder.mobilenet import build_mobilenet
+from tests.ops.cases import check_cases
+from tests.support import assert_same, create, infer, load, noise_for
+from tests.test_tuning import LAYERS
+
+CPU = GpuBackend.CPU
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_any_number_of_threads_gives_one_answer_every_time(monkeypatch, threads):
+    for module in (device, pool):
+        monkeypatch.setattr(module, "core_count", lambda: threads)
+    model = build_mobilenet()
+    alone, together = (load(model, create(CPU, num_threads=n)) for n in (1, threads))
+    inputs = [noise_for(alone, seed) for seed in range(2)]
+    wanted = [infer(alone, each) for each in inputs]
+    for call in range(40):
+        assert_same(infer(together, inputs[call % 2]), wanted[call % 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "instruction"),
+    [("cortex-a76", "+neon,+dotprod", "sdot"), ("cortex-a53", "+neon", "fmla")],
+)
+def test_kernels_compile_for_arm(monkeypatch, name, features, instruction):
+    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+    arm = Processor("aarch64-unknown-linux-gnu", name, features)
+    plans, real = [], Compiler.__init__
+
+    def also_for_arm(self, graph, *arguments):
+        other = object.__new__(Compiler)
+        real(other, graph, device.CompiledDevice(arm), arm.target, None)
+        plans.append(other.lower({}))
+        real(self, graph, *arguments)
+
+    monkeypatch.setattr(Compiler, "__init__", also_for_arm)
+    check_cases(LAYERS, CPU)
+    source, _ = render_module([launch.kernel for launch in plans[0].launches])
+    assert instruction in arm.machine().emit_assembly(llvm.parse_assembly(source))
+    assert arm.compile(scheduler.source(arm.architecture)).startswith(b"\x7fELF")
