@@ -7,18 +7,28 @@ from delegate.errors import BackendUnavailableError
 from delegate.factory import GpuDelegate, GpuDelegateFactory, load_delegate
 from delegate.gpu_backend import GpuBackend
 from delegate.options import InferencePreference, Options
-from delegate.report import Report
+from delegate.probe import KernelClass, KernelPanel, ProbeRow
+from delegate.registry import Backend, get_backend, list_backends
+from delegate.report import DeviceInfo, DeviceKind, Report
 
 __version__ = "0.1.0"
 __all__ = [
+    "Backend",
     "BackendUnavailableError",
     "CompatibilityList",
+    "DeviceInfo",
+    "DeviceKind",
     "GpuBackend",
     "GpuDelegate",
     "GpuDelegateFactory",
     "InferencePreference",
+    "KernelClass",
+    "KernelPanel",
     "Options",
+    "ProbeRow",
     "Report",
+    "get_backend",
+    "list_backends",
     "load_delegate",
 ]
 

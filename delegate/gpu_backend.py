@@ -11,6 +11,9 @@ class GpuBackend(IntEnum):
     OPENGL = 2
     CPU = 3
     AUTO = 4
+    VULKAN = 5
+    CUDA = 6
+    ROCM = 7
 
     @classmethod
     def parse(cls, text: str) -> "GpuBackend":
@@ -31,3 +34,6 @@ class GpuBackend(IntEnum):
 
     def __format__(self, spec: str) -> str:
         return format(self.name, spec)
+
+
+BackendName = GpuBackend | str  # a string names a backend that another package adds

@@ -9,7 +9,7 @@ from enum import IntEnum
 from numbers import Integral
 from typing import Any, ClassVar
 
-from delegate import gpu_backend
+from delegate import gpu_backend, registry
 
 
 class InferencePreference(IntEnum):
@@ -34,7 +34,7 @@ class Options:
     INFERENCE_PREFERENCE_FAST_SINGLE_ANSWER: ClassVar = InferencePreference.FAST_SINGLE_ANSWER
     INFERENCE_PREFERENCE_SUSTAINED_SPEED: ClassVar = InferencePreference.SUSTAINED_SPEED
 
-    backend: gpu_backend.GpuBackend = gpu_backend.GpuBackend.UNSET
+    backend: gpu_backend.BackendName = gpu_backend.GpuBackend.UNSET
     device: int | str | None = None
     precision_loss_allowed: bool = False
     quantized_models_allowed: bool = True
@@ -48,7 +48,10 @@ class Options:
     profiling: bool = False
 
     def __post_init__(self) -> None:
-        self._choose("backend", gpu_backend.GpuBackend)
+        if isinstance(self.backend, str):
+            object.__setattr__(self, "backend", registry.parse_name(self.backend))
+        else:
+            self._choose("backend", gpu_backend.GpuBackend)
         self._choose("inference_preference", InferencePreference)
         for name in (
             "precision_loss_allowed",
@@ -68,6 +71,10 @@ class Options:
                 raise ValueError("device must be an index or part of a name, not an empty string")
         elif self.device is not None:
             self._require_count("device", 0)
+
+    @property
+    def forces_backend(self) -> bool:
+        return isinstance(self.backend, str) or self.backend.is_forced
 
     @classmethod
     def from_dict(cls, entries: Mapping[str, Any]) -> Options:

@@ -103,7 +103,7 @@ def _leave_unwanted_subsets(claim: Claim, subsets: list[Subset], options: Option
     # A folded node is no work, and goes wherever its readers go.
     work = {part: [i for i in part.nodes if not _is_folded(claim.nodes[i])] for part in subsets}
     before, least = len(claim.nodes), options.min_nodes_per_partition
-    weigh_copies = claim.reasons and not options.backend.is_forced
+    weigh_copies = claim.reasons and not options.forces_backend
     for subset, indices in work.items():
         if len(indices) < least:
             claim.leave(indices, f"its partition is under min_nodes_per_partition={least}")

@@ -2,18 +2,40 @@
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
+from enum import Enum
 from typing import Any
 
-from delegate.gpu_backend import GpuBackend
+from delegate.gpu_backend import BackendName
 
 LISTED_NODES = 8  # for each reason, in the text
 
 
+class DeviceKind(Enum):
+    DISCRETE_GPU = "discrete GPU"
+    INTEGRATED_GPU = "integrated GPU"
+    CPU = "CPU"  # a software driver too
+    NPU = "NPU"
+    OTHER = "other"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+def as_plain_data(record: Any) -> dict[str, Any]:
+    """A dataclass as `json.dumps` accepts it, with enums by name."""
+
+    def by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {key: value.name if isinstance(value, Enum) else value for key, value in pairs}
+
+    return asdict(record, dict_factory=by_name)
+
+
 @dataclass(frozen=True)
 class DeviceInfo:
-    backend: GpuBackend
+    backend: BackendName
     name: str
     driver: str
+    kind: DeviceKind
     is_software: bool  # it runs on the processor
     is_slow: bool  # known to lose to the interpreter's own kernels
 
@@ -25,7 +47,7 @@ class DeviceInfo:
 class Attempt:
     """A backend, or one of its devices, that was tried and not used."""
 
-    backend: GpuBackend
+    backend: BackendName
     device: str | None
     reason: str
 
@@ -58,7 +80,7 @@ class LayerProfile:
 @dataclass(frozen=True)
 class Partition:
     nodes: tuple[int, ...]
-    backend: GpuBackend
+    backend: BackendName
     device: str
     launches: int
     memory_bytes: int
@@ -119,7 +141,7 @@ class Report:
     subgraphs: tuple[SubgraphReport, ...]
 
     @property
-    def backend(self) -> GpuBackend:
+    def backend(self) -> BackendName:
         return self.device.backend
 
     @property
@@ -135,12 +157,8 @@ class Report:
         return sum(part.memory_bytes for part in self.partitions)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that `json.dumps` accepts, with backends by name."""
-
-        def by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {key: v.name if isinstance(v, GpuBackend) else v for key, v in pairs}
-
-        return {"backend": self.backend.name, **asdict(self, dict_factory=by_name)}
+        """Plain data that `json.dumps` accepts."""
+        return {"backend": str(self.backend), **as_plain_data(self)}
 
     def __str__(self) -> str:
         kind = "software" if self.device.is_software else "hardware"

@@ -1,13 +1,15 @@
 """One delegate's state: its device, and the subgraphs and sessions that it has been given."""
 
 import logging
+import os
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from delegate.backends.base import KernelDevice
 from delegate.cache import Cache
 from delegate.errors import DeviceError
 from delegate.executors import Settings
+from delegate.gpu_backend import GpuBackend
 from delegate.options import InferencePreference, Options
 from delegate.partition import Claim, Subset, claim_nodes
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
@@ -53,9 +55,17 @@ def _describe(subset: Subset, session: Session) -> Partition:
     )
 
 
+def _with_environment(options: Options) -> Options:
+    named = os.environ.get("DELEGATE_BACKEND", "").strip()
+    try:
+        return replace(options, backend=named) if named and not options.forces_backend else options
+    except ValueError as error:
+        raise ValueError(f"DELEGATE_BACKEND: {error}") from None
+
+
 class Runtime:
     def __init__(self, options: Options) -> None:
-        self.closed = False
+        self.closed, options = False, _with_environment(options)
         self._options = options
         self._selector, self._cache = Selector(options), Cache(options)
         self._records: dict[int, _Record] = {}  # by the address of the subgraph's context
@@ -66,7 +76,7 @@ class Runtime:
         if self.closed:
             raise DeviceError("the delegate has been closed")
         everything = read_nodes(subgraph)
-        if self._options.backend.is_forced or isinstance(self._selector.device, KernelDevice):
+        if self._options.forces_backend or isinstance(self._selector.device, KernelDevice):
             claim = claim_nodes(everything, self._options, subgraph.preview)
         else:
             claim = Claim(everything, {}, {node.index: NO_COMPILER for node in everything}, set())
@@ -85,11 +95,13 @@ class Runtime:
 
     def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session:
         options = self._options
+        sustained = options.inference_preference is InferencePreference.SUSTAINED_SPEED
         settings = Settings(
             self._cache,
             threads=options.num_threads or subgraph.threads,
             precision_loss_allowed=options.precision_loss_allowed,
-            tuning=options.inference_preference is InferencePreference.SUSTAINED_SPEED,
+            tuning=sustained,
+            racing=sustained and options.backend is GpuBackend.AUTO,
             profiling=options.profiling,
         )
         session = Session(claim.graph(subset), self._selector, settings)

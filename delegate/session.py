@@ -11,6 +11,7 @@ from delegate.errors import DeviceError, ModelError
 from delegate.executors import Executor, Float16History, Settings, build_executor
 from delegate.graph import Array, Graph, Shape, Tensor
 from delegate.passes.specialise import specialise
+from delegate.race import fastest_device
 from delegate.report import LayerProfile
 from delegate.selection import Selector
 
@@ -70,6 +71,9 @@ class Session:
             self._variants[key] = variant
             if len(self._variants) > MAX_PLANS:
                 self._variants.popitem(last=False)[1].release()
+            if self._settings.racing and variant.graph.nodes:
+                self.device = fastest_device(variant.graph, self._selector, self._settings)
+                self._settings = replace(self._settings, racing=False)  # other shapes follow it
             self._on_first_working_device(variant, lambda executor: None)
             self._current, self.output_shapes = variant, [each.shape for each in variant.outputs]
 

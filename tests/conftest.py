@@ -1,10 +1,11 @@
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from delegate import BackendUnavailableError, GpuBackend, backends
+from delegate import BackendUnavailableError, GpuBackend, get_backend
 from delegate.codegen.glsl import render_shader
 from delegate.codegen.target import GPU, Limits, Target, processor_schedule
 
@@ -13,18 +14,42 @@ SHARED = Path(__file__).parents[2] / "shared"
 # Less than the least that any device offers, so that small tests reach each limit.
 TIGHT_LIMITS = Limits(bindings=4, groups_per_axis=200, loop_iterations=65_000)
 OLDER_PROCESSORS = {"avx2": ("avx2", "fma", "f16c"), "sse2": ("sse2",)}
-TARGETS = "cpu cpu-numpy cpu-avx2 cpu-sse2 opencl opencl-other opengl opengl-other".split()
+BACKENDS = ["cpu", "opencl", "opengl", "vulkan"]  # each has a driver for any machine
+VENDOR_BACKENDS = ["cuda", "rocm"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a driver is missing")
     parser.addoption("--glslang", action="store_true", help="validate every shader that runs")
     parser.addoption("--oclgrind", action="store_true", help="run OpenCL on that simulator")
+    parser.addoption("--backends", help="test only these, separated by commas")
+    parser.addoption("--simulate-vendors", metavar="HIP_HEADERS", help="see vendors/simulation.py")
     parser.addoption("--graphs", type=int, default=20, help="random graphs for each target")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: too slow for an OpenCL simulator")
+    chosen = config.getoption("--backends")
+    if headers := config.getoption("--simulate-vendors"):
+        from tests.vendors import simulation
+
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        simulation.install(Path(folder.name), headers)
+        chosen = chosen or ",".join(VENDOR_BACKENDS)
+    present = (name for name in VENDOR_BACKENDS if get_backend(name).available())
+    config.backends = chosen.split(",") if chosen else [*BACKENDS, *present]
+
+
+def pytest_generate_tests(metafunc):
+    backends = metafunc.config.backends
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", backends, indirect=True)
+    own = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "target" in metafunc.fixturenames and "target" not in own:
+        variants = {"cpu": ["numpy", *OLDER_PROCESSORS]}
+        others = [f"{name}-{each}" for name in backends for each in variants.get(name, ["other"])]
+        metafunc.parametrize("target", backends + others, indirect=True)
 
 
 def unavailable(request, reason):
@@ -33,7 +58,7 @@ def unavailable(request, reason):
 
 def devices_of(request, backend):
     try:
-        devices = backends.list_devices(backend)
+        devices = get_backend(backend).all_devices()
     except BackendUnavailableError as error:
         unavailable(request, f"{backend}: {error}")
     for device in devices:
@@ -41,15 +66,8 @@ def devices_of(request, backend):
     return devices
 
 
-@pytest.fixture(params=["cpu", "opencl", "opengl"])
+@pytest.fixture
 def backend(request):
-    chosen = GpuBackend.parse(request.param)
-    devices_of(request, chosen)
-    return chosen
-
-
-@pytest.fixture(params=["cpu", "opencl", "opengl"])
-def kernel_backend(request):
     chosen = GpuBackend.parse(request.param)
     devices_of(request, chosen)
     return chosen
@@ -75,16 +93,16 @@ def _other_target(own):
     return Target.fitting(replace(schedule, workers=1), limits)
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture
 def target(request, monkeypatch):
     """Each backend as it comes, and with other schedules, limits and instruction sets."""
     name, _, variant = request.param.partition("-")
     chosen = GpuBackend.parse(name)
     devices = devices_of(request, chosen)
     if variant == "numpy":
-        monkeypatch.setitem(backends._found, chosen, devices[-1:])
+        monkeypatch.setattr(get_backend(chosen), "_found", devices[-1:])
     elif variant in OLDER_PROCESSORS:
-        monkeypatch.setitem(backends._found, chosen, [_older_processor(request, variant)])
+        monkeypatch.setattr(get_backend(chosen), "_found", [_older_processor(request, variant)])
     elif variant:
         for device in devices:
             monkeypatch.setattr(device, "target", _other_target(device.target))

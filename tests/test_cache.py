@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from delegate import GpuBackend, Options, backends, cache
+from delegate import GpuBackend, Options, cache, get_backend
 from delegate.executors.compiling import Compiler
 from delegate.modelbuilder import ModelBuilder
 from tests.conftest import devices_of
@@ -27,8 +27,8 @@ def entries(folder):
     return sorted((folder / "kernels").glob("*"))
 
 
-def test_a_second_load_compiles_nothing(kernel_backend, compilations):
-    first, second = (check(small_model(), kernel_backend) for _ in range(2))
+def test_a_second_load_compiles_nothing(backend, compilations):
+    first, second = (check(small_model(), backend) for _ in range(2))
     assert len(compilations) == 1 and first == second
 
 
@@ -55,7 +55,7 @@ def test_what_compiled_code_depends_on_is_in_the_key(compilations, monkeypatch):
     monkeypatch.setattr("delegate.backends.cpu.device.core_count", lambda: 2)
     for options in ({}, {"num_threads": 2}, {"precision_loss_allowed": True}):
         check(model, CPU, **options)
-    monkeypatch.setattr(type(backends.list_devices(CPU)[0]), "identity", "another processor")
+    monkeypatch.setattr(type(get_backend(CPU).all_devices()[0]), "identity", "another processor")
     check(model, CPU)
     monkeypatch.setattr(cache, "_own_code", lambda: b"another version")
     check(model, CPU)

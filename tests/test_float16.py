@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from delegate import backends
+from delegate import get_backend
 from delegate.backends.base import KernelDevice
 from delegate.modelbuilder import ModelBuilder
 from tests.support import assert_same, check, convolve, create, infer, load, noise
@@ -25,7 +25,7 @@ def scaled_there_and_back(factor):
 
 @pytest.fixture
 def halving(target):
-    device = backends.list_devices(target)[0]
+    device = get_backend(target).all_devices()[0]
     if isinstance(device, KernelDevice) and not device.target.limits.float16:
         pytest.skip("the processor has no float16 instructions")
 

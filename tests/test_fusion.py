@@ -19,29 +19,29 @@ def depthwise(model, x, **params):
     return model.op("DEPTHWISE_CONV_2D", x, noise(1, 3, 3, x.shape[3]), noise(x.shape[3]), **params)
 
 
-def test_padding_tail_and_reshape_cost_no_launch(kernel_backend):
+def test_padding_tail_and_reshape_cost_no_launch(backend):
     model = ModelBuilder()
     x = model.input(IMAGE)
     y = convolve(model, model.op("PAD", x, [[0, 0], [2, 0], [1, 1], [0, 0]]), padding="VALID")
     y = model.op("MUL", y, model.op("LOGISTIC", y))
     y = model.op("PRELU", model.op("ADD", x, y), noise(4))
     model.output(model.op("RESHAPE", y, [-1]))
-    assert launches(model, kernel_backend) == 1
+    assert launches(model, backend) == 1
 
 
-def test_explicit_padding_adds_to_same_padding(kernel_backend):
+def test_explicit_padding_adds_to_same_padding(backend):
     model = ModelBuilder()
     padded = model.op("PAD", model.input(IMAGE), [[0, 0], [0, 1], [3, 0], [0, 0]])
     model.output(convolve(model, padded, stride=2), convolve(model, padded, size=1))
-    assert launches(model, kernel_backend) == 2
+    assert launches(model, backend) == 2
 
 
-def test_a_result_that_others_need_is_stored(kernel_backend):
+def test_a_result_that_others_need_is_stored(backend):
     model = ModelBuilder()
     y = convolve(model, model.input(IMAGE))
     rectified = model.op("RELU", y)
     model.output(y, model.op("ADD", rectified, convolve(model, rectified)))
-    assert launches(model, kernel_backend) == 3
+    assert launches(model, backend) == 3
 
 
 def test_a_tail_broadcasts_across_its_producers_vectors(target):
@@ -52,36 +52,36 @@ def test_a_tail_broadcasts_across_its_producers_vectors(target):
 
 
 @pytest.mark.parametrize("axis", [1, 3])
-def test_a_concatenation_is_written_by_the_makers_of_its_parts(kernel_backend, axis):
+def test_a_concatenation_is_written_by_the_makers_of_its_parts(backend, axis):
     model = ModelBuilder()
     x = model.input(IMAGE)
     parts = [convolve(model, x, 5, seed=seed) for seed in range(3)]
     model.output(model.op("CONCATENATION", *parts, axis=axis))
-    assert launches(model, kernel_backend) == 3
+    assert launches(model, backend) == 3
 
 
-def test_a_part_that_others_read_is_copied_into_a_concatenation(kernel_backend):
+def test_a_part_that_others_read_is_copied_into_a_concatenation(backend):
     model = ModelBuilder()
     x = model.input(IMAGE)
     first = convolve(model, x)
     model.output(model.op("CONCATENATION", first, convolve(model, first, 3), x, axis=3))
-    assert launches(model, kernel_backend) == 4
+    assert launches(model, backend) == 4
 
 
-def test_channel_padding_for_a_residual_costs_no_launch(kernel_backend):
+def test_channel_padding_for_a_residual_costs_no_launch(backend):
     model = ModelBuilder()
     x = model.input((1, 8, 8, 6))
     padded = model.op("PAD", x, [[0, 0], [0, 0], [0, 0], [0, 5]])
     model.output(model.op("ADD", padded, convolve(model, x, 11)))
-    assert launches(model, kernel_backend) == 1
+    assert launches(model, backend) == 1
 
 
-def test_transposes_between_convolutions_cancel(kernel_backend):
+def test_transposes_between_convolutions_cancel(backend):
     model = ModelBuilder()
     y = model.op("TRANSPOSE", convolve(model, model.input(IMAGE), 6), TO_CHANNELS_FIRST)
     y = model.op("PAD", model.op("MUL", y, noise(6, 1, 1)), [[0, 0], [0, 0], [1, 0], [0, 2]])
     model.output(convolve(model, model.op("TRANSPOSE", y, TO_CHANNELS_LAST)))
-    assert launches(model, kernel_backend) == 2
+    assert launches(model, backend) == 2
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delegate import backends
+from delegate import get_backend
 from delegate.codegen.target import Target
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.memory import plan_memory
@@ -19,23 +19,23 @@ from tests.test_fusion import IMAGE, launches
 
 
 @pytest.fixture
-def limit(kernel_backend, monkeypatch):
+def limit(backend, monkeypatch):
     def apply(**limits):
-        for device in backends.list_devices(kernel_backend)[:1]:
+        for device in get_backend(backend).all_devices()[:1]:
             narrowed = replace(device.target.limits, **limits)
             monkeypatch.setattr(device, "target", Target.fitting(device.target.schedule, narrowed))
 
     return apply
 
 
-def test_fusion_stops_at_the_binding_limit(kernel_backend, limit):
+def test_fusion_stops_at_the_binding_limit(backend, limit):
     model = ModelBuilder()
     y = convolve(model, model.input(IMAGE))
     for _ in range(3):
         y = model.op("ADD", y, model.input(IMAGE))
     model.output(y)
     limit(bindings=4)
-    assert launches(model, kernel_backend) > 1
+    assert launches(model, backend) > 1
 
 
 def deep_model(layers):
@@ -47,29 +47,29 @@ def deep_model(layers):
     return model
 
 
-def test_memory_is_reused(kernel_backend):
+def test_memory_is_reused(backend):
     tensor_bytes = 16 * 16 * 4 * 4
-    assert check(deep_model(12), kernel_backend).memory_bytes < 3 * tensor_bytes
+    assert check(deep_model(12), backend).memory_bytes < 3 * tensor_bytes
 
 
-def test_tensors_spread_over_as_many_buffers_as_the_limit_needs(kernel_backend, limit):
+def test_tensors_spread_over_as_many_buffers_as_the_limit_needs(backend, limit):
     limit(buffer_bytes=4096)
-    check(deep_model(3), kernel_backend)
+    check(deep_model(3), backend)
     limit(buffer_bytes=2048)
     with pytest.raises(RuntimeError, match="4,096 bytes"):
-        load(deep_model(3), create(kernel_backend))
+        load(deep_model(3), create(backend))
 
 
-def test_loops_are_unrolled_to_fit_a_limit(kernel_backend, limit):
+def test_loops_are_unrolled_to_fit_a_limit(backend, limit):
     model = ModelBuilder()
     model.output(convolve(model, model.input((1, 4, 4, 13))))
     limit(loop_iterations=60)
-    check(model, kernel_backend)
+    check(model, backend)
 
 
-def test_8_bit_tensors_stay_8_bit(kernel_backend):
+def test_8_bit_tensors_stay_8_bit(backend):
     model, _, _ = build([int8("CONV_2D", (1, 16, 16, 64), (64, 1, 1, 64))])
-    gpu = create(kernel_backend)
+    gpu = create(backend)
     interpreter = load(model, gpu)
     elements = 2 * 16 * 16 * 64 + 64 * 64
     assert interpreter and 64 * 64 <= gpu.report.memory_bytes < 1.2 * elements

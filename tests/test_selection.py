@@ -1,15 +1,17 @@
 import json
 import logging
+from functools import partial
 
 import pytest
 
-from delegate import BackendUnavailableError, CompatibilityList, GpuBackend, backends
+from delegate import BackendUnavailableError, CompatibilityList, DeviceKind, GpuBackend, get_backend
 from delegate.backends.base import Device, describe
 from delegate.errors import DeviceError
 from tests.conftest import devices_of
 from tests.support import check, create, infer, load, noise_for, run_python, small_model
 
-UNSET, OPENCL, OPENGL, CPU, AUTO = GpuBackend
+UNSET, OPENCL, OPENGL, CPU, AUTO, VULKAN, CUDA, ROCM = GpuBackend
+KINDS = {"pocl": DeviceKind.CPU, "GeForce": DeviceKind.DISCRETE_GPU}
 NO_OPENCL = {"OCL_ICD_VENDORS": "/nonexistent"}
 NO_OPENGL = {"__EGL_VENDOR_LIBRARY_FILENAMES": "/nonexistent"}
 
@@ -18,24 +20,28 @@ NO_OPENGL = {"__EGL_VENDOR_LIBRARY_FILENAMES": "/nonexistent"}
 def machine(monkeypatch):
     """Pretends to have devices of the given names. Returns the backends that get asked."""
 
-    def install(opencl=(), opengl=()):
-        names, asked, real = {OPENCL: opencl, OPENGL: opengl}, [], backends.list_devices
+    def install(opencl=(), opengl=(), vulkan=(), cuda=(), rocm=()):
+        asked = []
+        names = {OPENCL: opencl, OPENGL: opengl, VULKAN: vulkan, CUDA: cuda, ROCM: rocm}
 
-        def list_devices(backend):
+        def find(backend):
             asked.append(backend)
-            if backend is not CPU and not names[backend]:
-                raise BackendUnavailableError("no driver")
-            pretended = names.get(backend, ())
-            return [Device(describe(backend, n, "1", n == "pocl")) for n in pretended] or real(CPU)
+            if not names[backend]:
+                raise DeviceError("no driver")
+            kinds = [KINDS.get(name, DeviceKind.INTEGRATED_GPU) for name in names[backend]]
+            pairs = zip(names[backend], kinds, strict=True)
+            return [Device(describe(backend, name, "1", kind)) for name, kind in pairs]
 
-        monkeypatch.setattr(backends, "list_devices", list_devices)
+        for backend in names:
+            monkeypatch.setattr(get_backend(backend), "_found", None)
+            monkeypatch.setattr(get_backend(backend), "find_devices", partial(find, backend))
         return asked
 
     return install
 
 
 @pytest.mark.parametrize(
-    ("choice", "opencl", "opengl", "backend", "name", "warns"),
+    ("choice", "opencl", "opengl", "chosen", "name", "warns"),
     [
         (UNSET, ["Mali"], ["Mali"], OPENCL, "Mali", False),
         (UNSET, ["pocl", "Mali"], [], OPENCL, "Mali", False),
@@ -51,12 +57,50 @@ def machine(monkeypatch):
         (CPU, ["Mali"], ["Mali"], CPU, "CPU", False),
     ],
 )
-def test_order(machine, caplog, choice, opencl, opengl, backend, name, warns):
+def test_order(machine, caplog, choice, opencl, opengl, chosen, name, warns):
     machine(opencl, opengl)
     with caplog.at_level(logging.WARNING):
         report = create(choice).report
-    assert report.backend is backend and name in report.device.name
+    assert report.backend is chosen and name in report.device.name
     assert ("AUTO" in caplog.text) == warns
+
+
+def test_auto_follows_the_priorities(machine):
+    present = {name: ["a GPU"] for name in ("cuda", "rocm", "vulkan", "opencl", "opengl")}
+    for name in list(present):
+        machine(**present)
+        assert create(AUTO).report.backend is GpuBackend.parse(name)
+        present[name] = ["llvmpipe"]
+
+
+def test_unset_keeps_to_the_stock_delegates_backends(machine):
+    machine(cuda=["GeForce"], vulkan=["GeForce"])
+    assert create(UNSET).report.backend is CPU
+
+
+def test_a_discrete_gpu_comes_first_unless_another_is_named(machine):
+    machine(vulkan=["Iris", "GeForce"])
+    assert create(AUTO).report.device.name == "GeForce"
+    assert create(AUTO, device="iris").report.device.name == "Iris"
+
+
+def test_the_environment_replaces_only_an_open_choice(machine, monkeypatch):
+    machine(["Mali"], ["Mali"])
+    monkeypatch.setenv("DELEGATE_BACKEND", " gl ")
+    backends = [create(choice).report.backend for choice in (UNSET, AUTO, OPENCL, CPU)]
+    assert backends == [OPENGL, OPENGL, OPENCL, CPU]
+    monkeypatch.setenv("DELEGATE_BACKEND", "metal")
+    with pytest.raises(ValueError, match="DELEGATE_BACKEND: unknown backend 'metal'"):
+        create(UNSET)
+
+
+@pytest.mark.parametrize(("name", "cure"), [(CUDA, "NVIDIA's driver"), (ROCM, "AMD's ROCm")])
+def test_an_absent_vendor_backend_says_why(name, cure):
+    if get_backend(name).available():
+        assert create(name).report.backend is name
+        return
+    with pytest.raises(BackendUnavailableError, match=f"{name}: .+ Install {cure}"):
+        create(name)
 
 
 def test_a_backend_is_not_touched_until_its_turn(machine):
@@ -105,12 +149,12 @@ REPORT_OF_UNSET = """
 
 
 @pytest.mark.parametrize(
-    ("hidden", "backend", "tried"),
+    ("hidden", "chosen", "tried"),
     [(NO_OPENCL, "OPENGL", ["OPENCL"]), (NO_OPENCL | NO_OPENGL, "CPU", ["OPENCL", "OPENGL"])],
 )
-def test_unset_without_drivers(both_drivers, hidden, backend, tried):
+def test_unset_without_drivers(both_drivers, hidden, chosen, tried):
     report = json.loads(run_python(REPORT_OF_UNSET, **hidden).stdout)
-    assert report["backend"] == backend
+    assert report["backend"] == chosen
     assert [attempt["backend"] for attempt in report["attempts"]] == tried
     assert "no OpenCL driver" in report["attempts"][0]["reason"]
 
@@ -156,8 +200,8 @@ def broken_compiler(both_drivers, monkeypatch):
 
     monkeypatch.setattr("delegate.backends.opencl.render_program", render)
     # With a hardware GPU on OpenGL alone, OpenCL would not come first.
-    for device in backends.list_devices(OPENCL):
-        monkeypatch.setattr(device, "info", describe(OPENCL, "a GPU", "1"))
+    for device in get_backend(OPENCL).all_devices():
+        monkeypatch.setattr(device, "info", describe(OPENCL, "a GPU", "1", DeviceKind.OTHER))
 
 
 def test_unset_answers_when_a_kernel_does_not_build(broken_compiler):

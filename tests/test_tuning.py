@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from delegate import GpuBackend, backends
+from delegate import GpuBackend, get_backend
 from delegate.codegen.target import GPU, Limits, Target
 from delegate.executors import tuning
 from delegate.executors.compiling import Compiler
@@ -25,8 +25,8 @@ LAYERS = [
 
 @pytest.mark.parametrize("position", range(len(Target(Limits(), GPU).alternatives())))
 @pytest.mark.parametrize("usual", ["own", "gpu"])
-def test_every_candidate_gives_the_stock_answer(kernel_backend, monkeypatch, usual, position):
-    device = backends.list_devices(kernel_backend)[0]
+def test_every_candidate_gives_the_stock_answer(backend, monkeypatch, usual, position):
+    device = get_backend(backend).all_devices()[0]
     target = device.target
     if usual == "gpu":
         target = Target.fitting(replace(GPU, workers=1), target.limits)
@@ -34,7 +34,7 @@ def test_every_candidate_gives_the_stock_answer(kernel_backend, monkeypatch, usu
     monkeypatch.setattr(
         device, "target", Target(target.limits, candidates[position % len(candidates)])
     )
-    check_cases(LAYERS, kernel_backend)
+    check_cases(LAYERS, backend)
 
 
 def network(layers=2):
@@ -64,8 +64,8 @@ def schedules(model):
     return [layer.schedule.split(",")[0] for layer in layers]
 
 
-def test_tuning_gives_the_stock_answer(kernel_backend, caplog):
-    check(network(1), kernel_backend, **TUNED)
+def test_tuning_gives_the_stock_answer(backend, caplog):
+    check(network(1), backend, **TUNED)
     assert "another answer" not in caplog.text
 
 
@@ -96,8 +96,8 @@ def test_the_default_does_not_search(monkeypatch):
     assert check(network(), CPU).partitions[0].layers == () and len(calls) == 1
 
 
-def test_the_profile_has_each_layer(kernel_backend):
-    report = check(network(), kernel_backend, profiling=True)
+def test_the_profile_has_each_layer(backend):
+    report = check(network(), backend, profiling=True)
     first, *_ = layers = report.partitions[0].layers
     assert [layer.nodes for layer in layers] == [(0,), (1,), (2,), (3,)]
     assert first.operations == 2 * 12 * 12 * 8 * 9 * 8 and first.bytes > 2 * 12 * 12 * 8 * 4

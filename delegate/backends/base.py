@@ -1,30 +1,42 @@
 """What a backend provides."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.target import Limits, Target
+from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable, Step
-from delegate.gpu_backend import GpuBackend
+from delegate.gpu_backend import BackendName
 from delegate.graph import Array
-from delegate.report import DeviceInfo
+from delegate.report import DeviceInfo, DeviceKind
 
 # Parts of device names, in lower case.
 SOFTWARE_DRIVERS = ("llvmpipe", "softpipe", "swrast", "swiftshader", "oclgrind", "basic render")
 SLOW_GPUS = ("v3d", "videocore")  # the Raspberry Pi's
 MAX_BUFFER_BYTES = 2**31 - 256  # kernels index with 32-bit integers
+MAX_BINDINGS = 16  # well within the 256 bytes of arguments that every OpenCL device takes
+LLVMPIPE_LOOP_ITERATIONS = 65_000
 
 
-def describe(backend: GpuBackend, name: str, driver: str, on_cpu: bool = False) -> DeviceInfo:
-    software = on_cpu or any(part in name.lower() for part in SOFTWARE_DRIVERS)
+def describe(backend: BackendName, name: str, driver: str, kind: DeviceKind) -> DeviceInfo:
+    software = kind is DeviceKind.CPU or any(part in name.lower() for part in SOFTWARE_DRIVERS)
+    kind = DeviceKind.CPU if software else kind
     slow = software or any(part in name.lower() for part in SLOW_GPUS)
-    return DeviceInfo(backend, name.strip(), " ".join(driver.split()), software, slow)
+    return DeviceInfo(backend, name.strip(), " ".join(driver.split()), kind, software, slow)
+
+
+def shader_target(info: DeviceInfo, limits: Limits) -> Target:
+    if "llvmpipe" in info.name:
+        limits = replace(limits, loop_iterations=LLVMPIPE_LOOP_ITERATIONS)
+    return Target.fitting(SOFTWARE_GPU if info.is_software else GPU, limits)
 
 
 def group_grid(step: Step, limits: Limits) -> tuple[int, int]:
@@ -63,6 +75,14 @@ class Program(ABC):
         outputs = [np.empty(place.nbytes, np.uint8) for place in self.outputs]
         self.run(inputs, outputs, range(self.step_count))
 
+    @contextmanager
+    def released_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.release()
+            raise
+
     @abstractmethod
     def release(self) -> None:
         """Frees the device's memory. The garbage collector may call this from any thread."""
@@ -76,7 +96,17 @@ class KernelDevice(Device, ABC):
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
-        self._process = os.getpid()
+        self._process, self._started, self._starting = os.getpid(), False, threading.Lock()
+
+    def open(self) -> None:
+        self.check_process()
+        with self._starting:
+            if not self._started:
+                self.start()
+                self._started = True
+
+    def start(self) -> None:
+        """Creates the context that then serves the whole process."""
 
     @property
     def identity(self) -> str:

@@ -12,7 +12,14 @@ import numpy as np
 import pyopencl as cl
 
 from delegate.backends import old_pocl
-from delegate.backends.base import MAX_BUFFER_BYTES, Device, KernelDevice, Program, describe
+from delegate.backends.base import (
+    MAX_BINDINGS,
+    MAX_BUFFER_BYTES,
+    Device,
+    KernelDevice,
+    Program,
+    describe,
+)
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.opencl import render_program
 from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
@@ -21,8 +28,8 @@ from delegate.executable import Blob, Executable
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.memory import Place
+from delegate.report import DeviceKind
 
-MAX_BINDINGS = 16  # well within the 256 bytes of arguments that every device takes
 PRIVATE_BYTES = 1 << 16
 VECTOR_ALIGNMENT = 64
 # A driver may compile for an older processor than the one it describes, so its compiler is asked.
@@ -64,19 +71,20 @@ class OpenClDevice(KernelDevice):
     def __init__(self, device: Any) -> None:
         self._device, self._on_cpu = device, bool(device.type & cl.device_type.CPU)
         driver = f"{device.platform.name} {device.driver_version}"
-        super().__init__(describe(GpuBackend.OPENCL, device.name, driver, self._on_cpu))
         self.shares_host_memory = bool(device.host_unified_memory)
+        kind = DeviceKind.INTEGRATED_GPU if self.shares_host_memory else DeviceKind.DISCRETE_GPU
+        if not device.type & cl.device_type.GPU:
+            kind = DeviceKind.CPU if self._on_cpu else DeviceKind.OTHER
+        super().__init__(describe(GpuBackend.OPENCL, device.name, driver, kind))
         # PoCL has a cache of its own, and takes seconds to produce a binary.
         self.keeps_binaries = device.platform.name != "Portable Computing Language"
         self.context: Any = None
         self._for_processor = False
 
-    def open(self) -> None:
-        self.check_process()
-        with _build_lock, _driver_errors():
-            if not hasattr(self, "target"):
-                self.context = cl.Context([self._device])
-                self.target = self._choose_target()
+    def start(self) -> None:
+        with _driver_errors():
+            self.context = cl.Context([self._device])
+            self.target = self._choose_target()
 
     def _choose_target(self) -> Target:
         device = self._device

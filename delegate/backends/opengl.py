@@ -1,7 +1,9 @@
 """OpenGL 4.3 and OpenGL ES 3.1 compute shaders, through moderngl."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int64, c_uint, c_void_p
+from functools import partial
 from typing import Any
 
 import moderngl
@@ -14,20 +16,24 @@ from delegate.backends.base import (
     Program,
     describe,
     group_grid,
+    shader_target,
 )
 from delegate.backends.worker import Worker
 from delegate.codegen.glsl import render_shader
 from delegate.codegen.kernel import Kernel, render_distinct
-from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
+from delegate.codegen.target import Limits
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
+from delegate.report import DeviceKind
 
 RENDERER, VERSION = 0x1F01, 0x1F02
 MAX_STORAGE_BLOCKS, MAX_STORAGE_BINDINGS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x0200
-LLVMPIPE_LOOP_ITERATIONS = 65_000
+DISCRETE = re.compile(
+    r"GeForce|Quadro|RTX|Tesla|NVIDIA [A-Z]+\d|Radeon (RX|Pro|VII)|Arc\S* [AB]\d"
+)  # OpenGL cannot say
 
 
 def find_devices() -> list[Device]:
@@ -73,17 +79,20 @@ class OpenGlDevice(KernelDevice):
         self.take_error = egl.function("glGetError", c_uint)
         get_string = egl.function("glGetString", c_char_p, c_uint)
         name, version = (get_string(key).decode(errors="replace") for key in (RENDERER, VERSION))
-        info = describe(GpuBackend.OPENGL, name, version)
+        kind = DeviceKind.DISCRETE_GPU if DISCRETE.search(name) else DeviceKind.INTEGRATED_GPU
+        super().__init__(describe(GpuBackend.OPENGL, name, version, kind))
         limits = Limits(
             bindings=min(_integer(MAX_STORAGE_BLOCKS), _integer(MAX_STORAGE_BINDINGS)),
             buffer_bytes=min(_integer(MAX_STORAGE_BLOCK_SIZE), MAX_BUFFER_BYTES),
-            loop_iterations=LLVMPIPE_LOOP_ITERATIONS if "llvmpipe" in name else None,
         )
-        super().__init__(info)
-        self.target = Target.fitting(SOFTWARE_GPU if info.is_software else GPU, limits)
+        self.target = shader_target(self.info, limits)
 
-    def open(self) -> None:
+    def call(self, job: Callable[[], None]) -> None:
         self.check_process()
+        try:
+            self.worker.call(job)
+        except moderngl.Error as error:
+            raise DeviceError(str(error)) from error
 
     def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         """Drivers keep their own caches of compiled shaders."""
@@ -91,15 +100,12 @@ class OpenGlDevice(KernelDevice):
         return [text.encode() for text in texts], functions
 
     def load(self, executable: Executable, threads: int) -> Program:
-        self.check_process()
         program = OpenGlProgram(self, executable)
-        try:
-            self.worker.call(lambda: program.build(executable))
-        except BaseException as error:
-            program.release()
-            if isinstance(error, moderngl.Error):
-                raise DeviceError(str(error)) from error
-            raise
+        with program.released_on_failure():
+            self.call(lambda: program.allocate(executable))
+            for source in executable.code:  # one at a time, to heed Ctrl-C
+                self.call(partial(program.add_shader, source))
+            self.call(lambda: program.add_steps(executable.steps))
         return program
 
     def check_errors(self, doing: str) -> None:
@@ -114,17 +120,20 @@ class OpenGlProgram(Program):
         self._buffers: list[Any] = []
         self._shaders: list[Any] = []
 
-    def build(self, executable: Executable) -> None:
+    def allocate(self, executable: Executable) -> None:
         device = self._device
         for size in executable.buffer_sizes:
             self._buffers.append(device.gl.buffer(reserve=size))
         for place, content in executable.constants:
             self._buffers[place.buffer].write(content, offset=place.offset)
         device.check_errors("allocating")
-        for source in executable.code:
-            self._shaders.append(device.gl.compute_shader(bytes(source).decode()))
-            device.check_errors("compiling")
-        self._launches = [self._bind(step) for step in executable.steps]
+
+    def add_shader(self, source: Blob) -> None:
+        self._shaders.append(self._device.gl.compute_shader(bytes(source).decode()))
+        self._device.check_errors("compiling")
+
+    def add_steps(self, steps: Sequence[Step]) -> None:
+        self._launches = [self._bind(step) for step in steps]
 
     def _bind(self, step: Step) -> tuple[Any, ...]:
         shader = self._shaders[step.function]
@@ -134,13 +143,12 @@ class OpenGlProgram(Program):
         return shader, step.places, arguments, group_grid(step, self._device.target.limits)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
-        self._device.check_process()
         launches = self._launches[steps.start : steps.stop]
-        self._device.worker.call(lambda: self._replay(inputs, outputs, launches))
+        self._device.call(lambda: self._replay(inputs, outputs, launches))
 
     def warm_up(self) -> None:
-        first_groups = {launch[0]: (*launch[:-1], (1, 1)) for launch in self._launches}
-        self._device.worker.call(lambda: self._replay((), (), list(first_groups.values())))
+        for launch in {launch[0]: launch for launch in self._launches}.values():
+            self._device.call(partial(self._replay, (), (), [(*launch[:-1], (1, 1))]))
 
     def _replay(
         self, inputs: Sequence[Array], outputs: Sequence[Array], launches: list[Any]

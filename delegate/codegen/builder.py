@@ -56,8 +56,8 @@ class KernelBuilder:
         self._arguments = 0
         self.threads, self.group_size = 0, target.schedule.group_size
 
-    def bind(self, writable: bool) -> Binding:
-        self._bindings.append(Binding(len(self._bindings), writable))
+    def bind(self, writable: bool, constant: bool = False) -> Binding:
+        self._bindings.append(Binding(len(self._bindings), writable, constant=constant))
         return self._bindings[-1]
 
     def array(self, space: Space, storage: Storage, size: int) -> View:

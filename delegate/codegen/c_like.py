@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -85,6 +85,9 @@ class CLikeRenderer(ABC):
     @abstractmethod
     def store(self, access: Access, index: str, value: str) -> None: ...
 
+    def declaration(self, type_name: str, name: str, changes: bool) -> str:
+        return f"{type_name} {name}"
+
     def operation(self, value: Value, operands: list[str]) -> str:
         template = self.syntax.get(f"{value.op}:{value.kind.value}") or self.syntax[value.op]
         own, integer = (self.type_name(kind, value.lanes) for kind in (value.kind, Kind.INT))
@@ -92,7 +95,7 @@ class CLikeRenderer(ABC):
 
     def body(self) -> str:
         if self.kernel.threads % self.kernel.group_size:
-            self.emit(f"if (thread >= {self.kernel.threads}) return;")
+            self.emit(f"if (thread >= {self.kernel.threads}) {{ return; }}")
         self._statements(self.kernel.body)
         return "\n".join(self._lines)
 
@@ -105,7 +108,7 @@ class CLikeRenderer(ABC):
             return self._known[key]
         self._temporaries += 1
         name = f"t{self._temporaries}"
-        self.emit(f"{type_name} {name} = {expression};")
+        self.emit(f"{self.declaration(type_name, name, changes=False)} = {expression};")
         if reusable:
             self._known[key] = name
         return name
@@ -115,7 +118,7 @@ class CLikeRenderer(ABC):
         if value.op in ("name", "variable"):
             return str(value.detail)
         if value.op == "literal":
-            return self._literal(value.kind, value.detail)
+            return self.literal(value.kind, value.detail)
         known: Any = self._known_in_statement if value.mutable else self._known
         if value not in known:
             if value.op in self.rewrites:
@@ -135,7 +138,7 @@ class CLikeRenderer(ABC):
             return self.vector(value.kind, value.lanes, operands)
         return self.operation(value, operands)
 
-    def _literal(self, kind: Kind, number: Any) -> str:
+    def literal(self, kind: Kind, number: Any) -> str:
         if kind is Kind.BOOL:
             return "true" if number else "false"
         if kind is Kind.FLOAT and not math.isfinite(number):
@@ -152,8 +155,9 @@ class CLikeRenderer(ABC):
                 case Compute(value):
                     self.name(value)
                 case Assign(variable, value, declares):
-                    prefix = self.type_name(variable.kind, variable.lanes) + " " if declares else ""
-                    self.emit(f"{prefix}{variable.detail} = {self.name(value)};")
+                    own = self.type_name(variable.kind, variable.lanes)
+                    declared = self.declaration(own, variable.detail, changes=True)
+                    self.emit(f"{declared if declares else variable.detail} = {self.name(value)};")
                 case Store(access, value):
                     self.store(access, self.name(access.index.value), self.name(value))
                 case When(condition, body):
@@ -167,21 +171,26 @@ class CLikeRenderer(ABC):
     def _loop(self, loop: Loop) -> None:
         counter, step = loop.counter.detail, loop.unroll
         if step == 1:
-            with self._scope(f"for (int {counter} = 0; {counter} < {loop.count}; {counter}++) "):
+            with self._counting(counter, loop.count, 1):
                 self._statements(loop.body)
             return
         looped = loop.count // step * step if step < loop.count else 0
         if looped:
             base = f"{counter}_base"
-            with self._scope(f"for (int {base} = 0; {base} < {looped}; {base} += {step}) "):
+            with self._counting(base, looped, step):
                 for offset in range(step):
                     self._iteration(loop, f"{base} + {offset}")
         for position in range(looped, loop.count):
             self._iteration(loop, str(position))
 
+    def _counting(self, counter: str, end: int, step: int) -> AbstractContextManager[None]:
+        declared = self.declaration(self.type_name(Kind.INT, 1), counter, changes=True)
+        return self._scope(f"for ({declared} = 0; {counter} < {end}; {counter} += {step}) ")
+
     def _iteration(self, loop: Loop, position: str) -> None:
         with self._scope(""):
-            self.emit(f"int {loop.counter.detail} = {position};")
+            counter = self.declaration(self.type_name(Kind.INT, 1), loop.counter.detail, False)
+            self.emit(f"{counter} = {position};")
             self._statements(loop.body)
 
     @contextmanager

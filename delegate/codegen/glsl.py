@@ -1,15 +1,12 @@
-"""Renders kernels as GLSL compute shaders, for desktop OpenGL 4.3 and OpenGL ES 3.1.
+"""Renders kernels as GLSL compute shaders, for desktop OpenGL 4.3 and OpenGL ES 3.1."""
 
-Every binding is an array of 32-bit words, so that one can hold several storage types.
-"""
+from typing import ClassVar
 
-from delegate.codegen import portable_maths
-from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
-from delegate.codegen.kernel import Access, Binding, Kernel, Storage
+from delegate.codegen.c_like import COMMON_SYNTAX, memory_name
+from delegate.codegen.kernel import Kernel, Storage
+from delegate.codegen.shader import LANE_NAMES, WIDE_BYTES, WORD_BYTES, ShaderRenderer
 from delegate.codegen.values import Kind, Value
 
-WORD_BYTES, WIDE_BYTES = 4, 16
-LANE_NAMES = "xyzw"
 VECTOR_SYNTAX = {
     "less": "lessThan({0}, {1})",
     "less_equal": "lessThanEqual({0}, {1})",
@@ -23,14 +20,7 @@ def render_shader(kernel: Kernel, embedded: bool) -> str:
     return _Renderer(kernel).shader(embedded)
 
 
-def _is_wide(binding: Binding) -> bool:
-    """Whether to declare four words an element, which makes a vector one memory access."""
-    wide = [access.covers_whole(WIDE_BYTES) for access in binding.accesses]
-    # Writing part of a vector may rewrite all of it, over a neighbouring thread's result.
-    return all(wide) if binding.writable else any(wide)
-
-
-class _Renderer(CLikeRenderer):
+class _Renderer(ShaderRenderer):
     syntax = COMMON_SYNTAX | {
         "abs": "abs({0})",
         "maximum": "max({0}, {1})",
@@ -43,26 +33,38 @@ class _Renderer(CLikeRenderer):
         "quotient": "int(uint({0}) / {1}u)",
         "remainder": "int(uint({0}) % {1}u)",
     }
-    rewrites = portable_maths.FOR_SHADERS
     barrier = "memoryBarrierShared(); barrier();"
-
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__(kernel)
-        self._wide = {binding: _is_wide(binding) for binding in kernel.bindings + kernel.arrays}
+    word_type = "uint"
+    unpack: ClassVar = {
+        Storage.FLOAT32: "uintBitsToFloat({word})",
+        Storage.FLOAT16: "unpackHalf2x16({word} >> {bit}).x",
+        Storage.INT32: "int({word})",
+        Storage.INT8: "(int({word} << (24u - {bit})) >> 24)",
+        Storage.UINT8: "int(({word} >> {bit}) & 255u)",
+    }
+    pack: ClassVar = {
+        Storage.FLOAT32: "floatBitsToUint({})",
+        Storage.FLOAT16: "packHalf2x16(vec2({}, 0.0))",
+        Storage.INT32: "uint({})",
+        Storage.INT8: "(uint({}) & 255u)",
+        Storage.UINT8: "(uint({}) & 255u)",
+    }
+    from_wide: ClassVar = {Storage.FLOAT32: "uintBitsToFloat({})", Storage.INT32: "ivec4({})"}
+    to_wide: ClassVar = {Storage.FLOAT32: "floatBitsToUint({})", Storage.INT32: "uvec4({})"}
 
     def shader(self, embedded: bool) -> str:
         lines = ["#version 310 es" if embedded else "#version 430"]
         lines += ["precision highp float;", "precision highp int;"]
         lines.append(f"layout(local_size_x = {self.kernel.group_size}) in;")
         for binding in self.kernel.bindings:
-            slot, element = binding.slot, "uvec4" if self._wide[binding] else "uint"
+            slot, element = binding.slot, "uvec4" if self.wide[binding] else "uint"
             qualifier = "restrict" if binding.writable else "restrict readonly"
             lines.append(
                 f"layout(std430, binding = {slot}) {qualifier} buffer Block{slot} "
                 f"{{ {element} memory{slot}[]; }};"
             )
         for array in self.kernel.arrays:
-            element, size = ("uvec4", WIDE_BYTES) if self._wide[array] else ("uint", WORD_BYTES)
+            element, size = ("uvec4", WIDE_BYTES) if self.wide[array] else ("uint", WORD_BYTES)
             lines.append(f"shared {element} {memory_name(array)}[{array.nbytes // size}];")
         lines += [f"uniform int argument{position};" for position in range(self.kernel.arguments)]
         # Past the limit on one axis, groups are launched as rows. Spare ones repeat the last
@@ -88,9 +90,6 @@ class _Renderer(CLikeRenderer):
     def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
         return f"{self.type_name(kind, lanes)}({', '.join(elements)})"
 
-    def swizzle(self, vector: str, start: int, lanes: int) -> str:
-        return f"{vector}.{LANE_NAMES[start : start + lanes]}"
-
     def float_from_bits(self, bits: int) -> str:
         return f"uintBitsToFloat({bits:#x}u)"
 
@@ -108,69 +107,5 @@ class _Renderer(CLikeRenderer):
             return f"{self.type_name(Kind.INT, value.lanes)}({quotient})"
         return super().operation(value, operands)
 
-    def load(self, access: Access, index: str) -> str:
-        storage, lanes = access.view.storage, access.lanes
-        if self._wide[access.view.binding] and access.covers_whole(WIDE_BYTES):
-            words = f"{memory_name(access.view.binding)}[{index} >> 2]"
-            return f"uintBitsToFloat({words})" if storage is Storage.FLOAT32 else f"ivec4({words})"
-        per_word, word, elements = WORD_BYTES // storage.itemsize, "", []
-        for lane in range(lanes):
-            position, slot = self._locate(access, index, lane)
-            if lane % per_word == 0 or not access.index.is_multiple_of(per_word):
-                word = self.temporary("uint", self._word(access, position), reusable=False)
-            elements.append(self._unpack(storage, word, slot))
-        return self.vector(storage.kind, lanes, elements)
-
-    def store(self, access: Access, index: str, value: str) -> None:
-        storage, lanes = access.view.storage, access.lanes
-        if self._wide[access.view.binding]:
-            convert = "floatBitsToUint" if storage is Storage.FLOAT32 else "uvec4"
-            self.emit(f"{memory_name(access.view.binding)}[{index} >> 2] = {convert}({value});")
-            return
-        per_word, bits = WORD_BYTES // storage.itemsize, storage.itemsize * 8
-        elements = [self.swizzle(value, lane, 1) if lanes > 1 else value for lane in range(lanes)]
-        packed = [self._pack(storage, element) for element in elements]
-        if access.covers_whole(WORD_BYTES):
-            for lane in range(0, lanes, per_word):
-                parts = [f"({packed[lane + slot]} << {slot * bits})" for slot in range(per_word)]
-                word = self._word(access, self._locate(access, index, lane)[0])
-                self.emit(f"{word} = {' | '.join(parts) if per_word > 1 else packed[lane]};")
-            return
-        # Shaders have no byte stores, and other threads own the rest of the word.
-        for lane in range(lanes):
-            position, slot = self._locate(access, index, lane)
-            word, shift = self._word(access, position), f"({slot} * {bits})"
-            self.emit(f"atomicAnd({word}, ~({(1 << bits) - 1}u << {shift}));")
-            self.emit(f"atomicOr({word}, {packed[lane]} << {shift});")
-
-    def _locate(self, access: Access, index: str, lane: int) -> tuple[str, str]:
-        """The word that holds a lane, and which of the word's elements the lane is."""
-        per_word = WORD_BYTES // access.view.storage.itemsize
-        element = self.temporary("int", f"{index} + {lane}", reusable=False) if lane else index
-        if per_word == 1:
-            return element, "0"
-        aligned = access.index.is_multiple_of(per_word)
-        slot = str(lane % per_word) if aligned else f"({element} & {per_word - 1})"
-        return f"({element} >> {per_word // 2})", slot
-
-    def _word(self, access: Access, position: str) -> str:
-        binding = access.view.binding
-        if self._wide[binding]:
-            return f"{memory_name(binding)}[{position} >> 2][{position} & 3]"
-        return f"{memory_name(binding)}[{position}]"
-
-    def _unpack(self, storage: Storage, word: str, slot: str) -> str:
-        return {
-            Storage.FLOAT32: f"uintBitsToFloat({word})",
-            Storage.FLOAT16: f"unpackHalf2x16({word} >> ({slot} * 16)).x",
-            Storage.INT32: f"int({word})",
-            Storage.INT8: f"(int({word} << (24 - {slot} * 8)) >> 24)",
-            Storage.UINT8: f"int(({word} >> ({slot} * 8)) & 255u)",
-        }[storage]
-
-    def _pack(self, storage: Storage, element: str) -> str:
-        return {
-            Storage.FLOAT32: f"floatBitsToUint({element})",
-            Storage.FLOAT16: f"packHalf2x16(vec2({element}, 0.0))",
-            Storage.INT32: f"uint({element})",
-        }.get(storage, f"(uint({element}) & 255u)")
+    def atomic(self, function: str, word: str, value: str) -> None:
+        self.emit(f"{function}({word}, {value});")

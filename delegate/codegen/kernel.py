@@ -44,6 +44,7 @@ class Binding:
     writable: bool
     space: Space = Space.DEVICE
     nbytes: int = 0  # unless it is device memory
+    constant: bool = False  # no launch writes any of its buffer
     accesses: list[Access] = field(default_factory=list)
 
 

@@ -35,11 +35,8 @@ class KernelExecutor(Executor):
         self._clear_status = np.zeros(executable.inputs[-1].nbytes, np.uint8).view(np.int32)
         self._status, self._all_steps = self._clear_status.copy(), range(self.launches)
         self._program = device.load(executable, settings.threads)
-        try:
+        with self._program.released_on_failure():
             self._program.warm_up()
-        except BaseException:
-            self.release()
-            raise
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
         if not self._narrows:

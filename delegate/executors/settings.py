@@ -11,4 +11,5 @@ class Settings:
     threads: int = 1
     precision_loss_allowed: bool = False
     tuning: bool = False
+    racing: bool = False  # between all the devices that the options allow
     profiling: bool = False

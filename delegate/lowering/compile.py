@@ -1,6 +1,6 @@
 """Lowers a whole graph."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 
 from delegate import ops
@@ -35,6 +35,18 @@ def lower_fused(
     for node in graph.nodes:
         lowering.lower_layer(node, schedules.get(node, target.schedule))
     plan.outputs = [*map(lowering.allocation, graph.outputs), plan.status]
+    return plan
+
+
+def lower_kernels(
+    target: Target, source: Tensor, result: Tensor, add: Callable[[Lowering, Tensor, Tensor], None]
+) -> Plan:
+    """A plan of kernels that belong to no op."""
+    lowering = _GraphLowering(target, None)
+    lowering.node = Node(0, "kernels", (), ())
+    add(lowering, source, result)
+    plan = lowering.plan
+    plan.inputs, plan.outputs = [lowering.allocation(source)], [lowering.allocation(result)]
     return plan
 
 

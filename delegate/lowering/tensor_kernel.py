@@ -202,7 +202,7 @@ class TensorKernel(KernelBuilder):
         if tensor.data is None:
             return self._bound(self._lowering.allocation(tensor), writable)
         if tensor not in self._views:
-            self._constants_binding = self._constants_binding or self.bind(writable=False)
+            self._constants_binding = self._constants_binding or self.bind(False, constant=True)
             start = len(self._constants)
             self._views[tensor] = View(self._constants_binding, STORAGE[tensor.dtype], start)
             self._constants += to_storage(tensor.data).tobytes()

@@ -5,16 +5,16 @@ import platform
 
 import numpy as np
 
-from delegate.backends.base import Device
+from delegate.backends.base import Device, describe
 from delegate.gpu_backend import GpuBackend
-from delegate.report import DeviceInfo
+from delegate.report import DeviceKind
 
 log = logging.getLogger(__name__)
 
 
 def find_devices() -> list[Device]:
     name, driver = f"{platform.machine()} references in NumPy", f"NumPy {np.__version__}"
-    references = Device(DeviceInfo(GpuBackend.CPU, name, driver, is_software=True, is_slow=True))
+    references = Device(describe(GpuBackend.CPU, name, driver, DeviceKind.CPU))
     try:
         from delegate.backends.cpu.device import CompiledDevice
         from delegate.backends.cpu.processor import Processor

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate.backends.base import KernelDevice, Program
-from delegate.backends.cpu.pool import aligned_bytes, core_count, pools_of
+from delegate.backends.base import KernelDevice, Program, describe
+from delegate.backends.cpu.cores import core_count
+from delegate.backends.cpu.pool import aligned_bytes, pools_of
 from delegate.backends.cpu.processor import COMPILER, Processor
 from delegate.backends.cpu.scheduler import STEP_WORDS
 from delegate.codegen.kernel import Kernel
@@ -17,7 +18,7 @@ from delegate.executable import Blob, Executable
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.memory import Place
-from delegate.report import DeviceInfo
+from delegate.report import DeviceKind
 
 SHARED_EFFORT = 3000  # below this, waiting for each other costs threads more than they save
 WORD_BYTES = 8
@@ -29,9 +30,12 @@ class CompiledDevice(KernelDevice):
     def __init__(self, processor: Processor) -> None:
         name = f"{processor.architecture} CPU ({processor.name})"
         super().__init__(
-            DeviceInfo(GpuBackend.CPU, name, COMPILER, is_software=True, is_slow=False)
+            replace(describe(GpuBackend.CPU, name, COMPILER, DeviceKind.CPU), is_slow=False)
         )
         self.processor, self.target = processor, processor.target
+
+    def check_process(self) -> None:
+        """A child starts its own helper threads."""
 
     @property
     def identity(self) -> str:

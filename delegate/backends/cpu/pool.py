@@ -9,16 +9,13 @@ from functools import cache
 import numpy as np
 
 from delegate.backends.cpu import scheduler
+from delegate.backends.cpu.cores import core_count
 from delegate.backends.cpu.processor import Processor
 from delegate.errors import DeviceError
 from delegate.graph import Array
 from delegate.lifetime import immortal
 
 PAGE = 4096
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def aligned_bytes(count: int) -> Array:

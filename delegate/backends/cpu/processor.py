@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-from delegate.backends.base import MAX_BUFFER_BYTES
+from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES
 from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
 
@@ -50,7 +50,7 @@ class Processor:
         elif self.has("dotprod") or self.name.startswith("apple"):
             products = IntegerProducts.LIKE_QUADS
         limits = Limits(
-            bindings=16,
+            bindings=MAX_BINDINGS,
             buffer_bytes=MAX_BUFFER_BYTES,
             lanes=lanes,
             shared_bytes=0,

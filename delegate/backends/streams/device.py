@@ -1,0 +1,132 @@
+"""Runs C++ kernels on a stream, with a whole partition replayed as one graph."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES, KernelDevice, Program
+from delegate.codegen.cpp import render_program
+from delegate.codegen.kernel import Kernel
+from delegate.codegen.target import GPU, Limits, Target
+from delegate.errors import DeviceError
+from delegate.executable import Blob, Executable
+from delegate.graph import Array
+from delegate.report import DeviceInfo, DeviceKind
+
+NON_BLOCKING = 1  # the stream does not wait for the user's own work on the default one
+RELAXED_CAPTURE = 2  # the garbage collector may free memory while a graph is being recorded
+LIMITS = Limits(MAX_BINDINGS, MAX_BUFFER_BYTES, group_size=256, groups_per_axis=2**31 - 1)
+
+
+class StreamDevice(KernelDevice, ABC):
+    def __init__(self, info: DeviceInfo) -> None:
+        super().__init__(info)
+        # A discrete GPU needs several times the threads of a phone's to keep busy.
+        workers = GPU.workers * (4 if info.kind is DeviceKind.DISCRETE_GPU else 1)
+        self.target = Target.fitting(replace(GPU, workers=workers), LIMITS)
+
+    @abstractmethod
+    def call(self, name: str, *arguments: Any) -> Any:
+        """Calls the driver function that CUDA names `cu<name>`, and returns what it produces."""
+
+    @abstractmethod
+    def current(self) -> AbstractContextManager[None]:
+        """Directs this thread's calls to the device, and then back to where they went before."""
+
+    @abstractmethod
+    def build(self, source: str) -> bytes:
+        """What ModuleLoadData takes."""
+
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        source, functions = render_program(kernels)
+        return [self.build(source) if kernels else b""], functions
+
+    def load(self, executable: Executable, threads: int) -> Program:
+        self.check_process()
+        with self.current():
+            return StreamProgram(self, executable)
+
+
+class StreamProgram(Program):
+    def __init__(self, device: StreamDevice, executable: Executable) -> None:
+        super().__init__(executable)
+        self._device, self._owned = device, ExitStack()
+        with self.released_on_failure():
+            self._stream = self._create("StreamCreate", "StreamDestroy", NON_BLOCKING)
+            sizes = executable.buffer_sizes
+            self._buffers = [int(self._create("MemAlloc", "MemFree", size)) for size in sizes]
+            for place, content in executable.constants:
+                data = np.frombuffer(content, np.uint8)
+                self._upload(data, self._buffers[place.buffer] + place.offset)
+            device.call("StreamSynchronize", self._stream)
+            self._launches = self._prepare_launches(executable)
+            self._graph = self._record() if self._launches else None
+
+    def _create(self, make: str, destroy: str, *arguments: Any) -> Any:
+        handle = self._device.call(make, *arguments)
+        self._owned.callback(self._device.call, destroy, handle)
+        return handle
+
+    def _prepare_launches(self, executable: Executable) -> list[tuple[Any, ...]]:
+        if not executable.steps:
+            return []
+        self._image = np.frombuffer(bytes(executable.code[0]) + b"\0", np.uint8)
+        module = self._create("ModuleLoadData", "ModuleUnload", self._image.ctypes.data)
+        launches, self._parameters = [], []
+        for step in executable.steps:
+            name = f"kernel{step.function}".encode()
+            function = self._device.call("ModuleGetFunction", module, name)
+            values: list[Any] = [ctypes.c_uint64(self._buffers[b] + at) for b, at, _ in step.places]
+            values += map(ctypes.c_int, step.arguments)
+            pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            self._parameters.append((values, pointers))  # launches hold only their addresses
+            shape = step.groups, 1, 1, step.group_size, 1, 1
+            launches.append((function, *shape, 0, self._stream, ctypes.addressof(pointers), 0))
+        return launches
+
+    def _record(self) -> Any:
+        self._device.call("StreamBeginCapture", self._stream, RELAXED_CAPTURE)
+        try:
+            self._launch(range(self.step_count))
+        finally:
+            graph = self._create("StreamEndCapture", "GraphDestroy", self._stream)
+        return self._create("GraphInstantiate", "GraphExecDestroy", graph, 0)
+
+    def _launch(self, steps: range) -> None:
+        for launch in self._launches[steps.start : steps.stop]:
+            self._device.call("LaunchKernel", *launch)
+
+    def _upload(self, data: Array, address: int) -> None:
+        self._device.call("MemcpyHtoDAsync", address, data.ctypes.data, data.nbytes, self._stream)
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
+        device, stream = self._device, self._stream
+        device.check_process()
+        with device.current():
+            try:
+                for data, (buffer, offset, _) in zip(inputs, self.inputs, strict=False):
+                    if data.size:
+                        self._upload(data, self._buffers[buffer] + offset)
+                if self._graph is not None and len(steps) == self.step_count:
+                    device.call("GraphLaunch", self._graph, stream)
+                else:
+                    self._launch(steps)
+                for data, (buffer, offset, _) in zip(outputs, self.outputs, strict=False):
+                    if data.size:
+                        source = self._buffers[buffer] + offset
+                        device.call(
+                            "MemcpyDtoHAsync", data.ctypes.data, source, data.nbytes, stream
+                        )
+            finally:
+                device.call("StreamSynchronize", stream)  # it must be done with the host's memory
+
+    def release(self) -> None:
+        with suppress(DeviceError):  # a lost device has nothing left to free
+            self._device.check_process()
+            with self._device.current():
+                self._owned.close()

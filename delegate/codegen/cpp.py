@@ -1,0 +1,155 @@
+"""Renders kernels as C++ that NVRTC and hiprtc both compile, with no headers."""
+
+from collections.abc import Sequence
+
+from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
+from delegate.codegen.kernel import Access, Kernel, Storage, render_distinct
+from delegate.codegen.values import Kind, Value
+
+ELEMENT_TYPES = {
+    Storage.FLOAT32: "float",
+    Storage.FLOAT16: "Half",
+    Storage.INT32: "int",
+    Storage.INT8: "signed char",
+    Storage.UINT8: "unsigned char",
+}
+MATHS = "floor ceil sqrt rsqrt exp log sin cos tanh erf".split()
+
+# A GPU thread has no vector arithmetic, so a vector is only a way to move its lanes together.
+PRELUDE = """\
+#ifdef __CUDACC_RTC__
+struct Half {
+  unsigned short bits;
+  Half() = default;
+  __device__ explicit Half(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  __device__ explicit operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+};
+#else
+typedef _Float16 Half;
+#endif
+template <class T, int N> struct Lanes { T at[N]; };
+template <class T, int N, int Together> struct alignas(sizeof(T) * Together) Run { T at[N]; };
+
+template <class T, int N, int Together, class Stored>
+__device__ inline Lanes<T, N> load(const Stored* address) {
+  const Run<Stored, N, Together> run = *(const Run<Stored, N, Together>*)address;
+  Lanes<T, N> value;
+#pragma unroll
+  for (int lane = 0; lane < N; lane++) value.at[lane] = T(run.at[lane]);
+  return value;
+}
+
+template <int Together, class Stored, class T, int N>
+__device__ inline void store(Stored* address, Lanes<T, N> value) {
+  Run<Stored, N, Together> run;
+#pragma unroll
+  for (int lane = 0; lane < N; lane++) run.at[lane] = Stored(value.at[lane]);
+  *(Run<Stored, N, Together>*)address = run;
+}
+"""
+
+
+def render_program(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
+    """One program for all the kernels, and the number of each one's function.
+
+    `kernel<number>` takes an address for each binding, then the integer arguments.
+    """
+    texts, numbers = render_distinct(kernels, lambda kernel: _Renderer(kernel).function())
+    source = "\n".join(text.replace("KERNEL_NAME", f"kernel{i}") for i, text in enumerate(texts))
+    return PRELUDE + source, numbers
+
+
+class _Renderer(CLikeRenderer):
+    syntax = (
+        COMMON_SYNTAX
+        | {name: name + "f({0})" for name in MATHS}
+        | {
+            "abs:float": "fabsf({0})",
+            "abs:int": "{0} < 0 ? -{0} : {0}",
+            "maximum": "{0} < {1} ? {1} : {0}",
+            "minimum": "{1} < {0} ? {1} : {0}",
+            "round_even": "rintf({0})",
+            "power": "powf({0}, {1})",
+            "fmod": "fmodf({0}, {1})",
+            "atan2": "atan2f({0}, {1})",
+            "convert:float": "float({0})",
+            "convert:int": "int({0})",
+            "float_bits": "__float_as_int({0})",
+            "bits_as_float": "__int_as_float({0})",
+            "divide_integers": "{0} / {1}",
+            "quotient": "int(unsigned({0}) / {1}u)",
+            "remainder": "int(unsigned({0}) % {1}u)",
+        }
+    )
+    barrier = "__syncthreads();"
+
+    def function(self) -> str:
+        kernel = self.kernel
+        parameters = [
+            f"{'' if each.writable else 'const '}char* __restrict__ {memory_name(each)}"
+            for each in kernel.bindings
+        ]
+        parameters += [f"int argument{position}" for position in range(kernel.arguments)]
+        return "\n".join(
+            [
+                f'extern "C" __global__ void __launch_bounds__({kernel.group_size})',
+                f"KERNEL_NAME({', '.join(parameters)}) {{",
+                *(
+                    f"  alignas(16) __shared__ char {memory_name(array)}[{array.nbytes}];"
+                    for array in kernel.arrays
+                ),
+                "  int group = blockIdx.x, member = threadIdx.x;",
+                f"  int thread = group * {kernel.group_size} + member;",
+                self.body(),
+                "}\n",
+            ]
+        )
+
+    def type_name(self, kind: Kind, lanes: int) -> str:
+        return kind.value if lanes == 1 else f"Lanes<{kind.value}, {lanes}>"
+
+    def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
+        return "{{" + ", ".join(elements * (lanes // len(elements))) + "}}"
+
+    def swizzle(self, vector: str, start: int, lanes: int) -> str:
+        picked = [f"{vector}.at[{lane}]" for lane in range(start, start + lanes)]
+        return picked[0] if lanes == 1 else "{{" + ", ".join(picked) + "}}"
+
+    def float_from_bits(self, bits: int) -> str:
+        return f"__int_as_float(int({bits:#x}u))"
+
+    def operation(self, value: Value, operands: list[str]) -> str:
+        if value.lanes == 1:
+            return super().operation(value, operands)
+        elements = []
+        for lane in range(value.lanes):
+            pairs = zip(operands, value.args, strict=True)
+            scalars = [name if arg.lanes == 1 else f"{name}.at[{lane}]" for name, arg in pairs]
+            elements.append(super().operation(value, scalars))
+        return self.vector(value.kind, value.lanes, elements)
+
+    def load(self, access: Access, index: str) -> str:
+        element, address = access.view.storage.kind.value, self._address(access, index)
+        if access.lanes == 1:
+            return f"{element}(*({address}))"
+        return f"load<{element}, {access.lanes}, {_together(access)}>({address})"
+
+    def store(self, access: Access, index: str, value: str) -> None:
+        address = self._address(access, index)
+        if access.lanes == 1:
+            self.emit(f"*({address}) = ({ELEMENT_TYPES[access.view.storage]}){value};")
+        else:
+            self.emit(f"store<{_together(access)}>({address}, {value});")
+
+    def _address(self, access: Access, index: str) -> str:
+        binding, element = access.view.binding, ELEMENT_TYPES[access.view.storage]
+        return f"({'' if binding.writable else 'const '}{element}*){memory_name(binding)} + {index}"
+
+
+def _together(access: Access) -> int:
+    """How many elements one instruction may move. A GPU faults on a misaligned one."""
+    return next(n for n in (4, 2, 1) if n <= access.lanes and access.index.is_multiple_of(n))

@@ -1,0 +1,130 @@
+"""Renders kernels as WGSL compute shaders."""
+
+from typing import Any, ClassVar
+
+from delegate.codegen.c_like import COMMON_SYNTAX, memory_name
+from delegate.codegen.kernel import Binding, Kernel, Storage
+from delegate.codegen.shader import WIDE_BYTES, WORD_BYTES, ShaderRenderer
+from delegate.codegen.values import Kind, Value
+
+ELEMENTS = {Kind.FLOAT: "f32", Kind.INT: "i32", Kind.BOOL: "bool"}
+
+
+def render_shader(kernel: Kernel) -> str:
+    """Any integer arguments are in a uniform buffer, bound after the kernel's own bindings."""
+    return _Renderer(kernel).shader()
+
+
+def _is_atomic(binding: Binding) -> bool:
+    return binding.writable and not all(x.covers_whole(WORD_BYTES) for x in binding.accesses)
+
+
+class _Renderer(ShaderRenderer):
+    syntax = COMMON_SYNTAX | {
+        "and": "{0} & {1}",
+        "or": "{0} | {1}",
+        "select": "select({2}, {1}, {0})",
+        "abs": "abs({0})",
+        "maximum": "max({0}, {1})",
+        "minimum": "min({0}, {1})",
+        "round_even": "round({0})",
+        "rsqrt": "inverseSqrt({0})",
+        "convert": "{type}({0})",
+        "float_bits": "bitcast<{type}>({0})",
+        "bits_as_float": "bitcast<{type}>({0})",
+        "quotient": "i32(u32({0}) / u32({1}))",
+        "remainder": "i32(u32({0}) % u32({1}))",
+    }
+    barrier = "workgroupBarrier();"
+    word_type = "u32"
+    unpack: ClassVar = {
+        Storage.FLOAT32: "bitcast<f32>({word})",
+        Storage.FLOAT16: "unpack2x16float({word} >> {bit}).x",
+        Storage.INT32: "i32({word})",
+        Storage.INT8: "(i32({word} << (24u - {bit})) >> 24u)",
+        Storage.UINT8: "i32(({word} >> {bit}) & 255u)",
+    }
+    pack: ClassVar = {
+        Storage.FLOAT32: "bitcast<u32>({})",
+        Storage.FLOAT16: "pack2x16float(vec2<f32>({}, 0.0))",
+        Storage.INT32: "u32({})",
+        Storage.INT8: "(u32({}) & 255u)",
+        Storage.UINT8: "(u32({}) & 255u)",
+    }
+    from_wide: ClassVar = {
+        Storage.FLOAT32: "bitcast<vec4<f32>>({})",
+        Storage.INT32: "vec4<i32>({})",
+    }
+    to_wide: ClassVar = {Storage.FLOAT32: "bitcast<vec4<u32>>({})", Storage.INT32: "vec4<u32>({})"}
+
+    def shader(self) -> str:
+        kernel, lines = self.kernel, []
+        self._atomic = {binding for binding in kernel.bindings if _is_atomic(binding)}
+        for binding in kernel.bindings:
+            element = "atomic<u32>" if binding in self._atomic else "u32"
+            # A buffer that a launch writes must be writable in all that launch's bindings.
+            access = "read" if binding.constant else "read_write"
+            lines.append(
+                f"@group(0) @binding({binding.slot}) var<storage, {access}> "
+                f"{memory_name(binding)}: array<{'vec4<u32>' if self.wide[binding] else element}>;"
+            )
+        for array in kernel.arrays:
+            element, size = ("vec4<u32>", WIDE_BYTES) if self.wide[array] else ("u32", WORD_BYTES)
+            shape = f"array<{element}, {array.nbytes // size}>"
+            lines.append(f"var<workgroup> {memory_name(array)}: {shape};")
+        names = [f"argument{position}" for position in range(kernel.arguments)]
+        if names:
+            lines.append(f"struct Arguments {{ {', '.join(f'{name}: i32' for name in names)} }}")
+            lines.append(
+                f"@group(0) @binding({len(kernel.bindings)}) var<uniform> given: Arguments;"
+            )
+        # As in GLSL, spare groups repeat the last one.
+        return "\n".join(
+            [
+                *lines,
+                f"@compute @workgroup_size({kernel.group_size})",
+                "fn main(@builtin(workgroup_id) place: vec3<u32>,",
+                "    @builtin(num_workgroups) places: vec3<u32>,",
+                "    @builtin(local_invocation_index) within: u32) {",
+                f"  let group = min(i32(place.y * places.x + place.x), {kernel.groups - 1});",
+                "  let member = i32(within);",
+                f"  let thread = group * {kernel.group_size} + member;",
+                *(f"  let {name} = given.{name};" for name in names),
+                self.body(),
+                "}\n",
+            ]
+        )
+
+    def declaration(self, type_name: str, name: str, changes: bool) -> str:
+        return f"{'var' if changes else 'let'} {name}: {type_name}"
+
+    def type_name(self, kind: Kind, lanes: int) -> str:
+        return ELEMENTS[kind] if lanes == 1 else f"vec{lanes}<{ELEMENTS[kind]}>"
+
+    def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
+        return f"{self.type_name(kind, lanes)}({', '.join(elements)})"
+
+    def literal(self, kind: Kind, number: Any) -> str:
+        # Arithmetic on bare literals is done while compiling, where an infinity is an error.
+        return self.temporary(ELEMENTS[kind], super().literal(kind, number))
+
+    def float_from_bits(self, bits: int) -> str:
+        return f"bitcast<f32>({self.temporary('u32', f'{bits:#x}u')})"
+
+    def operation(self, value: Value, operands: list[str]) -> str:
+        unsigned = "u32" if value.lanes == 1 else f"vec{value.lanes}<u32>"
+        if value.op == "shift_right":
+            return f"{operands[0]} >> {unsigned}({operands[1]})"
+        if value.op == "divide_unsigned":
+            quotient = " / ".join(f"{unsigned}({operand})" for operand in operands)
+            return f"{self.type_name(Kind.INT, value.lanes)}({quotient})"
+        return super().operation(value, operands)
+
+    def store_word(self, binding: Binding, word: str, value: str) -> None:
+        if binding in self._atomic:
+            self.atomic("atomicStore", word, value)
+        else:
+            super().store_word(binding, word, value)
+
+    def atomic(self, function: str, word: str, value: str) -> None:
+        self.emit(f"{function}(&{word}, {value});")

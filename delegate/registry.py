@@ -1,0 +1,159 @@
+"""The backends: ours, and those that other packages add through an entry point."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from delegate.errors import BackendUnavailableError
+from delegate.gpu_backend import BackendName, GpuBackend
+
+if TYPE_CHECKING:
+    from delegate.backends.base import Device
+    from delegate.probe import KernelClass, KernelPanel, ProbeRow
+    from delegate.report import DeviceInfo
+
+ENTRY_POINT_GROUP = "delegate.backends"
+
+_lock = threading.RLock()
+
+
+class Backend(ABC):
+    """One API. Its devices are found once, and then serve the whole process."""
+
+    name: BackendName
+    priority = 0  # AUTO tries the highest first
+    cure = ""  # what to install when it finds nothing
+    _found: list[Device] | None = None
+
+    @abstractmethod
+    def find_devices(self) -> list[Device]:
+        """Raises, with the cause, if there are none."""
+
+    def all_devices(self) -> list[Device]:
+        """Its devices, which `open` makes ready. Raises BackendUnavailableError if it has none."""
+        with _lock:
+            try:
+                self._found = self._found or self.find_devices()
+            except Exception as error:
+                message = f"{str(error).rstrip('.')}. {self.cure}".rstrip()
+                raise BackendUnavailableError(message) from error
+            if not self._found:
+                raise BackendUnavailableError(f"it has no device. {self.cure}".rstrip())
+            return self._found
+
+    def devices(self) -> list[DeviceInfo]:
+        """In the order in which `Options.device` counts them. May raise BackendUnavailableError."""
+        return [device.info for device in self.all_devices()]
+
+    def available(self) -> bool:
+        try:
+            return bool(self.devices())
+        except BackendUnavailableError:
+            return False
+
+    def probe_class(self, kernel_class: KernelClass, panel: KernelPanel) -> list[ProbeRow]:
+        """A row for each device on which the class gave the right answer."""
+        from delegate.probe.timing import probe_backend
+
+        return probe_backend(self, kernel_class, panel)
+
+
+class _Bundled(Backend):
+    def __init__(self, name: GpuBackend, module: str, priority: int, cure: str) -> None:
+        self.name, self._module, self.priority, self.cure = name, module, priority, cure
+
+    def find_devices(self) -> list[Device]:
+        return importlib.import_module(f"delegate.backends.{self._module}").find_devices()
+
+
+class _Broken(Backend):
+    """An entry point that does not load, which must not hide the other backends."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def find_devices(self) -> list[Device]:
+        raise BackendUnavailableError(f"its package does not load: {self._error!r}")
+
+
+_BUNDLED = [
+    _Bundled(
+        GpuBackend.CUDA,
+        "streams.cuda",
+        50,
+        "Install NVIDIA's driver, and this package's [cuda] extra",
+    ),
+    _Bundled(
+        GpuBackend.ROCM,
+        "streams.rocm",
+        40,
+        "Install AMD's ROCm 5.5 or later, and set ROCM_PATH if it is not in /opt/rocm",
+    ),
+    _Bundled(
+        GpuBackend.VULKAN,
+        "vulkan",
+        30,
+        "Install this package's [vulkan] extra and your GPU's Vulkan driver. "
+        "For Mesa's, apt install libvulkan1 mesa-vulkan-drivers",
+    ),
+    _Bundled(
+        GpuBackend.OPENCL,
+        "opencl",
+        20,
+        "Install your GPU's OpenCL driver. For one that runs on the processor, "
+        'pip install "pyopencl[pocl]" or apt install pocl-opencl-icd',
+    ),
+    _Bundled(
+        GpuBackend.OPENGL,
+        "opengl",
+        10,
+        "Install an EGL driver with OpenGL 4.3 or OpenGL ES 3.1. "
+        "For Mesa's, apt install libegl1 libegl-mesa0 libgl1-mesa-dri",
+    ),
+    _Bundled(GpuBackend.CPU, "cpu", -100, "Reinstall the package"),
+]
+
+
+@cache
+def _entry_points() -> dict[str, Any]:
+    from importlib import metadata  # slow to import, and our own backends do not need it
+
+    points = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    return {x.name.lower(): x for x in points if x.name.upper() not in GpuBackend.__members__}
+
+
+@cache
+def _added(name: str) -> Backend:
+    try:
+        backend: Backend = _entry_points()[name].load()()
+    except Exception as error:
+        backend = _Broken(error)
+    backend.name = name
+    return backend
+
+
+def parse_name(text: str) -> BackendName:
+    try:
+        return GpuBackend.parse(text)
+    except ValueError as error:
+        if text.strip().lower() in _entry_points():
+            return text.strip().lower()
+        raise ValueError(", ".join([str(error), *_entry_points()])) from None
+
+
+def get_backend(name: BackendName) -> Backend:
+    name = parse_name(name) if isinstance(name, str) else name
+    if isinstance(name, str):
+        return _added(name)
+    if not name.is_forced:
+        raise ValueError(f"{name} is a way to choose a backend, and not one itself")
+    return next(backend for backend in _BUNDLED if backend.name is name)
+
+
+def list_backends() -> list[Backend]:
+    """All of them, available or not, with the highest priority first."""
+    return sorted([*_BUNDLED, *map(_added, _entry_points())], key=lambda each: -each.priority)
