@@ -6,6 +6,7 @@ from delegate.compatibility import CompatibilityList
 from delegate.errors import BackendUnavailableError
 from delegate.factory import GpuDelegate, GpuDelegateFactory, load_delegate
 from delegate.gpu_backend import GpuBackend
+from delegate.measuring.choice import Ranking, choose_backend
 from delegate.options import InferencePreference, Options
 from delegate.probe import KernelClass, KernelPanel, ProbeRow
 from delegate.registry import Backend, get_backend, list_backends
@@ -26,7 +27,9 @@ __all__ = [
     "KernelPanel",
     "Options",
     "ProbeRow",
+    "Ranking",
     "Report",
+    "choose_backend",
     "get_backend",
     "list_backends",
     "load_delegate",

@@ -45,7 +45,7 @@ class Cache:
         self._label = re.sub(r"[^A-Za-z0-9_]", "_", options.model_token or "")[:LABEL_LENGTH]
 
     @cached_property
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
         import platformdirs  # not needed until there is a compiler
 
         return Path(self._chosen or platformdirs.user_cache_dir("delegate"), "kernels")
@@ -78,10 +78,10 @@ class Cache:
         for part in parts:
             digest.update(part)
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._check_folder()
             # What a killed writer leaves has the suffix too, so it is evicted in its turn.
-            descriptor, unfinished = tempfile.mkstemp(SUFFIX, "unfinished-", self._folder)
+            descriptor, unfinished = tempfile.mkstemp(SUFFIX, "unfinished-", self.folder)
             try:
                 with open(descriptor, "wb") as file:
                     file.writelines([digest.digest(), *parts])
@@ -90,21 +90,21 @@ class Cache:
                 Path(unfinished).unlink(missing_ok=True)
             self._evict()
         except OSError as error:
-            log.warning("cannot write to the cache in %s: %s", self._folder, error)
+            log.warning("cannot write to the cache in %s: %s", self.folder, error)
 
     def _locate(self, key: str) -> tuple[Path, "hashlib._Hash"]:
         digest = hashlib.sha256(_own_code() + key.encode())
         name = "-".join(filter(None, (self._label, digest.hexdigest()[:40])))
-        return self._folder / (name + SUFFIX), digest
+        return self.folder / (name + SUFFIX), digest
 
     def _check_folder(self) -> None:
-        if not _is_private(self._folder.stat()):
+        if not _is_private(self.folder.stat()):
             raise PermissionError("it holds machine code, and others can write the folder")
 
     def _evict(self) -> None:
         """Removes the entries that were used longest ago."""
         entries = []
-        for path in self._folder.glob("*" + SUFFIX):
+        for path in self.folder.glob("*" + SUFFIX):
             with suppress(FileNotFoundError):  # another process is evicting too
                 entries.append((path.stat(), path))
         total = 0

@@ -5,6 +5,10 @@ class BackendUnavailableError(ValueError):
     """The chosen backend or device cannot be used. The message gives the cause and the cure."""
 
 
+class InputError(ValueError):
+    """A model or an input cannot be used as it is. The message gives the cause."""
+
+
 class ModelError(Exception):
     """A node is one that we cannot run, or its shapes do not fit. No other device would help."""
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from delegate import options as options_module
 from delegate.errors import BackendUnavailableError
 from delegate.report import Report
 from delegate.runtime import Runtime
 from delegate.tflite.bridge import create_native_delegate
+
+Self = TypeVar("Self", bound="GpuDelegate")
 
 
 class GpuDelegate:
@@ -30,7 +32,7 @@ class GpuDelegate:
         """Frees device memory now. Interpreters that use this delegate can no longer run."""
         self._runtime.close()
 
-    def __enter__(self) -> GpuDelegate:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -14,7 +14,7 @@ from delegate.options import InferencePreference, Options
 from delegate.partition import Claim, Subset, claim_nodes
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
 from delegate.selection import Selector
-from delegate.session import Session
+from delegate.session import Observer, Session
 from delegate.tflite.reader import read_nodes
 from delegate.tflite.subgraph import Subgraph
 
@@ -109,6 +109,11 @@ class Runtime:
             self._records[subgraph.address].sessions.append((subset, session))
             self._sessions.append(session)
         return session
+
+    def observe(self, observer: Observer | None) -> None:
+        """Shows it each call of the partitions that exist now."""
+        for session in self._sessions:
+            session.observer = observer
 
     def report(self) -> Report:
         with self._lock:

@@ -17,6 +17,8 @@ from delegate.selection import Selector
 
 MAX_PLANS = 8
 
+Observer = Callable[[Graph, Sequence[Array], Sequence[Array]], None]  # sees each call
+
 
 @dataclass
 class _Variant:
@@ -36,6 +38,7 @@ class _Variant:
 
 class Session:
     def __init__(self, graph: Graph, selector: Selector, settings: Settings) -> None:
+        self.observer: Observer | None = None
         self.graph, self.device = graph, selector.device
         self.output_shapes: list[Shape] = []
         self.float16 = Float16History() if settings.precision_loss_allowed else None
@@ -88,6 +91,8 @@ class Session:
             sinks = [output for tensor, output in pairs if tensor.data is None]
             self._on_first_working_device(variant, lambda executor: executor.run(sources, sinks))
             variant.has_answered = True
+            if self.observer:
+                self.observer(variant.graph, sources, sinks)
             for tensor, output in pairs:
                 if tensor.data is not None:
                     output[...] = tensor.data

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import delegate
-from delegate.cli.interpreters import infer
+from delegate.measuring.interpreters import infer
 from delegate.modelbuilder import ModelBuilder
 
 try:

@@ -1,8 +1,8 @@
 """What only real models show. These are skipped where the models are not at hand."""
 
 import numpy as np
-
 from delegate.cli.interpreters import seeded_inputs
+
 from tests.support import assert_same, create, infer, load
 
 

@@ -3,13 +3,22 @@
 import click
 
 from delegate import __version__
+from delegate.cli.bench import bench
+from delegate.cli.devices import devices, probe
+from delegate.cli.framework import EXIT_CODES
+from delegate.cli.inspect import inspect
+from delegate.cli.plugin import plugin
+from delegate.cli.run import run
 from delegate.cli.smoke import smoke
+from delegate.cli.verify import verify
+from delegate.cli.warm import warm
 
 
-@click.group()
+@click.group(
+    commands=[devices, probe, inspect, run, verify, bench, warm, plugin, smoke],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=EXIT_CODES,
+)
 @click.version_option(__version__, prog_name="delegate")
 def main() -> None:
     """Checks the GPU delegate for TensorFlow Lite on this device."""
-
-
-main.add_command(smoke)

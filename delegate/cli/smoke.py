@@ -1,63 +1,88 @@
-"""`delegate smoke`: does a model give the stock answer through the delegate, and how fast?"""
+"""`delegate smoke`: on each backend, is a model delegated, is it right, and how fast is it?"""
 
-import contextlib
-import os
+import json
+import logging
+import signal
+import subprocess
 import sys
+import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from delegate import BackendUnavailableError, GpuBackend, GpuDelegateFactory, Options
-from delegate.cli import interpreters
-from delegate.cli.comparison import judge
-from delegate.modelbuilder.mobilenet import build_mobilenet
+from delegate import list_backends
+from delegate.cli.framework import Exit, Result, parse_options, subcommand
+from delegate.cli.smoke_rows import BUILT_IN, Row, Status, as_table, notes, write_junit
+from delegate.errors import InputError
+from delegate.measuring.model_file import read_model
+
+log = logging.getLogger(__name__)
 
 
-@click.command()
-@click.argument("models", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@subcommand("", "model.tflite --require opencl --junit smoke.xml", "--backend unset --json")
+@click.argument("models", nargs=-1)
+@click.option("--backend", "chosen", multiple=True, metavar="NAME", help="Check only these.")
+@click.option("--require", multiple=True, metavar="NAME", help="Fail if this backend is missing.")
 @click.option(
-    "--backend",
-    type=GpuBackend.parse,
-    default="unset",
-    metavar="NAME",
-    help="unset (the default), auto, opencl, opengl or cpu.",
+    "--timeout", type=click.FloatRange(0, min_open=True), default=600, help="Seconds a row."
 )
-def smoke(models: tuple[Path, ...], backend: GpuBackend) -> None:
-    """Runs MODELS with and without the delegate, and compares answers and times.
+@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML.")
+def smoke(
+    models: tuple[str, ...],
+    chosen: tuple[str, ...],
+    require: tuple[str, ...],
+    timeout: float,
+    junit: Path | None,
+) -> Result:
+    """Checks delegation, the answer and the time of MODELS, on each backend.
 
-    With no model, it builds a MobileNet-shaped one. Exits with 1 if an answer differs, nothing
-    is delegated, a model does not run, or the backend is missing.
+    With no model it builds a MobileNet-shaped one. Each row runs in a process of its own, so a
+    driver that crashes or hangs fails only that row.
     """
-    results = []
-    for path in models or [None]:
-        click.echo(f"model: {path or 'built-in MobileNet with seeded weights'}")
+    required = [str(parse_options({"backend": name}).backend) for name in (*chosen, *require)]
+    everything = [] if chosen else [str(backend.name) for backend in list_backends()]
+    rows, usable = [], [] if models else [BUILT_IN]
+    for model in models:
         try:
-            problem = _check(path.read_bytes() if path else build_mobilenet(), backend)
-        except BackendUnavailableError as error:
-            raise click.ClickException(str(error)) from error
-        except (OSError, RuntimeError, ValueError) as error:
-            problem = f"the model did not run: {error}"
-        click.echo(f"result: {f'FAILED, {problem}' if problem else 'ok'}\n")
-        results.append(problem)
-    sys.exit(int(any(results)))
+            read_model(model)
+            usable.append(model)
+        except InputError as error:
+            rows.append(Row("-", model, Status.FAILED, str(error)))
+    bad_files = bool(rows)
+    for backend in dict.fromkeys(everything + required):
+        for model in usable:
+            log.info("checking %s on %s", model, backend)
+            rows.append(row := _in_child(backend, model if models else "", timeout))
+            if row.status == Status.SKIPPED:
+                row.status = Status.MISSING if backend in required else Status.SKIPPED
+                break
+    if junit:
+        write_junit(junit, {"delegate": rows})
+    statuses = {row.status for row in rows}
+    code = Exit.UNAVAILABLE if Status.MISSING in statuses else Exit.OK
+    code = Exit.CHECK_FAILED if Status.FAILED in statuses else code
+    code = Exit.BAD_INPUT if bad_files else code
+    data = {"passed": not code, "rows": list(map(asdict, rows))}
+    return Result(
+        data, [as_table(rows), *notes(rows), f"result: {'FAILED' if code else 'ok'}"], code
+    )
 
 
-def _check(content: bytes, backend: GpuBackend) -> str | None:
-    threads = os.cpu_count() or 1
-    with GpuDelegateFactory(Options(backend=backend)).create() as gpu:
-        stock = interpreters.load(content, threads)
-        inputs = interpreters.seeded_inputs(stock)
-        references = [interpreters.infer(stock, inputs)]
-        with contextlib.suppress(RuntimeError):  # some custom ops exist only in XNNPACK
-            built_in = interpreters.load(content, threads, xnnpack=False)
-            references.append(interpreters.infer(built_in, inputs))
-        subject = interpreters.load(content, threads, [gpu])
-        verdict = judge(stock, interpreters.infer(subject, inputs), references)
-        ours, theirs = (interpreters.median_milliseconds(each, inputs) for each in (subject, stock))
-        report = gpu.report
-    click.echo(report)
-    click.echo(f"difference: {verdict.difference:.1e} (allowed {verdict.allowed:.1e})")
-    click.echo(f"time: {ours:.2f} ms with the delegate, {theirs:.2f} ms without")
-    if not report.partitions:
-        return "no node was delegated"
-    return None if verdict.passed else "the answer differs"
+def _in_child(backend: str, model: str, timeout: float) -> Row:
+    # Files and not pipes, which a driver's own child could hold open.
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as noise:
+        answer = Path(folder, "row.json")
+        command = [sys.executable, "-m", "delegate.cli.smoke_child", backend, model, str(answer)]
+        try:
+            status = subprocess.run(command, stdout=noise, stderr=noise, timeout=timeout).returncode
+        except subprocess.TimeoutExpired:
+            problem = f"it gave no answer in {timeout:g} s"
+        else:
+            if not status:
+                return Row(**json.loads(answer.read_text()))
+            noise.seek(0)
+            last = noise.read().decode(errors="replace").strip().splitlines()[-1:]
+            cause = signal.strsignal(-status) if status < 0 else f"exit code {status}"
+            problem = " ".join([f"it crashed ({cause})", *last])
+    return Row(backend, model or BUILT_IN, Status.FAILED, problem)

@@ -10,14 +10,12 @@ from delegate.backends.base import Program
 from delegate.graph import Array, Tensor
 from delegate.lowering.plan import Layer
 
-FEWEST_RUNS = 3
 
-
-def repeat_timed(action: Callable[[], object], seconds: float) -> list[float]:
+def repeat_timed(action: Callable[[], object], seconds: float, fewest: int = 3) -> list[float]:
     """The time of each call, over at least that long."""
     times: list[float] = []
     end = time.perf_counter() + seconds
-    while len(times) < FEWEST_RUNS or time.perf_counter() < end:
+    while len(times) < fewest or time.perf_counter() < end:
         start = time.perf_counter()
         action()
         times.append(time.perf_counter() - start)

@@ -1,0 +1,84 @@
+"""Tables, JSON and progress. Whatever comes from a file or a driver is shown as plain text."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.status import Status
+from rich.table import Table
+from rich.text import Text
+
+Block = str | Table
+
+PIPE_WIDTH = 10_000  # a row in a pipe is never wrapped
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that none reaches a terminal or an XML file."""
+    return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: range) -> Table:
+    """`numbers` has the columns that align to the right."""
+    made = Table(box=None, pad_edge=False)
+    for position, heading in enumerate(headings):
+        right = position in numbers
+        made.add_column(
+            heading, justify="right" if right else "left", overflow="fold", no_wrap=right
+        )
+    for row in rows:
+        made.add_row(*(Text(printable(str(cell))) for cell in row))
+    return made
+
+
+def show(blocks: Sequence[Block]) -> None:
+    console = Console()
+    for block in blocks:
+        if isinstance(block, str):
+            text = printable(block)
+        else:
+            with console.capture() as captured:
+                console.size = console.size if console.is_terminal else (PIPE_WIDTH, 1)
+                console.print(block)
+            text = "\n".join(line.rstrip() for line in captured.get().splitlines())
+        print(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+
+def as_json(data: Any) -> str:
+    """JSON has no infinity and no NaN, so they become null."""
+    return json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=2)
+
+
+class _Progress(logging.Handler):
+    def __init__(self, status: Status) -> None:
+        super().__init__()
+        self._status = status
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            self._status.console.print(Text(f"warning: {message}"), soft_wrap=True)
+        else:
+            self._status.update(Text(message.partition("\n")[0]))
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """Shows the library's log beside a spinner, on a terminal. Warnings show anywhere."""
+    # It redraws seldom, so that timings are not disturbed.
+    status = Status("starting", console=Console(stderr=True), refresh_per_second=2)
+    logger, handler = logging.getLogger("delegate"), _Progress(status)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        if status.console.is_terminal:
+            status.start()
+        yield
+    finally:
+        status.stop()
+        logger.removeHandler(handler)
+        logger.setLevel(level)

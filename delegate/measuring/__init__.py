@@ -1,0 +1,1 @@
+"""Runs whole models through the stock interpreter, to check answers and compare times."""

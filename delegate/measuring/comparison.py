@@ -1,0 +1,74 @@
+"""Judges a whole model's outputs against the stock interpreter's."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from delegate.graph import Array
+from delegate.measuring import interpreters
+
+FLOAT_TOLERANCE, QUANTIZED_TOLERANCE, FLOAT16_TOLERANCE = 2e-4, 2e-2, 3e-2
+SPREAD_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class Gap:
+    difference: float
+    allowed: float
+
+    @property
+    def is_allowed(self) -> bool:
+        return self.difference <= self.allowed
+
+
+class Reference:
+    """A model, inputs for it, and the answer of each stock kernel set."""
+
+    def __init__(self, content: bytes, threads: int, inputs: Sequence[Array] | None = None) -> None:
+        self.content, self.threads = content, threads
+        if inputs is None:
+            inputs = interpreters.seeded_inputs(interpreters.parse(content).get_input_details())
+        self.inputs = inputs
+        self.stock = self.load()
+        self._answers = [interpreters.infer(self.stock, inputs)]
+        with suppress(RuntimeError):  # some custom ops exist only in XNNPACK
+            self._answers.append(interpreters.infer(self.load(xnnpack=False), inputs))
+        tensors = self.stock.get_tensor_details()
+        self.is_quantized = any(len(each["quantization_parameters"]["scales"]) for each in tensors)
+
+    def load(self, *delegates: Any, xnnpack: bool = True) -> Any:
+        shapes = [value.shape for value in self.inputs]
+        return interpreters.load(self.content, self.threads, delegates, xnnpack, shapes)
+
+    def compare(self, got: Sequence[Array], float16: bool = False) -> Gap:
+        """The worst output's gap.
+
+        The stock kernel sets disagree with each other, widely so on quantized models, where
+        rounding piles up. An output may be a few times that far from the nearer of them.
+        """
+        tolerance = QUANTIZED_TOLERANCE if self.is_quantized else FLOAT_TOLERANCE
+        tolerance = FLOAT16_TOLERANCE if float16 else tolerance
+        gaps, details = [Gap(0.0, tolerance)], self.stock.get_output_details()
+        for detail, ours, *theirs in zip(details, got, *self._answers, strict=True):
+            spread = difference(theirs[0], theirs[-1], *detail["quantization"])
+            allowed = max(tolerance, SPREAD_FACTOR * spread if math.isfinite(spread) else 0)
+            nearest = min(difference(ours, each, *detail["quantization"]) for each in theirs)
+            gaps.append(Gap(nearest, allowed))
+        return max(gaps, key=lambda each: each.difference / each.allowed)
+
+
+def difference(got: Array, want: Array, scale: float = 0, zero_point: int = 0) -> float:
+    """Relative, in the L2 norm. One quantization step counts as rounding."""
+    if got.shape != want.shape or want.dtype.kind not in "biuf":
+        return 0.0 if np.array_equal(got, want) else math.inf
+    got, want = got.astype(np.float64) - zero_point, want.astype(np.float64) - zero_point
+    finite = np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        return math.inf
+    gaps = np.maximum(abs(got[finite] - want[finite]) - bool(scale), 0)
+    ratio = float(np.linalg.norm(gaps) / max(float(np.linalg.norm(want[finite])), 1e-6))
+    return ratio if math.isfinite(ratio) else math.inf

@@ -1,0 +1,150 @@
+"""Finds the first layer of a partition that differs from the stock kernels.
+
+The partition runs again with every tensor as an output. Then each layer alone is given those
+same values on the stock kernels, so rounding cannot pile up and hide or mimic a wrong layer.
+"""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from delegate import numerics, ops
+from delegate.factory import GpuDelegate
+from delegate.graph import Array, Node, Tensor
+from delegate.measuring import interpreters
+from delegate.measuring.comparison import QUANTIZED_TOLERANCE, difference
+from delegate.modelbuilder import ModelBuilder
+from delegate.ops.weighted import Weighted
+from delegate.options import Options
+from delegate.tflite.reader import SLICE_OFFSET_VERSION
+
+FLOAT_STEP, FLOAT16_STEP = 2e-4, 4e-3  # as shares of a tensor's largest value
+SMALLEST_SCALE = 1e-20  # below this the stock kernels' multiplier overflows
+FUSED_FLOAT16_TOLERANCE = 0.15  # rounding alone moves some networks by half of this
+
+Values = Mapping[Tensor, Array]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of a partition."""
+
+    nodes: Sequence[Node]
+    inputs: Values
+    outputs: Values
+
+
+def first_fault(run: Run, options: Options) -> str | None:
+    """`options` must force the device that made the run."""
+    values = {**run.inputs, **_on_delegate(run.nodes, run.inputs, None, options)}
+    step = FLOAT16_STEP if options.precision_loss_allowed else FLOAT_STEP
+    for node in run.nodes:
+        if (steps := _steps_from_stock(node, values, step)) > 1:
+            return f"{node} is {steps:.3g} times as far from the stock kernels as rounding explains"
+
+    def differs(got: Values) -> bool:
+        tolerance = QUANTIZED_TOLERANCE if any(map(_is_quantized, run.nodes)) else 5 * FLOAT_STEP
+        tolerance = FUSED_FLOAT16_TOLERANCE if options.precision_loss_allowed else tolerance
+        return any(
+            _gap(each, got[each], values[each]) > tolerance for each in got if each in values
+        )
+
+    def differs_up_to(last: int) -> bool:
+        later = {tensor for node in run.nodes[last + 1 :] for tensor in node.present_inputs}
+        return differs(
+            _on_delegate(run.nodes[: last + 1], run.inputs, later | {*run.outputs}, options)
+        )
+
+    if not differs(run.outputs):
+        return None
+    node = run.nodes[bisect.bisect_left(range(len(run.nodes) - 1), True, key=differs_up_to)]
+    return f"{node} is right alone, and differs when it runs fused with the layers before it"
+
+
+def _is_quantized(node: Node) -> bool:
+    return any(map(numerics.quantization_of, node.outputs))
+
+
+def _gap(tensor: Tensor, got: Array, want: Array) -> float:
+    return difference(got, want, bool(numerics.quantization_of(tensor)), numerics.zero_of(tensor))
+
+
+def _on_delegate(
+    nodes: Sequence[Node], known: Values, wanted: set[Tensor] | None, options: Options
+) -> Values:
+    content, inputs, outputs = _as_model(nodes, wanted)
+    with GpuDelegate(options) as gpu:
+        subject = interpreters.load(content, delegates=[gpu], xnnpack=False)
+        results = interpreters.infer(subject, [known[tensor] for tensor in inputs])
+    return dict(zip(outputs, results, strict=True))
+
+
+def _steps_from_stock(node: Node, values: Values, step: float) -> float:
+    """From the nearer kernel set, or zero if neither has the op."""
+    content, inputs, outputs = _as_model([_with_float_weights(node)], None)
+    gaps = []
+    for xnnpack in (False, True):
+        with suppress(RuntimeError, ValueError):
+            stock = interpreters.load(content, xnnpack=xnnpack)
+            answers = interpreters.infer(stock, [values[tensor] for tensor in inputs])
+            pairs = zip(outputs, answers, strict=True)
+            gaps.append(max(_steps(each, values[each], want, step) for each, want in pairs))
+            if gaps[-1] <= 1:
+                break
+    return min(gaps, default=0.0)
+
+
+def _steps(tensor: Tensor, got: Array, want: Array, step: float) -> float:
+    quantization = numerics.quantization_of(tensor)
+    if quantization and quantization.scales[0] < SMALLEST_SCALE:
+        return 0.0
+    if got.shape != want.shape:
+        return math.inf
+    finite = np.isfinite(want)
+    gap = np.abs(got[finite].astype(np.float64) - want[finite]).max(initial=0)
+    if want.dtype.kind == "f":
+        gap /= step * max(np.abs(want[finite]).max(initial=0), 1e-6)
+    elif gap and not quantization:
+        return math.inf
+    return float(gap) if np.isfinite(gap) else math.inf
+
+
+def _with_float_weights(node: Node) -> Node:
+    """The stock kernels round a dynamic-range layer's inputs to 8 bits, and we do not."""
+    op = ops.lookup(node)
+    if node.output.dtype != "float32" or not (isinstance(op, Weighted) or op.state_inputs):
+        return node
+    packed = [x for x in node.present_inputs if x.data is not None and numerics.quantization_of(x)]
+    real = {x: np.asarray(numerics.decode(x, x.data), np.float32) for x in packed}
+    return node.reading({tensor: Tensor.constant(data) for tensor, data in real.items()})
+
+
+def _as_model(
+    nodes: Sequence[Node], wanted: set[Tensor] | None
+) -> tuple[bytes, list[Tensor], list[Tensor]]:
+    """A model of the nodes, its inputs, and its outputs: the wanted results, or else all."""
+    model, inputs, outputs = ModelBuilder(), [], []
+    copies: dict[Tensor, Tensor] = {}
+
+    def copy(tensor: Tensor) -> Tensor:
+        if tensor not in copies:
+            copies[tensor] = replace(tensor, index=len(model.tensors), has_unknown_size=False)
+            model.tensors.append(copies[tensor])
+        return copies[tensor]
+
+    for node in nodes:
+        for tensor in dict.fromkeys(node.present_inputs):
+            if tensor not in copies and tensor.data is None and not tensor.is_variable:
+                inputs.append(tensor)
+            copy(tensor)
+        results = [tensor for tensor in node.outputs if not tensor.is_variable]
+        outputs += [tensor for tensor in results if wanted is None or tensor in wanted]
+        version = {"version": SLICE_OFFSET_VERSION} if node.params.get("offset") else {}
+        ends = tuple(each and copy(each) for each in node.inputs), tuple(map(copy, results))
+        model.nodes.append(Node(len(model.nodes), node.op, *ends, {**node.params, **version}))
+    model.inputs, model.outputs = list(map(copy, inputs)), list(map(copy, outputs))
+    return model.build(), inputs, outputs

@@ -1,0 +1,55 @@
+"""Lists a model's nodes, as the interpreter offers them to a delegate."""
+
+from dataclasses import dataclass
+
+from delegate.graph import Node, Tensor
+from delegate.measuring import interpreters
+from delegate.partition import Claim, Subset
+from delegate.session import Session
+from delegate.tflite.bridge import create_native_delegate
+from delegate.tflite.reader import read_nodes
+from delegate.tflite.subgraph import Subgraph
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A node without its data."""
+
+    index: int
+    op: str
+    inputs: tuple[int, ...]  # the tensors that are not constants
+    outputs: tuple[int, ...]
+    result: str  # its first output's type and stored shape
+
+
+def outline(content: bytes) -> list[list[Outline]]:
+    """By subgraph, in the order of the report's."""
+    reader = _Reader()
+    interpreters.parse(content, delegates=[reader])
+    return reader.subgraphs
+
+
+class _Reader:
+    """A delegate that claims nothing."""
+
+    def __init__(self) -> None:
+        self.subgraphs: list[list[Outline]] = []
+
+    def _get_native_delegate_pointer(self) -> int:
+        return create_native_delegate(self)
+
+    def claim(self, subgraph: Subgraph) -> Claim:
+        self.subgraphs.append(list(map(_outline, read_nodes(subgraph))))
+        return Claim([], {}, {}, set())
+
+    def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session:
+        raise AssertionError("no node was claimed")
+
+
+def _outline(node: Node) -> Outline:
+    def described(tensor: Tensor) -> str:
+        return f"{tensor.dtype} {list(tensor.shape)}"
+
+    inputs = tuple(each.index for each in node.present_inputs if each.data is None)
+    outputs = tuple(each.index for each in node.outputs)
+    return Outline(node.index, node.op, inputs, outputs, "".join(map(described, node.outputs[:1])))

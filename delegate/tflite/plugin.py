@@ -1,0 +1,32 @@
+"""The Python side of plugin.c. Libraries that users have built call these, so they never change."""
+
+import ctypes
+import os
+
+from delegate.factory import GpuDelegate, load_delegate
+
+PROBLEM_BYTES = 4096
+
+_delegates: dict[int, GpuDelegate] = {}
+
+
+def create(keys: int, values: int, count: int, problem: int) -> int:
+    """The address of a TfLiteDelegate, or zero with the cause written at `problem`."""
+
+    def strings(address: int) -> list[str]:
+        return [os.fsdecode(x or b"") for x in (ctypes.c_char_p * count).from_address(address)]
+
+    try:
+        gpu = load_delegate(dict(zip(strings(keys), strings(values), strict=True)) if count else {})
+    except Exception as error:
+        text = str(error).encode("ascii", "backslashreplace")[: PROBLEM_BYTES - 1]
+        (ctypes.c_char * PROBLEM_BYTES).from_address(problem).value = text
+        return 0
+    _delegates[address := gpu._get_native_delegate_pointer()] = gpu
+    return address
+
+
+def destroy(address: int, *_unused: int) -> int:
+    """An interpreter that still uses the delegate keeps its partitions."""
+    _delegates.pop(address, None)
+    return 0
