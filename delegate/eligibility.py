@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from delegate import numerics, ops
+import numpy as np
+
+from delegate import limits, numerics, ops
 from delegate.errors import ModelError, require
 from delegate.graph import Node, Tensor, consumers_of
 from delegate.options import Options
@@ -16,6 +18,9 @@ NARROW_SOURCES = ("ARG_MAX", "ARG_MIN")
 
 def assess(everything: Sequence[Node], options: Options) -> tuple[dict[int, Node], dict[int, str]]:
     """The nodes that we can run, and the reason for each of the others, by node index."""
+    if len(everything) > limits.MAX_NODES:
+        reason = f"its subgraph is past our limit of {limits.MAX_NODES:,} nodes"
+        return {}, dict.fromkeys((node.index for node in everything), reason)
     facts = _Facts(everything)
     accepted, reasons = {}, {}
     for original in everything:
@@ -79,7 +84,8 @@ def _accept(node: Node, facts: _Facts, options: Options) -> Node:
         quantized = any(map(numerics.quantization_of, (*inputs, *node.outputs)))
         require(not quantized, "it is quantized, and quantized_models_allowed is off")
     if all(tensor.data is not None for tensor in inputs):
-        return folded(with_shapes(node))
+        return _fold(with_shapes(node))
+    _check_stored_shapes(node)
     for position in op.static_inputs:
         tensor = node.optional(position)
         require(
@@ -98,6 +104,24 @@ def _accept(node: Node, facts: _Facts, options: Options) -> Node:
         _check_int64(node, facts)
     updates = (replace(node.input(position)) for position in op.state_inputs)
     return replace(node, outputs=(*node.outputs, *updates))
+
+
+def _fold(node: Node) -> Node:
+    given = sum(tensor.size for tensor in node.present_inputs)
+    made = sum(tensor.size for tensor in node.outputs)
+    nbytes = made * np.dtype(node.output.dtype).itemsize
+    require(
+        made <= given or nbytes <= limits.MAX_FOLDED_BYTES,
+        f"it makes a constant of {nbytes:,} bytes, past our limit of {limits.MAX_FOLDED_BYTES:,}",
+    )
+    require(ops.lookup(node).work(node) <= limits.MAX_FOLDED_WORK, "it is too much work to fold")
+    return folded(node)
+
+
+def _check_stored_shapes(node: Node) -> None:
+    """They may be wrong, so the real ones are checked again. Leaving a node early costs little."""
+    for tensor in (*node.present_inputs, *node.outputs):
+        limits.check_tensor(tensor.dtype, tuple(max(extent, 0) for extent in tensor.shape))
 
 
 def _check_int64(node: Node, facts: _Facts) -> None:

@@ -60,6 +60,10 @@ class Session:
         executors = [variant.executor for variant in list(self._variants.values())]
         return sum(executor.memory_bytes for executor in executors if executor)
 
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self._current and self._current.executor)
+
     def profile(self) -> tuple[LayerProfile, ...]:
         executor = self._current and self._current.executor
         return executor.profile() if executor else ()
@@ -74,18 +78,16 @@ class Session:
             self._variants[key] = variant
             if len(self._variants) > MAX_PLANS:
                 self._variants.popitem(last=False)[1].release()
-            if self._settings.racing and variant.graph.nodes:
-                self.device = fastest_device(variant.graph, self._selector, self._settings)
-                self._settings = replace(self._settings, racing=False)  # other shapes follow it
-            self._on_first_working_device(variant, lambda executor: None)
             self._current, self.output_shapes = variant, [each.shape for each in variant.outputs]
+
+    def compile(self) -> None:
+        """Does the slow work now, and not in the first `run`."""
+        with self._lock:
+            self._on_first_working_device(self._prepared(), lambda executor: None)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with self._lock:
-            self._check_open()
-            variant = self._current
-            if variant is None:
-                raise ModelError("the partition is not prepared: call allocate_tensors()")
+            variant = self._prepared()
             sources = [inputs[position] for position in variant.input_positions]
             pairs = list(zip(variant.outputs, outputs, strict=True))
             sinks = [output for tensor, output in pairs if tensor.data is None]
@@ -123,6 +125,9 @@ class Session:
         self, variant: _Variant, action: Callable[[Executor], object]
     ) -> None:
         """Compiles if need be, then acts. Until the first answer, a failure moves on."""
+        if self._settings.racing and variant.graph.nodes:
+            self.device = fastest_device(variant.graph, self._selector, self._settings)
+            self._settings = replace(self._settings, racing=False)  # other shapes follow it
         while True:
             try:
                 if variant.executor is None:
@@ -143,6 +148,12 @@ class Session:
                     raise DeviceError(f"{self.device.info} failed: {reason}") from error
                 self._release_executors()
                 self.device = successor
+
+    def _prepared(self) -> _Variant:
+        self._check_open()
+        if self._current is None:
+            raise ModelError("the partition is not prepared: call allocate_tensors()")
+        return self._current
 
     def _release_executors(self) -> None:
         for variant in self._variants.values():

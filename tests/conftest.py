@@ -109,6 +109,18 @@ def target(request, monkeypatch):
     return chosen
 
 
+@pytest.fixture
+def limit(backend, monkeypatch):
+    """Narrows the limits of the backend's first device."""
+
+    def apply(**limits):
+        for device in get_backend(backend).all_devices()[:1]:
+            narrowed = replace(device.target.limits, **limits)
+            monkeypatch.setattr(device, "target", Target.fitting(device.target.schedule, narrowed))
+
+    return apply
+
+
 @pytest.fixture(autouse=True)
 def cache_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path / "cache"))

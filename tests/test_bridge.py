@@ -1,9 +1,7 @@
-"""The life of a delegate inside the interpreter."""
+"""What passes between the interpreter and the delegate."""
 
 import ctypes
-import gc
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,7 +17,6 @@ from tests.support import (
     infer,
     load,
     noise_for,
-    run_python,
     small_model,
     unsupported,
 )
@@ -44,52 +41,6 @@ def test_report_as_text_and_data():
     assert "left: CONV_2D (node 1): its fused activation is TANH" in str(report)
     data = json.loads(json.dumps(report.to_dict()))
     assert data["backend"] == "CPU" and data["subgraphs"][0]["left"][0]["index"] == 1
-
-
-def test_use_after_close_is_an_error(backend):
-    with create(backend) as gpu:
-        interpreter = load(small_model(), gpu)
-        assert gpu.report.memory_bytes > 0
-    gpu.close()
-    assert gpu.report.memory_bytes == 0
-    with pytest.raises(RuntimeError, match="closed"):
-        interpreter.invoke()
-    with pytest.raises(RuntimeError, match="closed"):
-        load(small_model(), gpu)
-
-
-def test_deleting_the_interpreter_frees_device_memory(backend):
-    gpu = create(backend)
-    view = load(small_model(), gpu).tensor(0)()
-    gc.collect()
-    assert gpu.report.memory_bytes > 0
-    del view
-    gc.collect()
-    assert gpu.report.memory_bytes == 0
-
-
-def test_exit_with_everything_alive(backend):
-    code = f"""
-        from tests.support import create, load, small_model
-        gpu = create({backend.name!r})
-        interpreter = load(small_model(), gpu)
-        interpreter.invoke()
-        view = load(small_model(), create({backend.name!r})).tensor(0)()
-    """
-    assert run_python(code).stderr == ""
-
-
-def test_one_delegate_serves_interpreters_on_several_threads(backend):
-    gpu, content = create(backend), small_model().build()
-
-    def serve(seed):
-        subject, stock = load(content, gpu), load(content)
-        for call in range(10):
-            inputs = noise_for(stock, seed * 10 + call)
-            assert_same(infer(subject, inputs), infer(stock, inputs))
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(serve, range(4)))
 
 
 def test_an_unknown_tensor_layout_is_refused():

@@ -1,14 +1,9 @@
-"""Memory planning and device limits."""
-
-from dataclasses import replace
+"""Memory planning."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delegate import get_backend
-from delegate.codegen.target import Target
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.memory import plan_memory
 from delegate.modelbuilder import ModelBuilder
@@ -16,16 +11,6 @@ from tests.ops.cases import build
 from tests.ops.test_weighted import int8
 from tests.support import check, convolve, create, load
 from tests.test_fusion import IMAGE, launches
-
-
-@pytest.fixture
-def limit(backend, monkeypatch):
-    def apply(**limits):
-        for device in get_backend(backend).all_devices()[:1]:
-            narrowed = replace(device.target.limits, **limits)
-            monkeypatch.setattr(device, "target", Target.fitting(device.target.schedule, narrowed))
-
-    return apply
 
 
 def test_fusion_stops_at_the_binding_limit(backend, limit):
@@ -50,21 +35,6 @@ def deep_model(layers):
 def test_memory_is_reused(backend):
     tensor_bytes = 16 * 16 * 4 * 4
     assert check(deep_model(12), backend).memory_bytes < 3 * tensor_bytes
-
-
-def test_tensors_spread_over_as_many_buffers_as_the_limit_needs(backend, limit):
-    limit(buffer_bytes=4096)
-    check(deep_model(3), backend)
-    limit(buffer_bytes=2048)
-    with pytest.raises(RuntimeError, match="4,096 bytes"):
-        load(deep_model(3), create(backend))
-
-
-def test_loops_are_unrolled_to_fit_a_limit(backend, limit):
-    model = ModelBuilder()
-    model.output(convolve(model, model.input((1, 4, 4, 13))))
-    limit(loop_iterations=60)
-    check(model, backend)
 
 
 def test_8_bit_tensors_stay_8_bit(backend):

@@ -201,8 +201,8 @@ class KernelBuilder:
     def finish(self) -> Kernel:
         if len(self._bindings) > self.limits.bindings:
             raise DeviceError(
-                f"a kernel needs {len(self._bindings)} buffers, "
-                f"and the device allows {self.limits.bindings}"
+                f"a kernel needs {len(self._bindings)} buffers of up to "
+                f"{self.limits.buffer_bytes:,} bytes, and the device allows {self.limits.bindings}"
             )
         if self.limits.loop_iterations is not None:
             fit_loop_limit(self._body, self.limits.loop_iterations)

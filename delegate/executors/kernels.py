@@ -15,7 +15,8 @@ from delegate.executors.settings import Settings
 from delegate.executors.timing import run_timed
 from delegate.executors.tuning import tune
 from delegate.graph import Array, Graph
-from delegate.lowering.storage import to_storage
+from delegate.lowering.pieces import cut_arrays, piece_bytes
+from delegate.lowering.storage import STORAGE, to_storage
 from delegate.report import LayerProfile
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,10 @@ class KernelExecutor(Executor):
         self._failures, self._watched = executable.failures, executable.watched
         self._layers, self._profiling = executable.layers, settings.profiling
         self._seconds, self._calls = np.zeros(len(self._layers)), 0
-        self._narrows = any(each.dtype == "int64" for each in (*graph.inputs, *graph.outputs))
+        ends = (*graph.inputs, *graph.outputs)
+        self._narrows = any(each.dtype == "int64" for each in ends)
+        self._piece_bytes = piece_bytes(device.target.limits)
+        self._cuts = any(x.size * STORAGE[x.dtype].itemsize > self._piece_bytes for x in ends)
         self._clear_status = np.zeros(executable.inputs[-1].nbytes, np.uint8).view(np.int32)
         self._status, self._all_steps = self._clear_status.copy(), range(self.launches)
         self._program = device.load(executable, settings.threads)
@@ -50,6 +54,8 @@ class KernelExecutor(Executor):
         return damaged
 
     def _run_stored(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+        if self._cuts:
+            inputs, outputs = (cut_arrays(each, self._piece_bytes) for each in (inputs, outputs))
         status = self._status
         sources, sinks = [*inputs, self._clear_status], [*outputs, status]
         if self._profiling:

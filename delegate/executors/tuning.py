@@ -16,6 +16,7 @@ from delegate.errors import DeviceError
 from delegate.executors.compiling import Compiler
 from delegate.executors.timing import run_timed, sample_inputs
 from delegate.graph import Array, Node
+from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.ops.weighted import Weighted
 
@@ -76,13 +77,17 @@ class _Trial:
         self._names = {tuple(x.index for x in node.members): layers[node] for node in layers}
         self._program = compiler.device.load(executable, compiler.target.schedule.workers)
         cleanup.callback(self._program.release)
-        self._status = np.zeros(executable.inputs[-1].nbytes, np.uint8)
-        self._inputs = [*map(to_storage, sample_inputs(compiler.graph.inputs)), self._status]
+        status, size = (
+            np.zeros(executable.inputs[-1].nbytes, np.uint8),
+            piece_bytes(compiler.target.limits),
+        )
+        inputs = list(map(to_storage, sample_inputs(compiler.graph.inputs)))
         self.outputs = [np.empty(x.shape, STORAGE[x.dtype].value) for x in compiler.graph.outputs]
+        self._sources = [*cut_arrays(inputs, size), status]
+        self._sinks = [*cut_arrays(self.outputs, size), status.copy()]
 
     def run(self) -> dict[str, float]:
-        sinks = [*self.outputs, self._status.copy()]
-        seconds = run_timed(self._program, self._layers, self._inputs, sinks)
+        seconds = run_timed(self._program, self._layers, self._sources, self._sinks)
         totals: dict[str, float] = defaultdict(float)
         for layer, spent in zip(self._layers, seconds, strict=True):
             if layer.nodes in self._names:

@@ -4,12 +4,15 @@ from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 
 from delegate import ops
+from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
 from delegate.codegen.target import Schedule, Target
 from delegate.codegen.values import Value
 from delegate.graph import Graph, Node, Tensor
 from delegate.lowering.context import Lowering
-from delegate.lowering.plan import Layer, Plan
+from delegate.lowering.pieces import piece_bytes
+from delegate.lowering.plan import Allocation, Layer, Plan
+from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.weighted import Weighted
 from delegate.passes import optimise
@@ -17,7 +20,7 @@ from delegate.passes.choose_float16 import choose_float16
 
 
 def fuse(graph: Graph, target: Target, halving: bool) -> Graph:
-    return optimise(graph, target, _free_bindings(target, halving))
+    return optimise(graph, target, _free_bindings(graph, target, halving))
 
 
 def lower_fused(
@@ -31,10 +34,10 @@ def lower_fused(
     lowering.exposed = {*graph.inputs, *graph.outputs}
     lowering.choose_storage(graph)
     plan = lowering.plan
-    plan.inputs = [*map(lowering.allocation, graph.inputs), plan.status]
+    plan.inputs = lowering.ends(graph.inputs)
     for node in graph.nodes:
         lowering.lower_layer(node, schedules.get(node, target.schedule))
-    plan.outputs = [*map(lowering.allocation, graph.outputs), plan.status]
+    plan.outputs = lowering.ends(graph.outputs)
     return plan
 
 
@@ -50,8 +53,12 @@ def lower_kernels(
     return plan
 
 
-def _free_bindings(target: Target, halving: bool) -> int:
-    return target.limits.bindings - halving  # float16 needs one for its status
+def _free_bindings(graph: Graph, target: Target, halving: bool) -> int:
+    """How many tensors a kernel may touch, if each has as many pieces as the largest."""
+    tensors = (each for node in graph.nodes for each in (*node.present_inputs, *node.outputs))
+    largest = max((each.size * STORAGE[each.dtype].itemsize for each in tensors), default=0)
+    pieces = ceil_div(largest, piece_bytes(target.limits)) or 1
+    return (target.limits.bindings - halving) // pieces  # float16 needs one for its status
 
 
 def _operations(node: Node) -> int:
@@ -67,8 +74,13 @@ class _GraphLowering(Lowering):
 
     def choose_storage(self, graph: Graph) -> None:
         if self._keep_float32 is not None:
-            bindings = _free_bindings(self.target, halving=True)
+            bindings = _free_bindings(graph, self.target, halving=True)
             self.halved |= choose_float16(graph, self._keep_float32, bindings)
+
+    def ends(self, tensors: tuple[Tensor, ...]) -> list[Allocation]:
+        """A plan's inputs or outputs."""
+        pieces = (piece for tensor in tensors for piece in self.pieces(self.allocation(tensor)))
+        return [*pieces, self.plan.status]
 
     def lower_layer(self, node: Node, schedule: Schedule) -> None:
         self.target, self.remark = replace(self.target, schedule=schedule), ""

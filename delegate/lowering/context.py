@@ -10,7 +10,10 @@ from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage
 from delegate.codegen.target import IntegerProducts, Schedule, Target
 from delegate.codegen.values import Value
+from delegate.errors import require
 from delegate.graph import Array, Graph, Node, Shape, Tensor
+from delegate.limits import MAX_LAUNCHES, check_tensor
+from delegate.lowering.pieces import cut, piece_bytes
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -26,7 +29,9 @@ class Lowering(ABC):
         self.halved: set[Tensor] = set()  # float32 tensors that are stored as float16
         self.exposed: set[Tensor] = set()  # the interpreter reads or writes these
         self.remark = ""  # on how the present node is scheduled
+        self.piece_bytes = piece_bytes(target.limits)
         self._half_weights = half_weights
+        self._pieces: dict[Allocation, list[Allocation]] = {}
         self._allocations: dict[Tensor, Allocation] = {}
         self._constants: dict[bytes, Allocation] = {}
 
@@ -51,9 +56,16 @@ class Lowering(ABC):
 
     def allocation(self, tensor: Tensor) -> Allocation:
         if tensor not in self._allocations:
+            check_tensor(tensor.dtype, tensor.shape)  # an op's own scratch tensors too
             storage = self._preferred_storage(tensor)
             self._allocations[tensor] = Allocation(tensor.size * storage.itemsize, storage)
         return self._allocations[tensor]
+
+    def pieces(self, whole: Allocation) -> list[Allocation]:
+        """Just the allocation itself, unless it is past the device's limit."""
+        if whole not in self._pieces:
+            self._pieces[whole] = cut(whole, self.piece_bytes)
+        return self._pieces[whole]
 
     def _preferred_storage(self, tensor: Tensor) -> Storage:
         products = self.target.limits.integer_products
@@ -99,6 +111,10 @@ class Lowering(ABC):
         counting: list[Launch] = []
         yield counting
         body, launches[start:] = launches[start:], []
+        require(
+            start + count * len(body) <= MAX_LAUNCHES,
+            f"{self.node} has {count:,} steps, past our limit of {MAX_LAUNCHES:,} launches",
+        )
         for turn in range(count):
             launches += [
                 replace(each, arguments=(turn, *each.arguments[1:])) if each in counting else each

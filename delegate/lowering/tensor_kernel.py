@@ -14,7 +14,8 @@ from delegate.codegen.builder import THREAD, KernelBuilder
 from delegate.codegen.index import Index, broadcast_position
 from delegate.codegen.kernel import Binding, Space, Storage, View
 from delegate.codegen.values import Condition, Kind, Value, literal, stack
-from delegate.graph import Node, Shape, Tensor
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering.pieces import PiecedView
 from delegate.lowering.plan import Allocation
 from delegate.lowering.storage import STORAGE, to_storage
 
@@ -39,7 +40,7 @@ def uniform_run(shape: Shape, source: Shape) -> int:
     return run
 
 
-def _is_shifted(tensor: Tensor, view: View) -> bool:
+def _is_shifted(tensor: Tensor, view: View | PiecedView) -> bool:
     return tensor.dtype == "int8" and view.storage is Storage.UINT8
 
 
@@ -51,7 +52,8 @@ class TensorKernel(KernelBuilder):
         self.node = lowering.node  # the one whose results are being written
         self._lowering = lowering
         self._private: dict[Tensor, tuple[View, Index]] = {}  # and the position that it starts at
-        self._views: dict[Allocation | Tensor, View] = {}
+        self._bound: dict[Allocation, Binding] = {}
+        self._constant_views: dict[Tensor, View | PiecedView] = {}
         self._constants = bytearray()
         self._constants_binding: Binding | None = None
         self._largest: dict[Tensor, Value] = {}  # this thread's magnitudes, by float16 tensor
@@ -162,13 +164,17 @@ class TensorKernel(KernelBuilder):
             self._flag_when(healthy & sampled, flags + float16.Flag.HEALTHY)
 
     def _flag_when(self, condition: Value, word: Index) -> None:
-        view = self._bound(self._lowering.plan.status, writable=True)
+        view = View(self._binding(self._lowering.plan.status, writable=True), Storage.INT32)
         with self.when(condition):
             self.store(view, word, literal(1, Kind.INT))
 
     def _store(self, tensor: Tensor, position: Index, value: Value) -> None:
         view, index = self._locate(tensor, position, writable=True)
-        self.store(view, index, value + 128 if _is_shifted(tensor, view) else value)
+        stored = value + 128 if _is_shifted(tensor, view) else value
+        if isinstance(view, PiecedView):
+            view.store(self, index, stored)
+        else:
+            self.store(view, index, stored)
         if view.storage is Storage.FLOAT16 and tensor.dtype == "float32":
             if tensor not in self._largest:
                 self._largest[tensor] = self.thread_variable(literal(0, Kind.FLOAT, value.lanes))
@@ -178,33 +184,44 @@ class TensorKernel(KernelBuilder):
             self.assign(largest, maths.maximum(largest, magnitude))
 
     def allocations(self) -> tuple[Allocation, ...]:
-        by_slot = {
-            view.binding.slot: key
-            for key, view in self._views.items()
-            if isinstance(key, Allocation)
-        }
+        by_slot = {binding.slot: allocation for allocation, binding in self._bound.items()}
         if self._constants_binding:
             by_slot[self._constants_binding.slot] = self._lowering.constant(bytes(self._constants))
         return tuple(by_slot[slot] for slot in range(len(by_slot)))
 
-    def _bound(self, allocation: Allocation, writable: bool) -> View:
-        if allocation not in self._views:
-            self._views[allocation] = View(self.bind(writable), allocation.storage)
-        return self._views[allocation]
+    def _binding(self, allocation: Allocation, writable: bool) -> Binding:
+        if allocation not in self._bound:
+            self._bound[allocation] = self.bind(writable, allocation.constant is not None)
+        return self._bound[allocation]
 
-    def _locate(self, tensor: Tensor, position: Index, writable: bool) -> tuple[View, Index]:
+    def _locate(
+        self, tensor: Tensor, position: Index, writable: bool
+    ) -> tuple[View | PiecedView, Index]:
         if tensor in self._private:
             view, start = self._private[tensor]
             return view, position - start
-        return self._view(tensor, writable), position
-
-    def _view(self, tensor: Tensor, writable: bool) -> View:
         if tensor.data is None:
-            return self._bound(self._lowering.allocation(tensor), writable)
-        if tensor not in self._views:
-            self._constants_binding = self._constants_binding or self.bind(False, constant=True)
-            start = len(self._constants)
-            self._views[tensor] = View(self._constants_binding, STORAGE[tensor.dtype], start)
-            self._constants += to_storage(tensor.data).tobytes()
-            self._constants += bytes(-len(self._constants) % CONSTANT_ALIGNMENT)
-        return self._views[tensor]
+            allocation = self._lowering.allocation(tensor)
+            return self._view(allocation, allocation.storage, writable), position
+        if tensor not in self._constant_views:
+            self._constant_views[tensor] = self._add_constant(tensor.data, STORAGE[tensor.dtype])
+        return self._constant_views[tensor], position
+
+    def _view(self, whole: Allocation, storage: Storage, writable: bool) -> View | PiecedView:
+        pieces = self._lowering.pieces(whole)
+
+        def view_of(number: int) -> View:
+            return View(self._binding(pieces[number], writable), storage)
+
+        if len(pieces) == 1:
+            return view_of(0)
+        return PiecedView(view_of, len(pieces), self._lowering.piece_bytes, storage)
+
+    def _add_constant(self, data: Array, storage: Storage) -> View | PiecedView:
+        content, start = to_storage(data).tobytes(), len(self._constants)
+        content += bytes(-len(content) % CONSTANT_ALIGNMENT)
+        if start + len(content) > self._lowering.piece_bytes:
+            return self._view(self._lowering.constant(content), storage, writable=False)
+        self._constants_binding = self._constants_binding or self.bind(False, constant=True)
+        self._constants += content
+        return View(self._constants_binding, storage, start)

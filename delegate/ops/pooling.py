@@ -24,6 +24,10 @@ def pool_slides(node: Node, image: Shape) -> list[Slide]:
     return slides_of(node, image[1:3], (node.params["filter_h"], node.params["filter_w"]))
 
 
+def _trimmed_slides(node: Node) -> list[Slide]:
+    return [slide.trimmed() for slide in pool_slides(node, node.input(0).shape)]
+
+
 def _covered(slide: Slide, output: Number) -> Number:
     """How many of an output's taps lie inside the image. Padding counts for nothing."""
     first = slide.source(output, 0)
@@ -54,7 +58,7 @@ class Pool(Op):
         return [(shape[0], down.outputs, across.outputs, shape[3])]
 
     def reference(self, node: Node, *values: Any) -> Array:
-        x, slides = self.term(values[0]), pool_slides(node, node.input(0).shape)
+        x, slides = self.term(values[0]), _trimmed_slides(node)
         if self.reducer is reducing.SUM:
             x = x.astype(np.float64)  # a large window would lose digits
         seen = (image for _, image in shifted_images(x, slides, self.reducer.float_identity))
@@ -63,7 +67,7 @@ class Pool(Op):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, output = node.input(0), node.output
-        slides = pool_slides(node, source.shape)
+        slides = _trimmed_slides(node)
         if all(slide.outputs == 1 and _covered(slide, 0) == slide.size for slide in slides):
             self._lower_whole_image(node, lowering)
             return

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from delegate.codegen.index import Index
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node
+from delegate.limits import MAX_WINDOW_STEP
 from delegate.ops.base import check_positive
 
 AXIS_LETTERS = "dhw"
@@ -36,6 +37,12 @@ class Slide:
         """How far the windows reach outside the image, at each end."""
         return self.before, max(self.source(self.outputs - 1, self.taps - 1) + 1 - self.size, 0)
 
+    def trimmed(self) -> "Slide":
+        """Without the taps that lie outside the image for every output. It has no dilation."""
+        before = min(self.before, max(self.outputs - 1, 0) * self.stride)
+        taps = min(self.taps - (self.before - before), self.size + before)
+        return replace(self, taps=taps, before=before)
+
     @property
     def is_identity(self) -> bool:
         return (self.taps, self.stride, self.outputs) == (1, 1, self.size)
@@ -44,7 +51,10 @@ class Slide:
 def check_window(node: Node) -> None:
     require(node.params["padding"] in ("SAME", "VALID"), "its padding must be SAME or VALID")
     prefixes = ("stride_", "dilation_", "filter_")
-    check_positive(node, *(name for name in node.params if name.startswith(prefixes)))
+    for name in (name for name in node.params if name.startswith(prefixes)):
+        check_positive(node, name)
+        size, most = node.params[name], MAX_WINDOW_STEP
+        require(size <= most, f"its {name} is {size:,}, past our limit of {most:,}")
 
 
 def slides_of(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Slide]:

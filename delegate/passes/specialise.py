@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from delegate import ops
-from delegate.errors import ModelError
+from delegate.errors import ModelError, require
 from delegate.graph import Graph, Node, Tensor
+from delegate.limits import check_tensor
 
 
 def specialise(graph: Graph, inputs: Mapping[Tensor, Tensor]) -> Graph:
@@ -30,12 +31,15 @@ def specialise(graph: Graph, inputs: Mapping[Tensor, Tensor]) -> Graph:
 
 def with_shapes(node: Node) -> Node:
     try:
-        shapes = ops.lookup(node).shapes(node)
-    except (ModelError, ValueError, IndexError) as error:  # NumPy raises the last two
+        for tensor in node.present_inputs:
+            check_tensor(tensor.dtype, tensor.shape)
+        shapes, count = ops.lookup(node).shapes(node), len(node.outputs)
+        require(len(shapes) == count, f"it would give {len(shapes)} outputs, and has {count}")
+        for tensor, shape in zip(node.outputs, shapes, strict=True):
+            check_tensor(tensor.dtype, shape)
+    except (ModelError, ArithmeticError, ValueError, IndexError) as error:  # NumPy's too
         given = ", ".join(str(list(tensor.shape)) for tensor in node.present_inputs)
         raise ModelError(f"{node} cannot take inputs of shape {given}: {error}") from error
-    if len(shapes) != len(node.outputs) or any(min(shape, default=0) < 0 for shape in shapes):
-        raise ModelError(f"{node} has {len(node.outputs)} outputs, but would give shapes {shapes}")
     pairs = zip(node.outputs, shapes, strict=True)
     return replace(node, outputs=tuple(replace(tensor, shape=shape) for tensor, shape in pairs))
 

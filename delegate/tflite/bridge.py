@@ -4,25 +4,21 @@ The native interpreter can outlive every Python object. So the callbacks and the
 structs are never freed, and the callbacks find their state by integer handle.
 """
 
-import _thread
 import ctypes
 import itertools
-import logging
 import sys
 import weakref
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
-from typing import Any, Protocol
+from ctypes import c_int, c_void_p
+from typing import Protocol
 
-from delegate.errors import DeviceError, ModelError
 from delegate.lifetime import immortal
 from delegate.partition import Claim, Subset
 from delegate.session import Session
 from delegate.tflite import capi
+from delegate.tflite.callbacks import callback
 from delegate.tflite.kernel import DelegateKernel
 from delegate.tflite.subgraph import InterpreterError, Subgraph, read_subset
-
-log = logging.getLogger(__name__)
 
 INIT_FAILED = ctypes.c_void_p(-1).value
 
@@ -49,41 +45,10 @@ def create_native_delegate(owner: Owner) -> int:
     return ctypes.addressof(immortal(struct))
 
 
-def _callback(signature: Any, failure: int | None) -> Callable[[Callable[..., Any]], int]:
-    """Makes a function native. ctypes would swallow its exceptions, so they become errors."""
-
-    def wrap(function: Callable[..., Any]) -> int:
-        def guarded(context: int, *arguments: Any) -> Any:
-            try:
-                return function(context, *arguments) or capi.OK
-            except BaseException as error:
-                _report(context, error)
-                return failure
-
-        return int(ctypes.cast(immortal(signature(guarded)), c_void_p).value or 0)
-
-    return wrap
-
-
-def _report(context: int, error: BaseException) -> None:
-    expected = isinstance(error, ModelError | DeviceError | InterpreterError)
-    if not expected:
-        log.debug("unexpected error in a callback", exc_info=error)
-    capi.report_error(context, f"delegate: {error if expected else repr(error)}")
-    if isinstance(error, KeyboardInterrupt):
-        _interrupt_later()
-
-
-def _interrupt_later() -> None:
-    # Raised here, it would be lost again. A thread delivers it once the callback has returned.
-    _thread.start_new_thread(_thread.interrupt_main, ())
-
-
-_STATUS_CALLBACK = CFUNCTYPE(c_int, c_void_p, c_void_p)
-
-
-@_callback(_STATUS_CALLBACK, capi.ERROR)
-def _apply(context: int, delegate: int) -> None:
+@callback(c_int, capi.ERROR)
+def _apply(context: int, delegate: int, hurried: bool) -> None:
+    if hurried and any(each.subgraph.address == context for each in list(_kernels.values())):
+        return  # the first try got as far as replacing the nodes
     owner = _owners.get(capi.Delegate.from_address(delegate).data)
     if owner is None:
         raise InterpreterError("the delegate no longer exists")
@@ -98,8 +63,8 @@ def _apply(context: int, delegate: int) -> None:
             del _claims_being_applied[context]
 
 
-@_callback(CFUNCTYPE(c_void_p, c_void_p, c_void_p, c_size_t), INIT_FAILED)
-def _init(context: int, params: int, _length: int) -> int:
+@callback(c_void_p, INIT_FAILED)
+def _init(context: int, params: int, _hurried: bool) -> int:
     (owner, claim), subgraph = _claims_being_applied[context], Subgraph(context)
     subset = read_subset(capi.DelegateParams.from_address(params))
     handle = next(_handles)
@@ -107,11 +72,14 @@ def _init(context: int, params: int, _length: int) -> int:
     return handle
 
 
-@_callback(CFUNCTYPE(None, c_void_p, c_void_p), None)
-def _free(_context: int, handle: int, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+@callback(None, capi.OK)
+def _free(
+    _context: int, handle: int, _hurried: bool, exiting: Callable[[], bool] = sys.is_finalizing
+) -> None:
     # At exit this module's names and the drivers may be gone, and the system frees everything.
-    if not exiting() and (kernel := _kernels.pop(handle, None)):
-        kernel.session.close()
+    if not exiting() and handle in _kernels:
+        _kernels[handle].session.close()
+        del _kernels[handle]
 
 
 def _kernel_of(node: int) -> DelegateKernel:
@@ -121,14 +89,14 @@ def _kernel_of(node: int) -> DelegateKernel:
     return kernel
 
 
-@_callback(_STATUS_CALLBACK, capi.ERROR)
-def _prepare(_context: int, node: int) -> None:
-    _kernel_of(node).prepare()
+@callback(c_int, capi.ERROR)
+def _prepare(_context: int, node: int, hurried: bool) -> None:
+    _kernel_of(node).prepare(may_compile=not hurried)
 
 
-@_callback(_STATUS_CALLBACK, capi.ERROR)
-def _invoke(_context: int, node: int) -> None:
-    _kernel_of(node).invoke()
+@callback(c_int, capi.ERROR)
+def _invoke(_context: int, node: int, hurried: bool) -> None:
+    _kernel_of(node).invoke(may_compile=not hurried)
 
 
 _REGISTRATION = immortal(

@@ -2,7 +2,7 @@
 
 from delegate.graph import Array, Shape, Tensor
 from delegate.session import Session
-from delegate.tflite.subgraph import Subgraph
+from delegate.tflite.subgraph import InterpreterError, Subgraph
 
 
 class DelegateKernel:
@@ -13,7 +13,7 @@ class DelegateKernel:
         self._indices = [tensor.index for tensor in (*self._inputs, *self._outputs)]
         self._addresses: list[int | None] | None = None  # of the tensors when they were viewed
 
-    def prepare(self) -> None:
+    def prepare(self, may_compile: bool) -> None:
         """Nobody else works out our outputs' shapes."""
         self._addresses = None
         self._input_shapes = [self.subgraph.shape(tensor.index) for tensor in self._inputs]
@@ -24,8 +24,10 @@ class DelegateKernel:
         else:
             self.session.prepare(self._input_shapes)
             self._resize_outputs()
+            if may_compile:
+                self.session.compile()
 
-    def invoke(self) -> None:
+    def invoke(self, may_compile: bool) -> None:
         if self.session.needs_input_values:
             self._input_shapes = [self.subgraph.shape(tensor.index) for tensor in self._inputs]
             self.session.prepare(self._input_shapes, self._arrays(self._inputs, self._input_shapes))
@@ -36,6 +38,8 @@ class DelegateKernel:
             inputs = self._arrays(self._inputs, self._input_shapes)
             self._views = inputs, self._arrays(self._outputs, self.session.output_shapes)
             self._addresses = addresses
+        if not (may_compile or self.session.is_compiled):
+            raise InterpreterError("interrupted while compiling")
         self.session.run(*self._views)
 
     def _resize_outputs(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Quantization, Tensor
+from delegate.limits import check_tensor
 from delegate.tflite import capi
 from delegate.tflite.codes import BUILTIN_OPS, RUNTIME_TYPES, name_of
 from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS
@@ -96,7 +97,7 @@ def _read_quantization(raw: capi.Tensor) -> Quantization | None:
 
 
 def _read_constant(raw: capi.Tensor, tensor: Tensor) -> Array:
-    require(min(tensor.shape, default=0) >= 0, "its shape is negative")
+    check_tensor(tensor.dtype, tensor.shape)
     count = raw.bytes // np.dtype(tensor.dtype).itemsize if raw.data else 0
     memory = (ctypes.c_char * raw.bytes).from_address(raw.data) if count else b""
     values = np.frombuffer(memory, tensor.dtype, count)

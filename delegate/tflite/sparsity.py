@@ -44,10 +44,13 @@ def densify(
         steps.append(steps[axis])
         extents[axis], steps[axis] = shape[axis] // block, steps[axis] * block
 
+    # Each position so far has a value or a segment, so a file cannot ask for more than it holds.
+    most = max([len(values), *(len(level.segments or ()) for level in levels)])
     positions: Array = np.zeros(1, np.int64)
     for axis, level in zip(order, levels, strict=True):
         if level.segments is None:
             require(level.dense_size == extents[axis], "its sparsity does not match its shape")
+            require(len(positions) * extents[axis] <= most, "its sparse data is too short")
             positions = np.add.outer(positions, np.arange(extents[axis]) * steps[axis]).ravel()
             continue
         segments, indices = np.array(level.segments, np.int64), np.array(level.indices, np.int64)

@@ -63,6 +63,7 @@ def per_channel(count, axis, scale=0.01, dtype="int8"):
 
 
 I8, U8 = q(0.05, -3), q(0.05, 120, "uint8")
+EVERY_CASE = []  # of the tables that have been imported; the fuzzer starts from them
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ def case(op, *inputs, **params):
 
 def table(**groups):
     """Parametrizes a test by group. A group is one model, since each program compiles slowly."""
+    EVERY_CASE.extend(each for group in groups.values() for each in group)
     return pytest.mark.parametrize("cases", groups.values(), ids=groups)
 
 
