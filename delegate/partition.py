@@ -39,7 +39,7 @@ class Claim:
         outputs = [
             made[index]
             for index in subset.outputs
-            if made[index].data is None or index in self.graph_outputs
+            if index in made and (made[index].data is None or index in self.graph_outputs)
         ]
         outputs += [
             tensor for tensor in made.values() if tensor.is_variable and tensor not in outputs

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 import click
+import numpy as np
 
 from delegate import get_backend, load_delegate
 from delegate.graph import Array
@@ -77,14 +78,17 @@ def judge(content: bytes, backend: str) -> tuple[str, str | None]:
     """What became of the model, and our fault if there is one."""
     stock, ours = _in_child(content, None), _in_child(content, backend)
     if not ours.survived:
-        blamed = stock.survived or ours.all_ours
+        # Code that reads past its memory survives by luck, so the stock kernels get more tries.
+        blamed = ours.all_ours or all(_in_child(content, None).survived for _ in range(5))
         return "killed the stock kernels", "it crashed or hung" if blamed else None
     if "delegate: " in ours.error:
         return "failed clearly", ours.error if UNEXPECTED_ERROR.search(ours.error) else None
     if ours.error or not ours.all_ours:
         return "was left, or did not load", None
     for (got, _), (want, scale) in zip(ours.outputs or [], stock.outputs or [], strict=False):
-        if (gap := difference(got, want, scale)) > TOLERANCE:
+        # docs/guarantees.md lists where NaN and infinity differ from the stock kernels'.
+        comparable = got.size + want.size and np.isfinite(got).all() and np.isfinite(want).all()
+        if comparable and (gap := difference(got, want, scale)) > TOLERANCE:
             return "ran", f"its answer differs by {gap:.1e}"
     return "ran", None
 

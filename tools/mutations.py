@@ -126,10 +126,9 @@ def parameter(random: Random, model: ModelBuilder) -> None:
 
 
 def wiring(random: Random, model: ModelBuilder) -> None:
-    side, tensor = (
-        random.choice(("inputs", "inputs", "outputs")),
-        random.choice([None, *model.tensors]),
-    )
+    # The stock kernels would read a sparse constant as dense, and past its end.
+    tensor = random.choice([None, *(x for x in model.tensors if x not in model.sparse_blocks)])
+    side = random.choice(("inputs", "inputs", "outputs"))
     _change_node(random, model, lambda node: {side: _edited(random, getattr(node, side), tensor)})
 
 

@@ -103,7 +103,7 @@ class VulkanProgram(Program):
         self._constant_buffers = {place.buffer for place, _ in executable.constants}
         sizes = (_whole_words(place.nbytes) for place in self.outputs)
         self._staged_at = list(itertools.accumulate(sizes, initial=0))
-        self._next: dict[tuple[range, bool], Any] = {}  # a command buffer, and what it does
+        self._next: dict[tuple[range, bool], Any] = {}  # an encoder, by what it does
 
     def allocate(self, executable: Executable) -> None:
         usage = USAGE.STORAGE | USAGE.COPY_DST | USAGE.COPY_SRC
@@ -160,7 +160,9 @@ class VulkanProgram(Program):
         }
 
         def launch_each() -> None:
-            self._gpu.queue.submit([self._encode(list(first_groups.values()), copies_out=False)])
+            self._gpu.queue.submit(
+                [self._encode(list(first_groups.values()), copies_out=False).finish()]
+            )
             self._collect(())
 
         self._device.call(launch_each)
@@ -172,7 +174,8 @@ class VulkanProgram(Program):
                 content = np.pad(content, (0, -content.size % 4)) if content.size % 4 else content
                 self._gpu.queue.write_buffer(self._buffers[place.buffer], place.offset, content)
         key, launches = (steps, bool(outputs)), self._launches[steps.start : steps.stop]
-        self._gpu.queue.submit([self._next.pop(key, None) or self._encode(launches, key[1])])
+        encoder = self._next.pop(key, None) or self._encode(launches, key[1])
+        self._gpu.queue.submit([encoder.finish()])  # wgpu leaks one that is finished and not run
         if outputs and len(steps) == self.step_count:
             # A command buffer runs only once, so the next is recorded while this one runs.
             self._next[key] = self._encode(launches, copies_out=True)
@@ -195,7 +198,7 @@ class VulkanProgram(Program):
                     source, offset, self._staging, at, _whole_words(nbytes)
                 )
         encoder.clear_buffer(self._staging, self._staged_at[-1], 4)  # so that mapping it waits
-        return encoder.finish()
+        return encoder
 
     def _collect(self, outputs: Sequence[Array]) -> None:
         self._staging.map_sync("READ_NOSYNC")

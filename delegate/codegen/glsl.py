@@ -23,8 +23,6 @@ def render_shader(kernel: Kernel, embedded: bool) -> str:
 class _Renderer(ShaderRenderer):
     syntax = COMMON_SYNTAX | {
         "abs": "abs({0})",
-        "maximum": "max({0}, {1})",
-        "minimum": "min({0}, {1})",
         "round_even": "roundEven({0})",
         "rsqrt": "inversesqrt({0})",
         "convert": "{type}({0})",

@@ -46,9 +46,9 @@ equal = _function("equal", np.equal, Kind.BOOL)
 multiply_add = _function("multiply_add", lambda a, b, c: a * b + c)
 float_bits = _function("float_bits", lambda x: np.asarray(x, np.float32).view(np.int32), Kind.INT)
 bits_as_float = _function("bits_as_float", lambda x: np.asarray(x).view(np.float32), Kind.FLOAT)
-# In kernels these two give their first operand when either one is NaN.
-maximum = _function("maximum", np.maximum)
-minimum = _function("minimum", np.minimum)
+# These two give their first operand when either one is NaN.
+maximum = _function("maximum", lambda a, b: np.where(a < b, b, a))
+minimum = _function("minimum", lambda a, b: np.where(b < a, b, a))
 # Rounds towards zero. The divisor must not be zero.
 divide_integers = _function("divide_integers", lambda a, b: (a - np.fmod(a, b)) // b)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from delegate.codegen import maths
 from delegate.codegen.maths import Number, where
-from delegate.codegen.values import Value, apply
+from delegate.codegen.values import Kind, Value, apply
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Number:
@@ -15,6 +15,13 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Number:
     for coefficient in reversed(coefficients[:-1]):
         result = maths.multiply_add(x, result, coefficient)
     return result
+
+
+def _keeping_nan(result: Number, x: Value) -> Number:
+    """A shader compiler may assume that no float is NaN, but cannot ignore its bits."""
+    if x.kind is not Kind.FLOAT:
+        return result
+    return where((maths.float_bits(x) & 0x7FFFFFFF) > 0x7F800000, x, result)
 
 
 def _exp(x: Value) -> Number:
@@ -51,7 +58,8 @@ def _power(base: Value, exponent: Value) -> Number:
     whole = maths.equal(maths.floor(exponent), exponent)
     even = maths.equal(maths.floor(exponent * 0.5), exponent * 0.5)
     if_negative = where(whole, where(even, magnitude, -magnitude), math.nan)
-    return where(maths.equal(exponent, 0), 1.0, where(base < 0, if_negative, magnitude))
+    result = _keeping_nan(where(base < 0, if_negative, magnitude), abs(base) + abs(exponent))
+    return where(maths.equal(exponent, 0), 1.0, result)
 
 
 def _atan2(y: Value, x: Value) -> Number:
@@ -64,7 +72,7 @@ def _atan2(y: Value, x: Value) -> Number:
     angle = 4.0 * ratio * _polynomial(ratio * ratio, (1, -1 / 3, 1 / 5, -1 / 7, 1 / 9))
     angle = where(abs(x) < abs(y), math.pi / 2 - angle, angle)
     angle = where(maths.float_bits(x) < 0, math.pi - angle, angle)
-    return where(maths.float_bits(y) < 0, -angle, angle)
+    return _keeping_nan(where(maths.float_bits(y) < 0, -angle, angle), abs(x) + abs(y))
 
 
 def _fmod(x: Value, y: Value) -> Number:
@@ -91,6 +99,8 @@ def _divide_integers(dividend: Value, divisor: Value) -> Number:
 
 FOR_PROCESSORS: dict[str, Callable[..., Value]] = {"exp": _exp, "tanh": _tanh, "erf": _erf}
 FOR_SHADERS: dict[str, Callable[..., Value]] = {
+    "maximum": lambda a, b: _keeping_nan(where(a < b, b, a), a),
+    "minimum": lambda a, b: _keeping_nan(where(b < a, b, a), a),
     "tanh": _tanh,
     "erf": _erf,
     "power": _power,

@@ -25,8 +25,6 @@ class _Renderer(ShaderRenderer):
         "or": "{0} | {1}",
         "select": "select({2}, {1}, {0})",
         "abs": "abs({0})",
-        "maximum": "max({0}, {1})",
-        "minimum": "min({0}, {1})",
         "round_even": "round({0})",
         "rsqrt": "inverseSqrt({0})",
         "convert": "{type}({0})",

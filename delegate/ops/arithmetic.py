@@ -85,7 +85,7 @@ def _floor_mod(a: Number, b: Number) -> Number:
 
 def _sign(x: Number) -> Number:
     one = 1.0 if maths.kind_of(x) is Kind.FLOAT else 1
-    return where(x > 0, one, where(x < 0, -one, one - one))
+    return where(x > 0, one, where(x < 0, -one, x))
 
 
 def _square(x: Number) -> Number:
@@ -149,8 +149,9 @@ add_op("FLOOR_DIV", Division(_floor_divide, 2, (*FLOAT, "int32")))
 add_op("FLOOR_MOD", Division(_floor_mod, 2, WHOLE))
 add_op("EQUAL", Comparison(maths.equal, 2, ANY))
 add_op("NOT_EQUAL", Comparison(lambda a, b: ~maths.equal(a, b), 2, ANY))
-add_op("MAXIMUM", Extreme(maths.maximum, 2, NUMERIC))
-add_op("MINIMUM", Extreme(maths.minimum, 2, NUMERIC))
+# With a NaN on either side, the stock kernels give the second input.
+add_op("MAXIMUM", Extreme(lambda a, b: maths.maximum(b, a), 2, NUMERIC))
+add_op("MINIMUM", Extreme(lambda a, b: maths.minimum(b, a), 2, NUMERIC))
 
 
 @register("LEAKY_RELU")

@@ -111,6 +111,8 @@ class Op(ABC):
         for position in (*self.static_inputs, *self.index_inputs):
             if tensor := node.optional(position):
                 check_type(tensor, self.static_types)
+        for name, value in node.params.items():
+            require(not isinstance(value, float) or math.isfinite(value), f"its {name} is {value}")
         activation = node.params.get("activation", "NONE")
         require(
             activation in numerics.ACTIVATION_RANGES,

@@ -12,6 +12,8 @@ from delegate.graph import Array, Node
 from delegate.ops.base import ANY, REAL, check_quantization, check_type, register
 from delegate.ops.elementwise import Elementwise
 
+LARGEST_WHOLE_FLOAT = 2.0**31 - 128  # that int32 holds
+
 
 @register("DEQUANTIZE")
 class Dequantize(Elementwise):
@@ -70,8 +72,8 @@ class Cast(Elementwise):
 
     def reference(self, node: Node, *values: Any) -> Array:
         (x,) = values
-        via = x.astype(np.int32) if x.dtype.kind == "f" and node.output.dtype[-1] == "8" else x
-        result: Array = via.astype(node.output.dtype)
+        via = self.formula(node, x.astype(np.float32)) if x.dtype.kind == "f" else x
+        result: Array = np.asarray(via).astype(node.output.dtype)
         return result
 
     def formula(self, node: Node, *operands: Number) -> Number:
@@ -80,6 +82,10 @@ class Cast(Elementwise):
             return maths.to_float(x)
         if target == "bool":
             return ~maths.equal(x, 0)
+        if maths.kind_of(x) is Kind.FLOAT:  # as in LiteRT, it saturates, and NaN gives the most
+            limits = np.iinfo(target)
+            inside = maths.to_int(maths.clamp(x, float(limits.min), LARGEST_WHOLE_FLOAT))
+            return maths.where(x < float(limits.max), inside, limits.max)
         whole = maths.to_int(x)
         if target == "uint8":
             return whole & 255

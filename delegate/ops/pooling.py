@@ -63,7 +63,8 @@ class Pool(Op):
             x = x.astype(np.float64)  # a large window would lose digits
         seen = (image for _, image in shifted_images(x, slides, self.reducer.float_identity))
         count = np.outer(*(_covered(slide, np.arange(slide.outputs)) for slide in slides))
-        return np.asarray(self.result(reduce(self.reducer.combine, seen), count[..., None]))
+        total = reduce(self.reducer.combine, seen, self.reducer.float_identity)
+        return np.asarray(self.result(total, count[..., None]))
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, output = node.input(0), node.output

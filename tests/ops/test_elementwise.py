@@ -82,6 +82,10 @@ def each(names, *inputs, **params):
     ],
     casts=[
         case("CAST", given(EDGES), dtype="int32"),
+        *[
+            case("CAST", given([-1, -200.5, 300, 1e10, -1e10]), dtype=t)
+            for t in ("int32", "uint8", "int8")
+        ],
         case("CAST", given(EDGES), **BOOL),
         case("CAST", x(9, span=(0, 255)), dtype="uint8"),
         case("CAST", ints(9, span=(-999, 999)), dtype="int8"),
