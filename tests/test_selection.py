@@ -189,7 +189,7 @@ def test_only_numpy_is_needed_and_nothing_is_printed():
         assert "pip install llvmlite" in chosen.report.left[0].reason
         assert "OPENCL" in str(chosen.report.attempts[0])
     """
-    done = run_python(code)
+    done = run_python(code, **NO_OPENCL, **NO_OPENGL)
     assert not done.stdout and all("XNNPACK" in line for line in done.stderr.splitlines())
 
 

@@ -40,8 +40,14 @@ CALLS: dict[str, list[str]] = {
     ],
     "opengl": [
         "delegate.backends.egl:Context",
-        *(f"moderngl:{x}" for x in ("Context.compute_shader", "Context.buffer")),
-        *(f"moderngl:{x}" for x in ("ComputeShader.run", "Buffer.read_into")),
+        *(
+            f"delegate.backends.opengl:moderngl.{x}"
+            for x in ("Context.compute_shader", "Context.buffer")
+        ),
+        *(
+            f"delegate.backends.opengl:moderngl.{x}"
+            for x in ("ComputeShader.run", "Buffer.read_into")
+        ),
     ],
     "vulkan": [
         _WGPU + name

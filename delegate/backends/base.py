@@ -71,9 +71,11 @@ class Program(ABC):
 
     def warm_up(self) -> None:
         """Drivers finish compiling at the first launch, which must not fall inside invoke()."""
+        self.run(*self.blank_ends(), range(self.step_count))
+
+    def blank_ends(self) -> tuple[list[Array], list[Array]]:
         inputs = [np.zeros(place.nbytes, np.uint8) for place in self.inputs]
-        outputs = [np.empty(place.nbytes, np.uint8) for place in self.outputs]
-        self.run(inputs, outputs, range(self.step_count))
+        return inputs, [np.empty(place.nbytes, np.uint8) for place in self.outputs]
 
     @contextmanager
     def released_on_failure(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from ctypes import CFUNCTYPE, byref, c_char_p, c_int, c_uint, c_void_p
 from functools import cache
 from typing import Any
 
+from delegate.backends.bindings import libraries
 from delegate.errors import DeviceError
 
 NONE, EXTENSIONS, SURFACE_TYPE, RENDERABLE_TYPE = 0x3038, 0x3055, 0x3033, 0x3040
@@ -29,16 +30,19 @@ _SIGNATURES = {
 
 @cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL("libEGL.so.1")
-    for name, (result, *arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library
+    return libraries.open_library("DELEGATE_EGL_LIBRARY", libraries.EGL, _SIGNATURES)
+
+
+@cache
+def _gles() -> ctypes.CDLL:
+    return libraries.open_library("DELEGATE_GLES_LIBRARY", libraries.GLES, {})
 
 
 def function(name: str, result: Any, *arguments: Any) -> Any:
     """An EGL extension's function, or one of OpenGL's."""
     address = _library().eglGetProcAddress(name.encode())
+    if not address and name.startswith("gl") and hasattr(_gles(), name):
+        address = name, _gles()  # before version 1.5, EGL need only find extensions
     if not address:
         raise DeviceError(f"the driver has no {name}")
     return CFUNCTYPE(result, *arguments)(address)

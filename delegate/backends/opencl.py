@@ -1,4 +1,4 @@
-"""OpenCL, through pyopencl."""
+"""OpenCL, through pyopencl or our stand-in for it."""
 
 import struct
 import threading
@@ -9,9 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
-from delegate.backends import old_pocl
+from delegate.backends import bindings, old_pocl
 from delegate.backends.base import (
     MAX_BINDINGS,
     MAX_BUFFER_BYTES,
@@ -29,6 +28,8 @@ from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.memory import Place
 from delegate.report import DeviceKind
+
+cl = bindings.choose("pyopencl", "opencl", "DELEGATE_OPENCL_LIBRARY")
 
 PRIVATE_BYTES = 1 << 16
 VECTOR_ALIGNMENT = 64
@@ -154,6 +155,7 @@ class OpenClProgram(Program):
         self._lenders: list[Array | None] = [None] * executable.lent
         self._lent_uses: list[list[tuple[Any, int]]] = [[] for _ in self._lenders]
         self._launches = []
+        self._one_of_each = {x.function: i for i, x in enumerate(executable.steps)}.values()
         for step in executable.steps:
             # A kernel object for each launch keeps its arguments, so replaying sets none.
             function = cl.Kernel(program, f"kernel{step.function}")
@@ -192,6 +194,14 @@ class OpenClProgram(Program):
                 queue.finish()  # the driver must be done with the interpreter's memory
             for event in events:
                 event.wait()  # a failed launch shows only in the events that follow it
+
+    def warm_up(self) -> None:
+        """One launch at a time, to heed Ctrl-C: PoCL compiles each kernel at its first."""
+        self.run(*self.blank_ends(), range(0))  # lent buffers need memory
+        for step in self._one_of_each:
+            with _driver_errors():
+                cl.enqueue_nd_range_kernel(self._queue, *self._launches[step])
+                self._queue.finish()
 
     def _borrow(self, ends: list[tuple[Array, Place]]) -> None:
         """Puts each lent buffer in the memory of the first array that is copied to or from it."""

@@ -1,4 +1,4 @@
-"""OpenGL 4.3 and OpenGL ES 3.1 compute shaders, through moderngl."""
+"""OpenGL 4.3 and OpenGL ES 3.1 compute shaders, through moderngl or our stand-in for it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,9 +6,7 @@ from ctypes import byref, c_char_p, c_int64, c_uint, c_void_p
 from functools import partial
 from typing import Any
 
-import moderngl
-
-from delegate.backends import egl
+from delegate.backends import bindings, egl
 from delegate.backends.base import (
     MAX_BUFFER_BYTES,
     Device,
@@ -27,6 +25,8 @@ from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.report import DeviceKind
+
+moderngl = bindings.choose("moderngl", "opengl", "DELEGATE_EGL_LIBRARY")
 
 RENDERER, VERSION = 0x1F01, 0x1F02
 MAX_STORAGE_BLOCKS, MAX_STORAGE_BINDINGS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
