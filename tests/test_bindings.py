@@ -1,6 +1,7 @@
 """The ctypes stand-ins for pyopencl and moderngl. The emulator tests also run without those."""
 
 import ctypes.util
+import importlib.util
 from pathlib import Path
 
 import pytest
@@ -25,10 +26,13 @@ CHECKS = """
 """
 
 
-def test_opencl_without_pyopencl(request):
-    if not (ctypes.util.find_library("OpenCL") and list(Path("/etc/OpenCL/vendors").glob("*.icd"))):
-        unavailable(request, "the system has no OpenCL driver of its own")
-    run_python(CHECKS.format("opencl"))
+def test_opencl_without_pyopencl(request, tmp_path):
+    package = importlib.util.find_spec("pyopencl")
+    drivers = list(Path(package.origin).parent.glob(".libs/libpocl*")) if package else []
+    if not (drivers and ctypes.util.find_library("OpenCL")):
+        unavailable(request, "it needs the [pocl] extra, and the system's OpenCL loader")
+    (tmp_path / "pocl.icd").write_text(str(drivers[0]))
+    run_python(CHECKS.format("opencl"), OCL_ICD_VENDORS=str(tmp_path))
 
 
 @pytest.mark.parametrize("version", ["4.5", "3.1"], ids=["desktop", "ES"])

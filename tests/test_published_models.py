@@ -1,8 +1,8 @@
 """What only real models show. These are skipped where the models are not at hand."""
 
 import numpy as np
-from delegate.cli.interpreters import seeded_inputs
 
+from delegate.measuring.interpreters import seeded_inputs
 from tests.support import assert_same, create, infer, load
 
 
@@ -21,7 +21,7 @@ def test_both_signatures_of_a_language_model(backend, shared_model):
 def test_while_bodies_of_a_text_reader(backend, shared_model):
     content, gpu = shared_model("captcha_ocr_bilstm_dynrange"), create(backend)
     stock, subject = load(content), load(content, gpu)
-    inputs = seeded_inputs(stock)
+    inputs = seeded_inputs(stock.get_input_details())
     (got,), (want,) = infer(subject, inputs), infer(stock, inputs)
     # The stock kernels quantize the activations of a dynamic-range model, and we do not.
     assert np.linalg.norm(got - want) < 2e-2 * np.linalg.norm(want)
@@ -34,7 +34,7 @@ def test_while_bodies_of_a_text_reader(backend, shared_model):
 def test_lstm_state_across_a_reset(backend, shared_model):
     content, gpu = shared_model("tflm_mnist_lstm_f32"), create(backend)
     stock, subject, answers = load(content), load(content, gpu), []
-    inputs = [x * 0.1 for x in seeded_inputs(stock)]
+    inputs = [x * 0.1 for x in seeded_inputs(stock.get_input_details())]
     for reset in (False, False, True):
         for interpreter in (stock, subject) if reset else ():
             interpreter.reset_all_variables()
@@ -47,7 +47,7 @@ def test_lstm_state_across_a_reset(backend, shared_model):
 def memory_bytes(content, backend, **options):
     gpu = create(backend, **options)
     interpreter = load(content, gpu)
-    infer(interpreter, seeded_inputs(interpreter))
+    infer(interpreter, seeded_inputs(interpreter.get_input_details()))
     return gpu.report.memory_bytes
 
 

@@ -29,7 +29,8 @@ class SequenceLstm(Op):
     def check(self, node: Node) -> None:
         super().check(node)
         activation = node.params["cell_activation"]
-        known = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH")
+        # With NONE the stock kernel skips a step, and its answer is not an LSTM's.
+        known = ("RELU", "RELU_N1_TO_1", "RELU6", "TANH")
         require(activation in known, f"its activation is {activation}; we take {', '.join(known)}")
         for gate in _gates(node):
             node.input(INPUT_WEIGHTS + gate), node.input(BIASES + gate)
@@ -128,8 +129,7 @@ def _time_step(node: Node) -> Graph:
         return add("ADD", add("MUL", _standardised(add, total), norm), bias) if norm else total
 
     def activated(x: Tensor) -> Tensor:
-        name = node.params["cell_activation"]
-        return x if name == "NONE" else add(name, x)
+        return add(node.params["cell_activation"], x)
 
     def clipped(x: Tensor, limit: float) -> Tensor:
         return add("MINIMUM", add("MAXIMUM", x, -limit), limit) if limit > 0 else x

@@ -32,6 +32,8 @@ class StridedSlice(Strided):
 
     def views(self, node: Node, x: Array) -> list[Array]:
         entries = list(zip(*map(node.integers, self.static_inputs), strict=True))
+        inserted = node.params["ellipsis_mask"] | node.params["new_axis_mask"]
+        require(not inserted >> len(entries), "its masks mark more entries than it has")
 
         def marked(mask: str, position: int) -> bool:
             return bool(node.params[f"{mask}_mask"] >> position & 1)
