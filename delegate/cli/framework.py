@@ -43,7 +43,9 @@ def exit_code_of(error: Exception) -> Exit:
     return Exit.BAD_INPUT if isinstance(error, InputError | OSError) else Exit.DID_NOT_RUN
 
 
-def subcommand(*examples: str, **settings: Any) -> Callable[[Command], click.Command]:
+def subcommand(
+    *examples: str, program: str = "", **settings: Any
+) -> Callable[[Command], click.Command]:
     def decorate(function: Command) -> click.Command:
         @functools.wraps(function)
         def handled(as_json: bool, **arguments: Any) -> None:
@@ -57,7 +59,8 @@ def subcommand(*examples: str, **settings: Any) -> Callable[[Command], click.Com
             click.echo(output.as_json(result.data)) if as_json else output.show(result.text)
             sys.exit(int(result.code))
 
-        listed = "\n".join(f"  delegate {function.__name__} {each}".rstrip() for each in examples)
+        start = program or f"delegate {function.__name__}"
+        listed = "\n".join(f"  {start} {each}".rstrip() for each in examples)
         flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
         epilog = f"\b\nExamples:\n{listed}\n\n{EXIT_CODES}"
         return flag(click.command(epilog=epilog, context_settings=settings)(handled))

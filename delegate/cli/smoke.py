@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,14 +22,30 @@ from delegate.measuring.model_file import read_model
 log = logging.getLogger(__name__)
 
 
+def smoke_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    seconds, file = click.FloatRange(0, min_open=True), click.Path(dir_okay=False, path_type=Path)
+    names: dict[str, Any] = {"multiple": True, "metavar": "NAME"}
+    flags = [
+        click.argument("models", nargs=-1),
+        click.option("--backend", "chosen", **names, help="Check only these."),
+        click.option("--require", **names, help="Fail if this backend is missing."),
+        click.option("--timeout", type=seconds, default=600, help="Seconds a row."),
+        click.option("--junit", type=file, help="Write JUnit XML."),
+    ]
+    for flag in reversed(flags):
+        function = flag(function)
+    return function
+
+
+def exit_code(rows: Sequence[Row]) -> Exit:
+    statuses = {row.status for row in rows}
+    if Status.FAILED in statuses:
+        return Exit.CHECK_FAILED
+    return Exit.UNAVAILABLE if Status.MISSING in statuses else Exit.OK
+
+
 @subcommand("", "model.tflite --require opencl --junit smoke.xml", "--backend unset --json")
-@click.argument("models", nargs=-1)
-@click.option("--backend", "chosen", multiple=True, metavar="NAME", help="Check only these.")
-@click.option("--require", multiple=True, metavar="NAME", help="Fail if this backend is missing.")
-@click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), default=600, help="Seconds a row."
-)
-@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML.")
+@smoke_flags
 def smoke(
     models: tuple[str, ...],
     chosen: tuple[str, ...],
@@ -59,10 +77,7 @@ def smoke(
                 break
     if junit:
         write_junit(junit, {"delegate": rows})
-    statuses = {row.status for row in rows}
-    code = Exit.UNAVAILABLE if Status.MISSING in statuses else Exit.OK
-    code = Exit.CHECK_FAILED if Status.FAILED in statuses else code
-    code = Exit.BAD_INPUT if bad_files else code
+    code = Exit.BAD_INPUT if bad_files else exit_code(rows)
     data = {"passed": not code, "rows": list(map(asdict, rows))}
     return Result(
         data, [as_table(rows), *notes(rows), f"result: {'FAILED' if code else 'ok'}"], code
