@@ -23,7 +23,7 @@ log = logging.getLogger("delegate.android")  # the spinner shows this family of 
 
 def fleet_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     wheel = click.Path(exists=True, dir_okay=False, path_type=Path)
-    flags = [
+    flags: list[Callable[..., Any]] = [
         smoke_flags,
         click.option("--python", metavar="PATH", help="The device's Python."),
         click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set this on the device."),
