@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+EMULATOR ?= build/emulator
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-emulator lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/delegate smoke
@@ -11,13 +12,19 @@ demo: $(INSTALLED)
 test: $(INSTALLED)-dev
 	$(BIN)/python -m pytest --numprocesses auto $(PYTEST_ARGS)
 
+# With SERIAL=..., the same tests run on that phone. The models come first, while there is a network.
+test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
+	$(BIN)/python -m models fetch >/dev/null
+	$(if $(SERIAL),DELEGATE_TEST_SERIAL="$(SERIAL)",$(BIN)/python -m android.emulator $(EMULATOR) --) \
+	  $(BIN)/python -m pytest -m emulator tests/devices $(PYTEST_ARGS)
+
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 clean:
-	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf $(VENV) $(EMULATOR) .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -27,3 +34,6 @@ $(INSTALLED): pyproject.toml
 $(INSTALLED)-dev: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable ".[all,dev]"
 	touch $@
+
+$(EMULATOR): | $(INSTALLED)
+	android/emulator/build.sh $@ $(BIN)/python

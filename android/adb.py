@@ -1,6 +1,7 @@
 """Devices behind the adb server."""
 
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from subprocess import SubprocessError
@@ -19,7 +20,11 @@ STATES = {
     "offline": "it is offline; plug it in again, or run adb reconnect offline",
     "no": "this user may not open its USB port; add a udev rule, or join the plugdev group",
 }
-ADB_ERRORS = (adbutils.AdbError, EOFError, OSError, RuntimeError, SubprocessError)
+# adbutils raises most of these when a connection ends in the middle of a reply.
+ADB_ERRORS = (
+    *(adbutils.AdbError, AssertionError, EOFError, OSError, RuntimeError),
+    *(SubprocessError, struct.error),
+)
 
 
 def find_devices(serials: Sequence[str], every: bool) -> list[Remote]:

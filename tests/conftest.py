@@ -29,6 +29,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: too slow for an OpenCL simulator")
+    config.addinivalue_line("markers", "emulator: needs a device behind adb")
     chosen = config.getoption("--backends")
     if headers := config.getoption("--simulate-vendors"):
         from tests.vendors import simulation

@@ -192,6 +192,9 @@ REFUSALS = {
     "options have 4 bytes": lambda m: m.op(
         "Convolution2DTransposeBias", m.input(IMAGE), noise(4, 1, 1, 4), options=bytes(4)
     ),
+    "more entries than it has": lambda m: m.op(
+        "STRIDED_SLICE", m.input((3,)), [0], [2], [1], new_axis_mask=2, shape=(2,)
+    ),
     "not supported": lambda m: m.op("MATRIX_DIAG", m.input((3,)), shape=(3, 3)),
 }
 

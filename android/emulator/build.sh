@@ -34,7 +34,7 @@ ln -s /bin/dash "$system/system/bin/sh"
 echo "root:x:0:0::/tmp:/bin/sh" >"$system/etc/passwd"
 
 install() { # FOLDER REQUIREMENT...
-  "$python" -m pip install --quiet --no-compile --only-binary :all: --python-version 3.11 \
+  "$python" -m pip install --quiet --no-compile --no-warn-conflicts --only-binary :all: --python-version 3.11 \
     --platform manylinux2014_aarch64 --platform manylinux_2_27_aarch64 \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_34_aarch64 --target "$@"
 }

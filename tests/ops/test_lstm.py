@@ -57,3 +57,9 @@ def test_state_carries_between_calls_until_reset(variant, target):
         assert_same(answers[-1], infer(stock, inputs))
     assert (answers[0][0] != answers[1][0]).any()
     assert not gpu.report.left
+
+
+def test_no_activation_is_left_as_the_stock_kernel_skips_a_step():
+    gpu = create("cpu")
+    load(lstm(cell_activation="NONE"), gpu)
+    assert "its activation is NONE" in gpu.report.left[0].reason

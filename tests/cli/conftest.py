@@ -1,0 +1,44 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from delegate.cli import main
+from delegate.modelbuilder import ModelBuilder
+from delegate.ops.weighted import Operands
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs `delegate` in an empty folder, and checks its exit code. Gives text, or JSON's data."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DELEGATE_BACKEND", "cpu")
+
+    def run(*arguments, code=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        assert "\x1b" not in result.output
+        return json.loads(result.stdout) if "--json" in arguments else result.output
+
+    return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="model.tflite"):
+        path = tmp_path / name
+        path.write_bytes(content.build() if isinstance(content, ModelBuilder) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def wrong_depthwise(monkeypatch):
+    right = Operands.write
+
+    def write(self, *arguments):
+        *rest, value = arguments
+        return right(self, *rest, value * (2 if self.node.op == "DEPTHWISE_CONV_2D" else 1))
+
+    monkeypatch.setattr(Operands, "write", write)

@@ -1,0 +1,158 @@
+import re
+import shutil
+
+import pytest
+
+from delegate.backends.cpu.device import CompiledDevice
+from delegate.cli import main
+from delegate.modelbuilder import ModelBuilder
+from tests.support import convolve, create, load, noise, run_python, small_model, unsupported
+
+
+def three_layers():
+    model = ModelBuilder()
+    x = convolve(model, model.input((1, 8, 8, 3)))
+    x = model.op("DEPTHWISE_CONV_2D", x, noise(1, 3, 3, 4), noise(4))
+    model.output(convolve(model, x))
+    return model
+
+
+def partly_left():
+    model = ModelBuilder()
+    model.output(convolve(model, unsupported(model, model.input((1, 5, 5, 3)))))
+    return model
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_help(command, name):
+    output = command(name, "--help")
+    assert all(
+        part in output for part in ("--json", f"Examples:\n    delegate {name}", "Exit codes")
+    )
+
+
+def test_devices(command):
+    for entry in command("devices", "--json")["backends"]:
+        assert entry["devices"] if entry["available"] else "Install" in entry["reason"]
+    assert re.search(r"^CPU +0 ", command("devices"), re.MULTILINE)
+
+
+def test_probe(command):
+    (row,) = command("probe", "--quick", "--backend", "cpu", "--class", "fft", "--json")["rows"]
+    assert (row["class"], row["backend"], row["rel_score"]) == ("Fft", "CPU", 1)
+
+
+def test_a_missing_device_and_a_wrong_option(command, save):
+    path = save(small_model())
+    assert "no device matches" in command("inspect", path, "--device", "absent", code=3)
+    assert (
+        "choose from" in command("inspect", path, "--backend", "metal", "--json", code=2)["error"]
+    )
+
+
+def test_inspect(command, save):
+    output = command("inspect", save(partly_left()))
+    assert "1 of 2 nodes delegated" in output and "left: CONV_2D (node 0)" in output
+    assert command("inspect", "model.tflite", "--json")["memory_bytes"] > 0
+
+
+def test_the_page_keeps_names_as_text(command, save, tmp_path):
+    name, model = "<script>$title\x1b[31m", ModelBuilder()
+    model.output(convolve(model, model.input((1, 5, 5, 3), name=name)))
+    command("inspect", save(model, "<b>.tflite"), "--profile", "--html", "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "&lt;script&gt;$title\\x1b" in page and "GFLOPS" in page
+    assert not re.search("<script|<b>|src=|https?:", page)
+
+
+def test_verify(command, save, backend):
+    assert command("verify", save(three_layers()), "--backend", backend, "--json")["passed"]
+
+
+def test_verify_names_a_wrong_kernel(command, save, backend, wrong_depthwise):
+    output = command("verify", save(three_layers()), "--backend", backend, code=1)
+    assert "FAILED, node 1 (DEPTHWISE_CONV_2D)" in output
+
+
+def test_verify_does_not_cry_wolf_on_a_quantized_model(command, save, shared_model):
+    result = command("verify", save(shared_model("mobilenet_v2_1.0_224_int8")), "--json")
+    assert result["passed"] and result["layers_checked"] > 60
+
+
+QUICK = "--min_secs=0", "--warmup_min_secs=0"
+SUMMARY = (
+    r"Inference timings in us: Init: \d+, First inference: \d+, "
+    r"Warmup \(avg\): [\d.]+, Inference \(avg\): [\d.]+"
+)
+
+
+def test_bench_prints_benchmark_models_lines(command, save):
+    flags = f"--graph={save(small_model())}", "--use_gpu=true", "--num_runs=10", "--use_nnapi=false"
+    output = command("bench", *flags, *QUICK)
+    assert re.search(SUMMARY, output) and "count=10 first=" in output
+    assert "completely executed" in output and "Unconsumed cmdline flags: --use_nnapi" in output
+
+
+def test_bench_shapes_an_input(command, save):
+    model = ModelBuilder()
+    model.output(convolve(model, model.input((1, 5, 5, 3), name="x:0")))
+    flags = save(model), "--use_gpu", "--json", *QUICK
+    shaped = (
+        "--input_layer=x:0",
+        "--input_layer_shape=9,50,50,3",
+        "--input_layer_value_range=x:0,1,2",
+    )
+    small, large = (command("bench", *flags, *more)["report"] for more in ((), shaped))
+    sizes = [each["subgraphs"][0]["partitions"][0]["memory_bytes"] for each in (small, large)]
+    assert sizes[0] * 10 < sizes[1]
+    assert "no input 'y'" in command("bench", flags[0], "--input_layer=y", code=2)
+
+
+def test_bench_can_require_every_node(command, save):
+    flags = "--use_gpu=true", "--require_full_delegation=true"
+    assert "CPU fallback" in command("bench", save(partly_left()), *flags, code=1)
+
+
+def test_warm_leaves_nothing_to_compile(command, save, tmp_path, monkeypatch):
+    command("warm", save(small_model()), "--cache-dir", "baked")
+    monkeypatch.setattr(CompiledDevice, "compile", lambda *_: pytest.fail("it compiled"))
+    for preference in (0, 1):
+        gpu = create("cpu", serialization_dir=tmp_path / "baked", inference_preference=preference)
+        assert load(small_model(), gpu) and gpu.report.partitions[0].launches
+
+
+def test_warm_refuses_a_cache_that_is_off(command, save):
+    assert "turned off" in command("warm", save(small_model()), "-o", "cache_allowed=no", code=2)
+
+
+@pytest.fixture
+def plugin(command):
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+    return command("plugin", "--output", "lib.so").strip()
+
+
+def test_the_stock_load_delegate_takes_the_plugin(plugin, backend):
+    code = f"""
+        import pytest
+        from delegate.measuring.interpreters import stock_module
+        from delegate.tflite.plugin import _delegates
+        from tests.support import assert_same, infer, load, noise_for, small_model
+        gpu = stock_module().load_delegate({plugin!r}, {{"backend": "{backend}"}})
+        stock, subject = load(small_model()), load(small_model(), gpu)
+        assert_same(infer(subject, noise_for(stock)), infer(stock, noise_for(stock)))
+        (ours,) = _delegates.values()
+        print(ours.report)
+        with pytest.raises(ValueError, match="nearest known one is 'backend'"):
+            stock_module().load_delegate({plugin!r}, {{"backnd": "cl"}})
+    """
+    output = run_python(code).stdout
+    assert f"backend: {backend}" in output and "1 of 1 nodes delegated" in output
+
+
+def test_bench_compares_with_a_vendors_delegate(command, save, plugin):
+    vendor = f"--external_delegate_path={plugin}", "--external_delegate_options=backend:cpu"
+    ranking = command("bench", save(small_model()), "--compare", *vendor, "--json")["ranking"]
+    assert {plugin, "the plain interpreter"} < {row["label"] for row in ranking}
+    times = [row["milliseconds"] for row in ranking]
+    assert times == sorted(times)

@@ -1,0 +1,115 @@
+"""The smoke check on the device that DELEGATE_TEST_SERIAL names. See `make test-emulator`."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from android.adb import TERMUX_PYTHON
+from android.emulator import confinement
+from delegate.graph import Quantization
+from delegate.modelbuilder import ModelBuilder
+from models import catalogue
+from tests.support import ROOT
+
+SERIAL = os.environ.get("DELEGATE_TEST_SERIAL")
+EMULATED = bool(os.environ.get("DELEGATE_TEST_EMULATED"))
+emulated_only = pytest.mark.skipif(not EMULATED, reason="it needs the emulated device")
+pytestmark = pytest.mark.emulator
+
+# Mesa then offers what a phone or a Raspberry Pi does.
+ES_ONLY = "--env=MESA_GL_VERSION_OVERRIDE=3.1", "--env=MESA_GLES_VERSION_OVERRIDE=3.1"
+NO_OPENCL = "--env=DELEGATE_OPENCL_LIBRARY=/nonexistent"
+NO_OPENGL = "--env=DELEGATE_EGL_LIBRARY=/nonexistent"
+BOARD_PYTHON = "/usr/bin/python3"
+FETCHED = ("mediapipe_face_detection_short_range", "mediapipe_selfie_segmentation_landscape")
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "android", "--json", *ES_ONLY, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE)
+
+
+def rows_of(*arguments):
+    report = json.loads(start("--serial", SERIAL, *arguments).communicate()[0])
+    assert report.get("passed"), report
+    return report["devices"][0]["rows"]
+
+
+def shell(command):
+    done = subprocess.run(["adb", "-s", SERIAL, "shell", command], capture_output=True, text=True)
+    return done.stdout
+
+
+def bindings_of(python):
+    code = "import importlib.util as u; print(*filter(u.find_spec, ['pyopencl', 'moderngl']))"
+    return shell(f'{python} -c "{code}" && echo ran').split()
+
+
+@pytest.fixture(scope="module")
+def models():
+    wanted = [entry for entry in catalogue.entries() if entry.name in FETCHED]
+    return catalogue.fetch(wanted, catalogue.default_folder())
+
+
+@emulated_only
+def test_the_device_is_arm64_and_confined():
+    assert shell("uname -m").strip() == "aarch64" and not confinement.openings()
+
+
+@emulated_only
+def test_every_backend_with_the_compiled_bindings(models):
+    assert bindings_of(BOARD_PYTHON) == ["pyopencl", "moderngl", "ran"]
+    backends = "--backend=opencl", "--backend=opengl", "--backend=cpu"
+    opencl, opengl, cpu = rows = rows_of(models[1], "--python", BOARD_PYTHON, *backends)
+    assert all(row["delegated"] == row["nodes"] for row in rows)
+    assert "PoCL" in opencl["driver"] and "OpenGL ES" in opengl["driver"]
+    assert "LLVM" in cpu["driver"]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "backends"),
+    [([], ["OPENCL", "OPENGL"]), ([NO_OPENCL], ["OPENGL"]), ([NO_OPENCL, NO_OPENGL], ["CPU"])],
+    ids=["with every driver", "without OpenCL", "without either"],
+)
+def test_unset_in_termux(models, hidden, backends):
+    """Termux has no compiled bindings. Some phones have no OpenCL to begin with."""
+    assert not EMULATED or bindings_of(TERMUX_PYTHON) == ["ran"]
+    (row,) = rows_of(models[0], "--backend=unset", *hidden)
+    assert row["ran_on"] in (backends[:1] if EMULATED else backends)
+    assert row["delegated"] == row["nodes"]
+    assert sum("/nonexistent" in reason for reason in row["tried_first"]) == len(hidden)
+
+
+def test_8_bit_kernels_on_the_processor(tmp_path):
+    model, random = ModelBuilder(), np.random.default_rng(0)
+
+    def weights(*shape):
+        values = random.integers(-127, 128, shape, np.int8)
+        return model.constant(values, Quantization((0.002,), (0,)))
+
+    bias = model.constant(np.arange(24, dtype=np.int32), Quantization((0.0001,), (0,)))
+    x = model.input((1, 9, 9, 20), "int8", quantization=Quantization((0.05,), (-3,)))
+    x = model.op("CONV_2D", x, weights(24, 3, 3, 20), bias)
+    model.output(model.op("DEPTHWISE_CONV_2D", x, weights(1, 3, 3, 24), bias))
+    (path := tmp_path / 'it\'s "8 bit".tflite').write_bytes(model.build())
+    (row,) = rows_of(path, "--backend=cpu")
+    assert (row["model"], row["delegated"]) == (str(path), 2)
+    assert "delegate-" not in shell("ls /data/local/tmp")
+
+
+@emulated_only
+def test_one_of_two_devices_vanishes():
+    second = SERIAL.replace("127.0.0.1", "127.0.0.2")  # the same adbd
+    subprocess.run(["adb", "connect", second], check=True)
+    subprocess.run(["adb", "-s", second, "wait-for-device"], check=True, timeout=60)
+    running = start("--all", "--backend=cpu")
+    while running.poll() is None and shell("ls /data/local/tmp/*/job.json").count("\n") < 2:
+        time.sleep(0.5)
+    subprocess.run(["adb", "disconnect", second], check=True)
+    devices = {each["name"]: each for each in json.loads(running.communicate()[0])["devices"]}
+    assert devices[SERIAL]["passed"] and "vanished" in devices[second]["rows"][0]["problem"]
