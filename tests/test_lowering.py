@@ -4,12 +4,14 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from delegate import get_backend
+from delegate.codegen.opencl import render_program
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.memory import plan_memory
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import build
 from tests.ops.test_weighted import int8
-from tests.support import check, convolve, create, load
+from tests.support import check, convolve, create, load, small_model
 from tests.test_fusion import IMAGE, launches
 
 
@@ -58,3 +60,19 @@ def test_live_allocations_never_overlap(uses):
             place = layout.places[allocation]
             owners[place.buffer][place.offset :][: allocation.nbytes] += first <= step <= last
         assert all(buffer.max() <= 1 for buffer in owners)
+
+
+def test_a_models_strings_never_reach_generated_code(backend, monkeypatch):
+    device, compiled = get_backend(backend).all_devices()[0], []
+    compile_ = device.compile
+
+    def recording(kernels):
+        compiled.append(render_program(kernels, False)[0])
+        return compile_(kernels)
+
+    monkeypatch.setattr(device, "compile", recording)
+    for text in ("plain", '*/ "; #error \\\n'):
+        model = small_model()
+        model.names, model.signature = dict.fromkeys(model.tensors, text), text
+        check(model, backend, model_token=text, cache_allowed=False)
+    assert len(compiled) == 2 and compiled[0] == compiled[1]

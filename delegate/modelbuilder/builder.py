@@ -27,6 +27,7 @@ class SubgraphBuilder:
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.sparse_blocks: dict[Tensor, int] = {}
+        self.names: dict[Tensor, str] = {}
         self.signature: str | None = None
 
     def tensor(self, shape: Shape, dtype: str = "float32", **fields: Any) -> Tensor:

@@ -34,7 +34,7 @@ def serialise(subgraphs: Sequence[SubgraphBuilder]) -> bytes:
     buffers: list[Table] = [{}]  # the first is by convention empty
     tables = [
         {
-            0: [_tensor(each, graph.sparse_blocks.get(each), buffers) for each in graph.tensors],
+            0: [_tensor(each, graph, buffers) for each in graph.tensors],
             1: _indices(graph.inputs),
             2: _indices(graph.outputs),
             3: [_operator(node, codes) for node in graph.nodes],
@@ -57,11 +57,11 @@ def _indices(tensors: Sequence[Tensor | None]) -> Array:
     return np.array([tensor.index if tensor else -1 for tensor in tensors], np.int32)
 
 
-def _tensor(tensor: Tensor, sparse_block: int | None, buffers: list[Table]) -> Table:
+def _tensor(tensor: Tensor, graph: SubgraphBuilder, buffers: list[Table]) -> Table:
     table: Table = {
         0: np.array(tensor.shape, np.int32),
         1: np.int8(FILE_TYPES.index(tensor.dtype)),
-        3: f"tensor{tensor.index}",
+        3: graph.names.get(tensor, f"tensor{tensor.index}"),
         5: np.bool_(tensor.is_variable),
     }
     if quantization := tensor.quantization:
@@ -73,7 +73,7 @@ def _tensor(tensor: Tensor, sparse_block: int | None, buffers: list[Table]) -> T
     if tensor.has_unknown_size:
         table[7] = np.full(tensor.rank, -1, np.int32)
     if (data := tensor.data) is not None:
-        if sparse_block:
+        if sparse_block := graph.sparse_blocks.get(tensor):
             data, table[6] = _compress(data, sparse_block)
         table[2] = np.uint32(len(buffers))
         buffers.append({0: _AlignedBytes(data.tobytes())})

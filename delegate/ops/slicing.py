@@ -30,10 +30,18 @@ class StridedSlice(Strided):
     arity = (4, 4)
     static_inputs = (1, 2, 3)
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        entries = list(zip(*map(node.integers, self.static_inputs), strict=True))
+    def check(self, node: Node) -> None:
+        super().check(node)
+        if node.input(1).data is not None:
+            self._check_masks(node)
+
+    def _check_masks(self, node: Node) -> None:
         inserted = node.params["ellipsis_mask"] | node.params["new_axis_mask"]
-        require(not inserted >> len(entries), "its masks mark more entries than it has")
+        require(not inserted >> node.input(1).size, "its masks mark more entries than it has")
+
+    def views(self, node: Node, x: Array) -> list[Array]:
+        self._check_masks(node)
+        entries = list(zip(*map(node.integers, self.static_inputs), strict=True))
 
         def marked(mask: str, position: int) -> bool:
             return bool(node.params[f"{mask}_mask"] >> position & 1)

@@ -37,8 +37,8 @@ def save(tmp_path):
 def wrong_depthwise(monkeypatch):
     right = Operands.write
 
-    def write(self, *arguments):
-        *rest, value = arguments
-        return right(self, *rest, value * (2 if self.node.op == "DEPTHWISE_CONV_2D" else 1))
+    def write(self, k, position, total):
+        is_depthwise = self.weights.rank == 4 and self.weights.shape[0] == 1
+        right(self, k, position, total * 2 if is_depthwise else total)
 
     monkeypatch.setattr(Operands, "write", write)

@@ -57,8 +57,8 @@ def test_inspect(command, save):
 
 
 def test_the_page_keeps_names_as_text(command, save, tmp_path):
-    name, model = "<script>$title\x1b[31m", ModelBuilder()
-    model.output(convolve(model, model.input((1, 5, 5, 3), name=name)))
+    model = small_model()
+    model.names[model.inputs[0]] = "<script>$title\x1b[31m"
     command("inspect", save(model, "<b>.tflite"), "--profile", "--html", "page.html")
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;$title\\x1b" in page and "GFLOPS" in page
@@ -94,8 +94,8 @@ def test_bench_prints_benchmark_models_lines(command, save):
 
 
 def test_bench_shapes_an_input(command, save):
-    model = ModelBuilder()
-    model.output(convolve(model, model.input((1, 5, 5, 3), name="x:0")))
+    model = small_model()
+    model.names[model.inputs[0]] = "x:0"
     flags = save(model), "--use_gpu", "--json", *QUICK
     shaped = (
         "--input_layer=x:0",
