@@ -73,7 +73,7 @@ def _check(options: Options, models: list[Path], seconds: float, scratch: Path) 
         device = gpu.report.to_dict()["device"]
     log.info("running the op tests on %s", options.backend)
     tests = _op_tests(str(options.backend).lower(), seconds * TESTS_SHARE, scratch)
-    records, not_run = [], [] if tests["finished"] else ["some op tests"]
+    records, not_run = list[Record](), [] if tests["finished"] else ["some op tests"]
     for path in models:
         log.info("timing %s on %s", path.name, options.backend)
         left = deadline - time.monotonic()

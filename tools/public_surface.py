@@ -20,15 +20,26 @@ from delegate.cli.framework import Exit
 from delegate.measuring.choice import Contender
 
 # Not exported by name, but reached through what is.
-RESULTS = report.Attempt, report.LayerProfile, report.LeftNode, report.Partition
-RESULTS_TOO = report.SubgraphReport, Contender, Exit
+RESULTS = (
+    report.Attempt,
+    report.LayerProfile,
+    report.LeftNode,
+    report.Partition,
+    report.SubgraphReport,
+    Contender,
+    Exit,
+)
+# Members that our own modules share, and the docs do not offer.
+INTERNAL = """Backend.all_devices Options.forces_backend SubgraphReport.lines Target.alternatives
+Executable.link Executable.parse Executable.serialise KernelDevice.open KernelDevice.target_for
+KernelDevice.shares_host_memory Program.blank_ends Program.released_on_failure""".split()
 
 
 def lines() -> Iterator[str]:
     for module in (delegate, extension):
         for name in module.__all__:
             yield from _described(f"{module.__name__}.{name}", getattr(module, name))
-    for kind in (*RESULTS, *RESULTS_TOO):
+    for kind in RESULTS:
         yield from _described(kind.__name__, kind)
     commands = {f"delegate {name}": command for name, command in main.commands.items()}
     for name, command in (commands | {"android": over_adb.main, "android.ssh": ssh.main}).items():
@@ -51,7 +62,8 @@ def _described(name: str, thing: Any) -> Iterator[str]:
         yield name
     fields = [x.name for x in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
     for key in sorted({*vars(thing)} - {*fields, *getattr(thing, "__members__", ())}):
-        if not key.startswith("_") or key in ("__enter__", "__exit__"):
+        is_public = not key.startswith("_") or key in ("__enter__", "__exit__")
+        if is_public and f"{thing.__name__}.{key}" not in INTERNAL:
             member = getattr(thing, key)
             is_method = inspect.isroutine(member)
             yield from _parameters(f"{name}.{key}", member) if is_method else [f"{name}.{key}"]

@@ -94,7 +94,7 @@ def test_bench_prints_benchmark_models_lines(command, save):
 
 
 def test_bench_shapes_an_input(command, save):
-    model = small_model()
+    model = three_layers()
     model.names[model.inputs[0]] = "x:0"
     flags = save(model), "--use_gpu", "--json", *QUICK
     shaped = (
