@@ -69,7 +69,7 @@ def devices_of(request, backend):
 
 @pytest.fixture
 def backend(request):
-    chosen = GpuBackend.parse(request.param)
+    chosen = get_backend(request.param).name
     devices_of(request, chosen)
     return chosen
 
@@ -98,7 +98,7 @@ def _other_target(own):
 def target(request, monkeypatch):
     """Each backend as it comes, and with other schedules, limits and instruction sets."""
     name, _, variant = request.param.partition("-")
-    chosen = GpuBackend.parse(name)
+    chosen = get_backend(name).name
     devices = devices_of(request, chosen)
     if variant == "numpy":
         monkeypatch.setattr(get_backend(chosen), "_found", devices[-1:])
