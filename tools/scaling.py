@@ -76,9 +76,8 @@ def start(paths: tuple[Path, ...], backend: str) -> None:
                 _in_new_process(caches, _peak_above_imports, content, each)
                 for each in (backend, None)
             )
-        print(
-            f"{path.name}: cold {cold:.2f} s, warm {warm:.2f} s, {ours:.0f} MB, stock {stock:.0f} MB"
-        )
+        times = f"cold {cold:.2f} s, warm {warm:.2f} s"
+        print(f"{path.name}: {times}; peak {ours:.0f} MB, stock {stock:.0f} MB")
 
 
 @main.command()
@@ -106,10 +105,8 @@ def batch(paths: tuple[Path, ...], backend: str) -> None:
             )
             memory.append(sum(sum(x.buffer_sizes) for x in layouts) - constants)
         ours, stock, ours_grown, stock_grown = (x.median_ms for x in time_in_turns(calls, 1.5))
-        print(
-            f"{name}: time grows {ours_grown / ours:.1f} times, XNNPACK's {stock_grown / stock:.1f}; "
-            f"activation memory {memory[1] / memory[0]:.2f}"
-        )
+        times = f"our time {ours_grown / ours:.1f}, XNNPACK's {stock_grown / stock:.1f}"
+        print(f"{name}: {times}, activation memory {memory[1] / memory[0]:.2f}")
 
 
 def _chain(count: int) -> bytes:

@@ -1,4 +1,4 @@
-"""The stock interpreter has no kernels of its own for these, so the answers are worked by hand."""
+"""The stock interpreter has no kernels for these, so the answers follow from their definitions."""
 
 import numpy as np
 
