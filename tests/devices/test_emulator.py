@@ -67,7 +67,7 @@ def test_every_backend_with_the_compiled_bindings(models):
     backends = "--backend=opencl", "--backend=opengl", "--backend=cpu"
     opencl, opengl, cpu = rows = rows_of(models[1], "--python", BOARD_PYTHON, *backends)
     assert all(row["delegated"] == row["nodes"] for row in rows)
-    assert "PoCL" in opencl["driver"] and "OpenGL ES" in opengl["driver"]
+    assert "Portable Computing" in opencl["driver"] and "OpenGL ES" in opengl["driver"]
     assert "LLVM" in cpu["driver"]
 
 
