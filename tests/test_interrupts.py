@@ -1,6 +1,7 @@
 """Ctrl-C must come out of the interpreter's call as a KeyboardInterrupt, every time."""
 
 import _thread
+import signal
 
 import pytest
 
@@ -37,8 +38,16 @@ def test_during_an_invoke_loop(backend):
     assert (done.stdout, done.stderr) == ("", "")
 
 
+@pytest.fixture
+def ctrl_c():
+    """A job in the background starts with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("preference", list(InferencePreference)[:2])
-def test_during_compiling_or_tuning(backend, preference, monkeypatch):
+def test_during_compiling_or_tuning(backend, preference, monkeypatch, ctrl_c):
     device, compiles = get_backend(backend).all_devices()[0], []
     compile_kernels = device.compile
 

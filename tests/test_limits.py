@@ -9,7 +9,7 @@ from delegate import limits
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import I8, case, check_cases, ints, w, x
 from tests.ops.test_weighted import int8
-from tests.support import Interpreter, check, convolve, create, load, small_model
+from tests.support import Interpreter, check, convolve, create, infer, load, noise, small_model
 from tests.test_lowering import deep_model
 
 PAST_2_KB = [
@@ -36,7 +36,7 @@ def test_split_tensors_fuse_halve_and_tune(backend, limit, monkeypatch):
     monkeypatch.setattr("delegate.executors.tuning.BUDGET_SECONDS", 0.5)
     check(deep_model(3), backend, inference_preference="sustained_speed")
     gpu = create(backend, precision_loss_allowed=True)
-    load(deep_model(3), gpu).invoke()
+    infer(load(deep_model(3), gpu), [noise(1, 16, 16, 4)])
     assert gpu.report.partitions[0].precision == "float16"
 
 

@@ -90,6 +90,7 @@ def _op_tests(backend: str, seconds: float, scratch: Path) -> Record:
     results, workers = scratch / f"{backend}.xml", min(core_count(), MOST_WORKERS)
     command = [sys.executable, "-m", "pytest", *TESTS, f"--backends={backend}", "-k", backend]
     command += [f"--numprocesses={workers}", f"--junitxml={results}", "-p", "no:cacheprovider"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # pytest would inherit ignoring it
     with subprocess.Popen(command, cwd=PROJECT, stdout=subprocess.DEVNULL) as running:
         for stop, patience in ((signal.SIGINT, seconds), (signal.SIGKILL, STOPPING_SECONDS)):
             with suppress(subprocess.TimeoutExpired):

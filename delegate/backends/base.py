@@ -70,7 +70,10 @@ class Program(ABC):
         """
 
     def warm_up(self) -> None:
-        """Drivers finish compiling at the first launch, which must not fall inside invoke()."""
+        """Drivers finish compiling at the first launch, which must not fall inside invoke().
+
+        A backend may launch just one step of each kernel, so kernels must be safe on any data.
+        """
         self.run(*self.blank_ends(), range(self.step_count))
 
     def blank_ends(self) -> tuple[list[Array], list[Array]]:

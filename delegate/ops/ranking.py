@@ -108,9 +108,14 @@ class TopK(Op):
                 _merge_runs(k, source, order, merged, levels)
             order = merged
         with lowering.kernel() as k, k.grid(rows, count) as (row, column):
-            index = Index.bounded(k.load(order, row * length + column), 0, length - 1)
+            index = _clamped(k.load(order, row * length + column), length)
             k.write(node.output, row * count + column, k.load(source, row * length + index))
             k.write(node.outputs[1], row * count + column, index.value)
+
+
+def _clamped(position: Value, length: int) -> Index:
+    """While warming up, a kernel runs on scratch memory that nothing has written."""
+    return Index.bounded(maths.clamp(position, 0, length - 1), 0, length - 1)
 
 
 def _merge_runs(
@@ -121,7 +126,7 @@ def _merge_runs(
     with k.grid(rows, length) as (row, column):
 
         def at(position: Value) -> Index:
-            return row * length + Index.bounded(position, 0, length - 1)
+            return row * length + _clamped(position, length)
 
         own = k.load(order, row * length + column)
         own_key, run = _sort_key(k.load(source, at(own))), column.value & -width
