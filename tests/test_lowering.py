@@ -76,3 +76,14 @@ def test_a_models_strings_never_reach_generated_code(backend, monkeypatch):
         model.names, model.signature = dict.fromkeys(model.tensors, text), text
         check(model, backend, model_token=text, cache_allowed=False)
     assert len(compiled) == 2 and compiled[0] == compiled[1]
+
+
+def test_only_equal_layers_share_a_kernel(monkeypatch):
+    device, compiled = get_backend("cpu").all_devices()[0], []
+    compile_ = device.compile
+    monkeypatch.setattr(device, "compile", lambda x: compiled.extend(x) or compile_(x))
+    model = ModelBuilder()
+    for alpha in (0.0, 0.0, -0.0, 0.5):
+        model.output(model.op("LEAKY_RELU", model.input((3, 7)), alpha=alpha))
+    check(model, "cpu")
+    assert compiled[0] is compiled[1] and len(set(map(id, compiled))) == 3

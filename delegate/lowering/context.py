@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from delegate import float16
 from delegate.codegen.index import Index
-from delegate.codegen.kernel import Storage
+from delegate.codegen.kernel import Kernel, Storage
+from delegate.codegen.sharing import digest_of
 from delegate.codegen.target import IntegerProducts, Schedule, Target
 from delegate.codegen.values import Value
 from delegate.errors import require
@@ -34,6 +35,7 @@ class Lowering(ABC):
         self._pieces: dict[Allocation, list[Allocation]] = {}
         self._allocations: dict[Tensor, Allocation] = {}
         self._constants: dict[bytes, Allocation] = {}
+        self._kernels: dict[bytes, Kernel] = {}
 
     @property
     def schedule(self) -> Schedule:
@@ -101,8 +103,9 @@ class Lowering(ABC):
         k = TensorKernel(self)
         yield k
         k.report_magnitudes()
-        launch = Launch(k.finish(), k.allocations(), (*arguments, *k.own_arguments))
-        self.plan.launches.append(launch)
+        built = k.finish()
+        kernel = self._kernels.setdefault(digest_of(built), built)
+        self.plan.launches.append(Launch(kernel, k.allocations(), (*arguments, *k.own_arguments)))
 
     @contextmanager
     def repeat(self, count: int) -> Iterator[list[Launch]]:
