@@ -84,7 +84,7 @@ def start(paths: tuple[Path, ...], backend: str) -> None:
 @paths_argument
 @backend_flag
 def batch(paths: tuple[Path, ...], backend: str) -> None:
-    """How time and activation memory grow at ten times the batch."""
+    """How time and activation memory grow at ten times the batch, in models that allow one."""
     models = {x.name: read_model(x) for x in model_files(paths)} or {"built-in": build_mobilenet()}
     for name, content in models.items():
         calls, memory = [], []
