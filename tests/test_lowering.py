@@ -1,6 +1,7 @@
-"""Memory planning."""
+"""Launches, memory and kernels of whole plans."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -87,3 +88,15 @@ def test_only_equal_layers_share_a_kernel(monkeypatch):
         model.output(model.op("LEAKY_RELU", model.input((3, 7)), alpha=alpha))
     check(model, "cpu")
     assert compiled[0] is compiled[1] and len(set(map(id, compiled))) == 3
+
+
+@pytest.mark.parametrize("profiling", [False, True])
+@pytest.mark.parametrize("outputs", [1, 30], ids=["few buffers", "more than a relay takes"])
+def test_many_different_kernels_in_a_row(backend, outputs, profiling):
+    model = ModelBuilder()
+    x = model.input((40, 101))
+    for step in range(30):
+        x = model.op("SOFTMAX", x, beta=10.0 + step % 10)
+        if step >= 30 - outputs:
+            model.output(x)
+    check(model, backend, profiling=profiling)

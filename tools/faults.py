@@ -24,7 +24,7 @@ MESSAGE = "the driver's own words"
 STEPS = ("context", "compile", "allocate", "launch", "read back")
 RUNNING_STEPS = ("launch", "read back")
 
-_OPENCL, _WGPU = "delegate.backends.opencl:cl.", "wgpu.backends.wgpu_native._api:GPU"
+_OPENCL, _WGPU = "delegate.backends.opencl.driver:cl.", "wgpu.backends.wgpu_native._api:GPU"
 _STREAM_CALLS = (
     "DevicePrimaryCtxRetain",
     "ModuleLoadData",

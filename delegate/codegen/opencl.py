@@ -1,6 +1,6 @@
 """Renders kernels as OpenCL C 1.2."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from delegate.codegen import portable_maths
 from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
@@ -42,13 +42,28 @@ def render_program(kernels: Sequence[Kernel], for_processor: bool) -> tuple[str,
     `kernel<number>` takes a buffer and a byte offset for each binding, then the integer arguments.
     `for_processor` needs a driver that compiles with clang.
     """
-    texts, numbers = render_distinct(kernels, lambda k: _Renderer(k, for_processor).function())
-    source = "\n".join(text.replace("KERNEL_NAME", f"kernel{i}") for i, text in enumerate(texts))
-    return (PROCESSOR_PRELUDE if for_processor else PRELUDE) + source, numbers
+    prelude = PROCESSOR_PRELUDE if for_processor else PRELUDE
+    return _numbered(prelude, kernels, lambda k: _Renderer(k, for_processor).function())
+
+
+def render_functions(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
+    """For a processor and groups of one. Each kernel calls `work<number>`, with its thread last."""
+    return _numbered(PROCESSOR_PRELUDE, kernels, lambda k: _Renderer(k, True).callable_function())
+
+
+def _numbered(
+    prelude: str, kernels: Sequence[Kernel], render: Callable[[Kernel], str]
+) -> tuple[str, list[int]]:
+    texts, numbers = render_distinct(kernels, render)
+    return prelude + "\n".join(x.replace("_NUMBER", str(i)) for i, x in enumerate(texts)), numbers
 
 
 def _space(binding: Binding) -> str:
     return SPACES[binding.space]
+
+
+def _pointer(binding: Binding) -> str:
+    return "__global uchar*" if binding.writable else "__global const uchar*"
 
 
 def _suffix(lanes: int) -> str:
@@ -87,27 +102,43 @@ class _Renderer(CLikeRenderer):
         self.rewrites = portable_maths.FOR_PROCESSORS if for_processor else {}
 
     def function(self) -> str:
-        parameters, lines = [], []
+        ids = "thread = get_global_id(0), group = get_group_id(0), member = get_local_id(0)"
+        return f"{self._heading()} {{\n  int {ids};\n{self._contents()}\n}}\n"
+
+    def callable_function(self) -> str:
+        parameters = self._parameters()
+        declared = ", ".join([*parameters, "int thread"])
+        passed = ", ".join([*(each.split()[-1] for each in parameters), "get_global_id(0)"])
+        return (
+            f"__attribute__((noinline)) void work_NUMBER({declared}) {{\n"
+            f"  int group = thread, member = 0;\n{self._contents()}\n}}\n"
+            f"{self._heading()} {{ work_NUMBER({passed}); }}\n"
+        )
+
+    def _heading(self) -> str:
+        return (
+            f"__kernel __attribute__((reqd_work_group_size({self.kernel.group_size}, 1, 1)))\n"
+            f"void kernel_NUMBER({', '.join(self._parameters())})"
+        )
+
+    def _parameters(self) -> list[str]:
+        parameters = []
         for binding in self.kernel.bindings:
-            slot = binding.slot
-            pointer = "__global uchar*" if binding.writable else "__global const uchar*"
-            parameters += [f"{pointer} buffer{slot}", f"uint offset{slot}"]
-            lines.append(f"  {pointer} restrict memory{slot} = buffer{slot} + offset{slot};")
+            parameters += [
+                f"{_pointer(binding)} buffer{binding.slot}",
+                f"uint offset{binding.slot}",
+            ]
+        return parameters + [f"int argument{number}" for number in range(self.kernel.arguments)]
+
+    def _contents(self) -> str:
+        lines = [
+            f"  {_pointer(x)} restrict memory{x.slot} = buffer{x.slot} + offset{x.slot};"
+            for x in self.kernel.bindings
+        ]
         for array in self.kernel.arrays:
             name = f"{memory_name(array)}[{array.nbytes}]"
             lines.append(f"  {_space(array)} uchar {name} __attribute__((aligned(64)));")
-        parameters += [f"int argument{position}" for position in range(self.kernel.arguments)]
-        return "\n".join(
-            [
-                f"__kernel __attribute__((reqd_work_group_size({self.kernel.group_size}, 1, 1)))",
-                f"void KERNEL_NAME({', '.join(parameters)}) {{",
-                *lines,
-                "  int thread = get_global_id(0), group = get_group_id(0);",
-                "  int member = get_local_id(0);",
-                self.body(),
-                "}\n",
-            ]
-        )
+        return "\n".join([*lines, self.body()])
 
     def type_name(self, kind: Kind, lanes: int) -> str:
         return ("float" if kind is Kind.FLOAT else "int") + _suffix(lanes)

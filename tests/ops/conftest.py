@@ -12,7 +12,7 @@ def dirty_device_memory(request, monkeypatch):
     if "opencl" not in request.node.name:
         return
     devices_of(request, "opencl")
-    from delegate.backends.opencl import cl
+    from delegate.backends.opencl.driver import cl
 
     allocate = cl.Buffer
 

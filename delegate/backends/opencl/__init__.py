@@ -1,0 +1,129 @@
+"""OpenCL, through pyopencl or our stand-in for it."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from delegate.backends.base import (
+    MAX_BINDINGS,
+    MAX_BUFFER_BYTES,
+    Device,
+    KernelDevice,
+    Program,
+    describe,
+)
+from delegate.backends.opencl import old_pocl
+from delegate.backends.opencl.driver import cl, driver_errors
+from delegate.backends.opencl.program import OpenClProgram
+from delegate.backends.opencl.relay import RelayProgram
+from delegate.codegen.kernel import Kernel
+from delegate.codegen.opencl import render_program
+from delegate.codegen.opencl_relay import can_relay, render_relays
+from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
+from delegate.errors import DeviceError
+from delegate.executable import Blob, Executable
+from delegate.gpu_backend import GpuBackend
+from delegate.report import DeviceKind
+
+PRIVATE_BYTES = 1 << 16
+# A driver may compile for an older processor than the one it describes, so its compiler is asked.
+MACROS = ("__clang__", "__x86_64__", "__aarch64__", "__AVX2__", "__AVX512BW__")
+PROBE = "__kernel void probe() {}\n" + "".join(
+    f"#ifdef {macro}\n__kernel void has{macro}() {{}}\n#endif\n" for macro in MACROS
+)
+
+_build_lock = threading.RLock()  # the warnings filter is shared by all threads
+
+
+def find_devices() -> list[Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        raise DeviceError(f"no OpenCL driver is installed ({error})") from error
+    devices: list[Device] = []
+    problems = []
+    for platform in platforms:
+        try:
+            usable = [each for each in platform.get_devices() if each.compiler_available]
+            devices += map(OpenClDevice, usable)
+        except cl.Error as error:  # one broken driver must not hide the others
+            problems.append(f"{platform.name}: {error}")
+    if not devices:
+        raise DeviceError(" ".join(["no OpenCL driver has a device", *problems]))
+    return devices
+
+
+class OpenClDevice(KernelDevice):
+    def __init__(self, device: Any) -> None:
+        self._device, self._on_cpu = device, bool(device.type & cl.device_type.CPU)
+        driver = f"{device.platform.name} {device.driver_version}"
+        self.shares_host_memory = bool(device.host_unified_memory)
+        kind = DeviceKind.INTEGRATED_GPU if self.shares_host_memory else DeviceKind.DISCRETE_GPU
+        if not device.type & cl.device_type.GPU:
+            kind = DeviceKind.CPU if self._on_cpu else DeviceKind.OTHER
+        super().__init__(describe(GpuBackend.OPENCL, device.name, driver, kind))
+        self._is_pocl = device.platform.name == "Portable Computing Language"
+        # PoCL has a cache of its own, and takes seconds to produce a binary.
+        self.keeps_binaries = not self._is_pocl
+        self.context: Any = None
+        self._for_processor = False
+
+    def start(self) -> None:
+        with driver_errors():
+            self.context = cl.Context([self._device])
+            self.target = self._choose_target()
+
+    def _choose_target(self) -> Target:
+        device = self._device
+        limits = Limits(
+            bindings=MAX_BINDINGS,
+            buffer_bytes=min(device.max_mem_alloc_size, MAX_BUFFER_BYTES),
+            group_size=device.max_work_group_size,
+            lanes=16,
+            shared_bytes=device.local_mem_size,
+        )
+        if not self._on_cpu:
+            return Target.fitting(GPU, limits)
+        try:
+            probe = self._build(PROBE)
+        except cl.Error as error:
+            if old_pocl.SYMPTOM not in str(error):
+                raise
+            old_pocl.name_processor(device.int_ptr)
+            probe = self._build(PROBE)
+        names = probe.kernel_names.split(";")
+        clang, x86, arm, avx2, avx512 = (f"has{macro}" in names for macro in MACROS)
+        self._for_processor = clang and (x86 or arm)
+        lanes, registers = (16, 32) if avx512 else (8 if avx2 else 4, 32 if arm else 16)
+        products = IntegerProducts.PAIRS if clang and x86 else IntegerProducts.PLAIN
+        limits = replace(
+            limits, lanes=lanes, private_bytes=PRIVATE_BYTES, integer_products=products
+        )
+        return Target(limits, processor_schedule(lanes, registers, device.max_compute_units))
+
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        self.check_process()
+        if self._is_pocl and self._for_processor and can_relay(kernels):
+            source, functions = render_relays(kernels)
+        else:
+            source, functions = render_program(kernels, self._for_processor)
+        if not (self.keeps_binaries and kernels):
+            return [source.encode(), b""], functions
+        with driver_errors():
+            return [source.encode(), bytes(self._build(source).binaries[0])], functions
+
+    def load(self, executable: Executable, threads: int) -> Program:
+        self.check_process()
+        source, binary = map(bytes, executable.code)
+        with driver_errors():
+            program = self._build(binary or source.decode()) if executable.steps else None
+            relays = b"void relay0(" in source and RelayProgram.fits(executable)
+            return (RelayProgram if relays else OpenClProgram)(self, executable, program)
+
+    def _build(self, code: str | bytes) -> Any:
+        content = (code,) if isinstance(code, str) else ([self._device], [code])
+        with _build_lock, warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            return cl.Program(self.context, *content).build(["-w"], cache_dir=False)

@@ -1,0 +1,116 @@
+"""An executable on an OpenCL queue, with one launch for each step."""
+
+import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from delegate.backends.base import (
+    Program,
+)
+from delegate.backends.opencl.driver import cl, driver_errors
+from delegate.executable import Executable
+from delegate.graph import Array
+from delegate.memory import Place
+
+if TYPE_CHECKING:
+    from delegate.backends.opencl import OpenClDevice
+
+VECTOR_ALIGNMENT = 64
+
+
+class OpenClProgram(Program):
+    def __init__(self, device: "OpenClDevice", executable: Executable, program: Any) -> None:
+        super().__init__(executable)
+        self._device, self._queue = device, cl.CommandQueue(device.context)
+        # A kernel's arguments do not keep its buffers alive.
+        self._buffers = [
+            cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size)
+            if i >= executable.lent
+            else None
+            for i, size in enumerate(executable.buffer_sizes)
+        ]
+        for place, content in executable.constants:
+            cl.enqueue_copy(
+                self._queue, self._buffers[place.buffer], content, dst_offset=place.offset
+            )
+        self._lenders: list[Array | None] = [None] * executable.lent
+        self._lent_uses: list[list[tuple[Any, int]]] = [[] for _ in self._lenders]
+        self._launches: list[Any] = []
+        self._prepare_launches(executable, program)
+
+    def _prepare_launches(self, executable: Executable, program: Any) -> None:
+        self._one_of_each = [*{x.function: i for i, x in enumerate(executable.steps)}.values()]
+        for step in executable.steps:
+            # A kernel object for each launch keeps its arguments, so replaying sets none.
+            function = cl.Kernel(program, f"kernel{step.function}")
+            for slot, place in enumerate(step.places):
+                self._bind(function, 2 * slot, place.buffer)
+                function.set_arg(2 * slot + 1, struct.pack("I", place.offset))
+            for position, number in enumerate(step.arguments, 2 * len(step.places)):
+                function.set_arg(position, struct.pack("i", number))
+            self._launches.append((function, (step.groups * step.group_size,), (step.group_size,)))
+
+    def _bind(self, function: Any, position: int, buffer: int) -> None:
+        if buffer < len(self._lenders):
+            self._lent_uses[buffer].append((function, position))
+        else:
+            function.set_arg(position, self._buffers[buffer])
+
+    def _enqueue(self, steps: range) -> list[Any]:
+        """Gives the events of any copies that it makes."""
+        for launch in self._launches[steps.start : steps.stop]:
+            cl.enqueue_nd_range_kernel(self._queue, *launch)
+        return []
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
+        self._device.check_process()
+        sources = [pair for pair in zip(inputs, self.inputs, strict=False) if pair[0].size]
+        sinks = [pair for pair in zip(outputs, self.outputs, strict=False) if pair[0].size]
+        queue, events = self._queue, []  # dropping a copy's event would wait for it
+        with driver_errors():
+            self._borrow(sources + sinks)
+            try:
+                # A driver skips a copy between a lent buffer and its own host memory.
+                for data, (buffer, at, _) in sources:
+                    memory = self._buffers[buffer]
+                    events.append(
+                        cl.enqueue_copy(queue, memory, data, dst_offset=at, is_blocking=False)
+                    )
+                events += self._enqueue(steps)
+                for data, (buffer, at, _) in sinks:
+                    memory = self._buffers[buffer]
+                    events.append(
+                        cl.enqueue_copy(queue, data, memory, src_offset=at, is_blocking=False)
+                    )
+            finally:
+                queue.finish()  # the driver must be done with the interpreter's memory
+            for event in events:
+                event.wait()  # a failed launch shows only in the events that follow it
+
+    def warm_up(self) -> None:
+        """One launch at a time, to heed Ctrl-C: PoCL compiles each kernel at its first."""
+        self.run(*self.blank_ends(), range(0))  # lent buffers need memory
+        for step in self._one_of_each:
+            with driver_errors():
+                self._enqueue(range(step, step + 1))
+                self._queue.finish()
+
+    def _borrow(self, ends: list[tuple[Array, Place]]) -> None:
+        """Puts each lent buffer in the memory of the first array that is copied to or from it."""
+        firsts = {place.buffer: array for array, place in reversed(ends)}
+        for buffer, lender in enumerate(self._lenders):
+            if (array := firsts[buffer]) is not lender:
+                flags, context = cl.mem_flags.READ_WRITE, self._device.context
+                if array.ctypes.data % VECTOR_ALIGNMENT or not array.flags.writeable:
+                    memory = cl.Buffer(context, flags, array.nbytes)
+                else:
+                    host = np.frombuffer(array, np.uint8)
+                    memory = cl.Buffer(context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+                for function, position in self._lent_uses[buffer]:
+                    function.set_arg(position, memory)
+                self._buffers[buffer], self._lenders[buffer] = memory, array
+
+    def release(self) -> None:
+        self._launches, self._lent_uses, self._buffers, self._lenders = [], [], [], []
