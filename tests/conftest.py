@@ -148,6 +148,10 @@ def simulate_opencl(request, monkeypatch, capfd):
         yield
         return
     monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
+    # It misreads some of what its optimiser makes, such as a sign-extended bit.
+    monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable")
+    # Warming up runs on arbitrary data, where a race does no harm.
+    monkeypatch.setattr("delegate.backends.opencl.program.OpenClProgram.warm_up", lambda _: None)
     devices = devices_of(request, GpuBackend.OPENCL)
     devices[:] = [device for device in devices if "oclgrind" in device.info.name.lower()]
     assert devices, "OCL_ICD_VENDORS must name a folder with oclgrind's driver"
