@@ -12,16 +12,20 @@ from delegate.codegen.opencl import render_functions
 
 MOST_BUFFERS = 24
 MOST_FUNCTIONS = 8  # in one relay. The driver compiles it in one call, which Ctrl-C must wait for.
+GROUPS_PER_SHARE = 4  # PoCL hands a thread several groups at once, and every thread must get one
 LINE_WORDS = 32  # between counters, so that no two share a cache line
 
 # `table[s]` locates step s: its function, its items, the range of each share's counter while it
-# runs, and then its operands. The first counter has the items done, and each share has another.
+# runs, and then its operands. The first line of counters has the items done and the groups
+# started, and each share has a line.
 RELAY = """
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void relay{number}({parameters}, __global const int* table, volatile __global int* counters,
     int first, int end) {{
   __global uchar* buffers[] = {{{buffers}}};
-  int own = get_group_id(0), shares = get_num_groups(0);
+  int shares = get_num_groups(0) / {spare};
+  if (*counters >= table[table[end - 1] + 3] * shares) return;
+  int own = atomic_inc(counters + 1);
   for (int s = first; s < end; s++) {{
     __global const int* step = table + table[s];
     int start = step[2], stop = step[3], taken = 0;
@@ -77,6 +81,7 @@ def render_relays(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
             parameters=", ".join(f"__global uchar* {name}" for name in buffers),
             buffers=", ".join(buffers),
             line=LINE_WORDS,
+            spare=GROUPS_PER_SHARE,
             cases="\n".join(map(_case, used, used.values())),
         )
     return source, functions

@@ -14,7 +14,7 @@ from delegate.backends.base import (
     Program,
     describe,
 )
-from delegate.backends.opencl import old_pocl
+from delegate.backends.opencl import old_pocl, pocl_threads
 from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.backends.opencl.program import OpenClProgram
 from delegate.backends.opencl.relay import RelayProgram
@@ -38,11 +38,12 @@ _build_lock = threading.RLock()  # the warnings filter is shared by all threads
 
 
 def find_devices() -> list[Device]:
+    threads_before = pocl_threads.native_threads()
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
         raise DeviceError(f"no OpenCL driver is installed ({error})") from error
-    devices: list[Device] = []
+    devices: list[OpenClDevice] = []
     problems = []
     for platform in platforms:
         try:
@@ -52,7 +53,11 @@ def find_devices() -> list[Device]:
             problems.append(f"{platform.name}: {error}")
     if not devices:
         raise DeviceError(" ".join(["no OpenCL driver has a device", *problems]))
-    return devices
+    if all(device.is_pocl for device in devices):  # another driver's threads could be mistaken
+        pocl_threads.spread(
+            pocl_threads.native_threads() - threads_before, devices[0].compute_units
+        )
+    return [*devices]
 
 
 class OpenClDevice(KernelDevice):
@@ -64,9 +69,10 @@ class OpenClDevice(KernelDevice):
         if not device.type & cl.device_type.GPU:
             kind = DeviceKind.CPU if self._on_cpu else DeviceKind.OTHER
         super().__init__(describe(GpuBackend.OPENCL, device.name, driver, kind))
-        self._is_pocl = device.platform.name == "Portable Computing Language"
+        self.is_pocl = device.platform.name == "Portable Computing Language"
         # PoCL has a cache of its own, and takes seconds to produce a binary.
-        self.keeps_binaries = not self._is_pocl
+        self.keeps_binaries = not self.is_pocl
+        self.compute_units: int = device.max_compute_units
         self.context: Any = None
         self._for_processor = False
 
@@ -101,11 +107,11 @@ class OpenClDevice(KernelDevice):
         limits = replace(
             limits, lanes=lanes, private_bytes=PRIVATE_BYTES, integer_products=products
         )
-        return Target(limits, processor_schedule(lanes, registers, device.max_compute_units))
+        return Target(limits, processor_schedule(lanes, registers, self.compute_units))
 
     def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         self.check_process()
-        if self._is_pocl and self._for_processor and can_relay(kernels):
+        if self.is_pocl and self._for_processor and can_relay(kernels):
             source, functions = render_relays(kernels)
         else:
             source, functions = render_program(kernels, self._for_processor)

@@ -42,7 +42,7 @@ class RelayProgram(OpenClProgram):
             function = cl.Kernel(program, f"relay{number}")
             for position, buffer in enumerate(buffers):
                 self._bind(function, position, buffer)
-            self._launches.append((function, (shares,), (1,)))
+            self._launches.append((function, (shares * relay.GROUPS_PER_SHARE,), (1,)))
 
     def _enqueue(self, steps: range) -> list[Any]:
         counts, queue = self._first_counts, self._queue
