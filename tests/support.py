@@ -96,6 +96,15 @@ def small_model():
     return model
 
 
+def deep_model(layers):
+    model = ModelBuilder()
+    x = model.input((1, 16, 16, 4))
+    for seed in range(layers):
+        x = convolve(model, x, size=1, seed=seed)
+    model.output(x)
+    return model
+
+
 def run_python(code, **environment):
     """For what can happen only once in a process: loading drivers, and exiting."""
     done = subprocess.run(

@@ -6,8 +6,16 @@ import signal
 import pytest
 
 from delegate import InferencePreference, get_backend
-from tests.support import Interpreter, assert_same, create, infer, load, noise_for, run_python
-from tests.test_lowering import deep_model
+from tests.support import (
+    Interpreter,
+    assert_same,
+    create,
+    deep_model,
+    infer,
+    load,
+    noise_for,
+    run_python,
+)
 
 
 def test_during_an_invoke_loop(backend):

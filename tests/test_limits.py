@@ -9,8 +9,17 @@ from delegate import limits
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import I8, case, check_cases, ints, w, x
 from tests.ops.test_weighted import int8
-from tests.support import Interpreter, check, convolve, create, infer, load, noise, small_model
-from tests.test_lowering import deep_model
+from tests.support import (
+    Interpreter,
+    check,
+    convolve,
+    create,
+    deep_model,
+    infer,
+    load,
+    noise,
+    small_model,
+)
 
 PAST_2_KB = [
     case("ADD", x(3, 333), x(333)),

@@ -12,7 +12,7 @@ from delegate.memory import plan_memory
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import build
 from tests.ops.test_weighted import int8
-from tests.support import check, convolve, create, load, small_model
+from tests.support import check, convolve, create, deep_model, load, small_model
 from tests.test_fusion import IMAGE, launches
 
 
@@ -24,15 +24,6 @@ def test_fusion_stops_at_the_binding_limit(backend, limit):
     model.output(y)
     limit(bindings=4)
     assert launches(model, backend) > 1
-
-
-def deep_model(layers):
-    model = ModelBuilder()
-    x = model.input((1, 16, 16, 4))
-    for seed in range(layers):
-        x = convolve(model, x, size=1, seed=seed)
-    model.output(x)
-    return model
 
 
 def test_memory_is_reused(backend):
