@@ -195,6 +195,9 @@ REFUSALS = {
     "more entries than it has": lambda m: m.op(
         "STRIDED_SLICE", m.input((3,)), [0], [2], [1], new_axis_mask=2, shape=(2,)
     ),
+    "an offset, and inserts": lambda m: m.op(
+        "STRIDED_SLICE", m.input((9,)), [2], [4], [1], ellipsis_mask=1, offset=True, version=8
+    ),
     "not supported": lambda m: m.op("MATRIX_DIAG", m.input((3,)), shape=(3, 3)),
 }
 

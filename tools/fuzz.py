@@ -12,6 +12,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Any
 
 import click
 import numpy as np
@@ -25,6 +26,7 @@ from tools.mutations import lying_model
 STOCK_SECONDS, OUR_SECONDS = 3, 20
 MEMORY_BYTES = 3 << 30
 LARGEST_INPUT = 1 << 22
+LARGEST_SCALE = 1e6
 TOLERANCE = 1e-3
 UNEXPECTED_ERROR = re.compile(r"\b(?!Memory)\w+Error\(")  # what we did not foresee has its repr
 
@@ -37,13 +39,20 @@ class Outcome:
     outputs: list[tuple[Array, float]] | None = None  # with each one's scale
 
 
-def _attempt(content: bytes, backend: str | None, pipe: Connection) -> None:
+def _has_sane_scales(interpreter: Any) -> bool:
+    """Otherwise the stock kernels' fixed-point multipliers overflow, and they are no reference."""
+    details = interpreter.get_tensor_details()
+    scales = [x for each in details for x in each["quantization_parameters"]["scales"]]
+    return all(1 / LARGEST_SCALE < scale < LARGEST_SCALE for scale in scales)
+
+
+def _attempt(content: bytes, backend: str | None, xnnpack: bool, pipe: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     outcome = Outcome()
     try:
         delegates = [load_delegate({"backend": backend, "cache_allowed": False})] if backend else []
-        interpreter = interpreters.parse(content, delegates=delegates, xnnpack=False)
+        interpreter = interpreters.parse(content, delegates=delegates, xnnpack=xnnpack)
         outcome.all_ours = any(gpu.report.partitions and not gpu.report.left for gpu in delegates)
         pipe.send(outcome)
         interpreter.allocate_tensors()
@@ -51,7 +60,9 @@ def _attempt(content: bytes, backend: str | None, pipe: Connection) -> None:
         if all(each["shape"].prod(dtype=float) <= LARGEST_INPUT for each in details):
             outputs = interpreters.infer(interpreter, interpreters.seeded_inputs(details))
             scales = [each["quantization"][0] for each in interpreter.get_output_details()]
-            if all(each.size <= LARGEST_INPUT for each in outputs):
+            if all(each.size <= LARGEST_INPUT for each in outputs) and _has_sane_scales(
+                interpreter
+            ):
                 outcome.outputs = list(zip(outputs, scales, strict=True))
     except Exception as error:
         outcome.error = str(error) or repr(error)
@@ -59,10 +70,10 @@ def _attempt(content: bytes, backend: str | None, pipe: Connection) -> None:
     pipe.send(outcome)
 
 
-def _in_child(content: bytes, backend: str | None) -> Outcome:
+def _in_child(content: bytes, backend: str | None, xnnpack: bool = False) -> Outcome:
     context, outcome = multiprocessing.get_context("fork"), Outcome()
     ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=_attempt, args=(content, backend, theirs))
+    child = context.Process(target=_attempt, args=(content, backend, xnnpack, theirs))
     child.start()
     theirs.close()
     patience = OUR_SECONDS if backend else STOCK_SECONDS
@@ -85,12 +96,19 @@ def judge(content: bytes, backend: str) -> tuple[str, str | None]:
         return "failed clearly", ours.error if UNEXPECTED_ERROR.search(ours.error) else None
     if ours.error or not ours.all_ours:
         return "was left, or did not load", None
+    gap = _gap(ours, stock)
+    if gap > TOLERANCE and (other := _in_child(content, None, xnnpack=True)).outputs:
+        gap = min(gap, _gap(ours, other))  # the two kernel sets can be more than a step apart
+    return "ran", f"its answer differs by {gap:.1e}" if gap > TOLERANCE else None
+
+
+def _gap(ours: Outcome, stock: Outcome) -> float:
+    gaps = [0.0]
     for (got, _), (want, scale) in zip(ours.outputs or [], stock.outputs or [], strict=False):
         # docs/guarantees.md lists where NaN and infinity differ from the stock kernels'.
-        comparable = got.size + want.size and np.isfinite(got).all() and np.isfinite(want).all()
-        if comparable and (gap := difference(got, want, scale)) > TOLERANCE:
-            return "ran", f"its answer differs by {gap:.1e}"
-    return "ran", None
+        if got.size + want.size and np.isfinite(got).all() and np.isfinite(want).all():
+            gaps.append(difference(got, want, scale))
+    return max(gaps)
 
 
 @click.command(help=__doc__)

@@ -32,6 +32,9 @@ class StridedSlice(Strided):
 
     def check(self, node: Node) -> None:
         super().check(node)
+        # The stock kernel then also adds the offset to axes that it should take whole.
+        inserted = node.params["ellipsis_mask"] or node.params["new_axis_mask"]
+        require(not (inserted and node.params["offset"]), "it has an offset, and inserts axes")
         if node.input(1).data is not None:
             self._check_masks(node)
 
