@@ -198,6 +198,9 @@ REFUSALS = {
     "an offset, and inserts": lambda m: m.op(
         "STRIDED_SLICE", m.input((9,)), [2], [4], [1], ellipsis_mask=1, offset=True, version=8
     ),
+    "alpha would overflow": lambda m: m.op(
+        "LEAKY_RELU", m.input((3,), "int8", quantization=Quantization((1.0,), (0,))), alpha=1e38
+    ),
     "not supported": lambda m: m.op("MATRIX_DIAG", m.input((3,)), shape=(3, 3)),
 }
 

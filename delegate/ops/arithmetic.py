@@ -158,6 +158,11 @@ add_op("MINIMUM", Extreme(lambda a, b: maths.minimum(b, a), 2, NUMERIC))
 class LeakyRelu(Elementwise):
     types = REAL
 
+    def check(self, node: Node) -> None:
+        super().check(node)
+        fits = node.output.dtype == "float32" or abs(node.params["alpha"]) < 2**16
+        require(fits, "its alpha would overflow the stock kernel's 8-bit arithmetic")
+
     def formula(self, node: Node, *operands: Number) -> Number:
         (x,) = operands
         return where(x < 0, x * node.params["alpha"], x)
