@@ -5,11 +5,12 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import cache
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+# A result or an error. Ctrl-C can break the locks of a Future, which are written in Python.
+Reply = queue.SimpleQueue[tuple[Any, BaseException | None]]
 
 
 @cache
@@ -28,32 +29,36 @@ class Worker:
     """
 
     def __init__(self, name: str) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
-        self._jobs = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Reply] | None] = queue.SimpleQueue()
         _let_forked_children_exit()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
-    def submit(self, job: Callable[[], Result]) -> "Future[Result]":
-        future: Future[Result] = Future()
-        self._jobs.put((job, future))
-        return future
+    def submit(self, job: Callable[[], object]) -> Reply:
+        reply: Reply = queue.SimpleQueue()
+        self._jobs.put((job, reply))
+        return reply
 
     def call(self, job: Callable[[], Result]) -> Result:
-        future = self.submit(job)
         try:
-            return future.result()
+            result, error = self.submit(job).get()
         except KeyboardInterrupt:
-            wait([future])  # the job may be using memory that the caller is about to free
+            self.submit(int).get()  # the job may be using memory that the caller is about to free
             raise
+        if error is None:
+            return result
+        try:
+            raise error
+        finally:
+            del error  # its traceback holds this frame
 
     def stop(self) -> None:
         self._jobs.put(None)
 
     def _serve(self) -> None:
         while item := self._jobs.get():
-            job, future = item
+            job, reply = item
             try:
-                future.set_result(job())
+                reply.put((job(), None))
             except BaseException as error:
-                future.set_exception(error)
-            del item, job, future  # an idle worker keeps nothing alive
+                reply.put((None, error))
+            del item, job, reply  # an idle worker keeps nothing alive
