@@ -31,7 +31,8 @@ def test_during_an_invoke_loop(backend):
         model.output(x)
         subject = load(model, create({backend.name!r}))
         inputs = noise_for(subject)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for number in (signal.SIGALRM, signal.SIGINT):  # a background job ignores the second
+            signal.signal(number, signal.default_int_handler)
         for turn in range(100):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.001 + turn * 3e-5)
