@@ -4,6 +4,7 @@ import pytest
 
 from delegate.cli.smoke_child import check
 from delegate.modelbuilder import ModelBuilder
+from delegate.ops.weighted import Operands
 from tests.support import small_model, unsupported
 
 
@@ -16,6 +17,20 @@ def test_the_built_in_model(command):
 def test_a_wrong_answer_fails(wrong_depthwise):
     row = check("cpu", "")
     assert row.status == "failed" and "DEPTHWISE_CONV_2D" in row.problem
+
+
+def test_an_error_of_one_percent_fails(monkeypatch):
+    right = Operands.write
+    monkeypatch.setattr(Operands, "write", lambda *a: right(*a[:-1], a[-1] * 1.01))
+    row = check("cpu", "")
+    assert row.status == "failed" and "node 0 (CONV_2D)" in row.problem
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(["--backend", "metal"], "choose from"), (["gone"], "No such file")]
+)
+def test_bad_arguments(command, arguments, message):
+    assert message in command("smoke", *arguments, code=2)
 
 
 def test_each_model_has_a_row_and_a_test_case(command, save):
