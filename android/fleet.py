@@ -12,7 +12,7 @@ import click
 from android.bundle import pack
 from android.remote import SHORT_SECONDS, Remote, check
 from delegate import list_backends
-from delegate.cli.framework import Exit, Result
+from delegate.cli.framework import Exit, Result, with_flags
 from delegate.cli.output import Block
 from delegate.cli.smoke import exit_code, smoke_flags
 from delegate.cli.smoke_rows import as_table, notes, write_junit
@@ -23,15 +23,13 @@ log = logging.getLogger("delegate.android")  # the spinner shows this family of 
 
 def fleet_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     wheel = click.Path(exists=True, dir_okay=False, path_type=Path)
-    flags: list[Callable[..., Any]] = [
+    return with_flags(
+        function,
         smoke_flags,
         click.option("--python", metavar="PATH", help="The device's Python."),
         click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set this on the device."),
         click.option("--wheel", type=wheel, help="Check this build, and not the clone's."),
-    ]
-    for flag in reversed(flags):
-        function = flag(function)
-    return function
+    )
 
 
 def check_fleet(

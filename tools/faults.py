@@ -41,12 +41,13 @@ CALLS: dict[str, list[str]] = {
     "opengl": [
         "delegate.backends.egl:Context",
         *(
-            f"delegate.backends.opengl:moderngl.{x}"
-            for x in ("Context.compute_shader", "Context.buffer")
-        ),
-        *(
-            f"delegate.backends.opengl:moderngl.{x}"
-            for x in ("ComputeShader.run", "Buffer.read_into")
+            f"delegate.backends.opengl:moderngl.{name}"
+            for name in (
+                "Context.compute_shader",
+                "Context.buffer",
+                "ComputeShader.run",
+                "Buffer.read_into",
+            )
         ),
     ],
     "vulkan": [

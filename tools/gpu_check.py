@@ -30,7 +30,7 @@ TESTS_SHARE = 0.5  # of a backend's time. The models get all that the tests leav
 TIMING_SECONDS, STOPPING_SECONDS, LEAST_MODEL_SECONDS = 0.3, 10, 5
 
 
-@subcommand("", "my_models/ --output h100.json", program="python -m tools.gpu_check")
+@subcommand("", "my_models/ --output results.json", program="python -m tools.gpu_check")
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--backend", "names", multiple=True, help="Check only these, software drivers too.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), default="gpu_check.json")

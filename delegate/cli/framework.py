@@ -68,6 +68,13 @@ def subcommand(
     return decorate
 
 
+def with_flags(function: Callable[..., Any], *flags: Callable[..., Any]) -> Callable[..., Any]:
+    """Applies click's decorators so that the help lists them in this order."""
+    for flag in reversed(flags):
+        function = flag(function)
+    return function
+
+
 def parse_options(entries: dict[str, Any]) -> Options:
     try:
         return Options.from_dict({key: x for key, x in entries.items() if x is not None})

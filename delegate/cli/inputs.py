@@ -10,6 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
+from delegate.cli.framework import with_flags
 from delegate.cli.photos import Normalisation, read_photo
 from delegate.errors import InputError
 from delegate.graph import Array
@@ -52,7 +53,8 @@ class InputFiles:
 def input_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     """Adds --input, --mean and --std. A pattern that the shell expands lands in `more`."""
     file = click.Path(exists=True, dir_okay=False, path_type=Path)
-    flags = [
+    return with_flags(
+        function,
         click.argument("model"),
         click.argument("more", nargs=-1, type=file, metavar=""),
         click.option(
@@ -66,10 +68,7 @@ def input_flags(function: Callable[..., Any]) -> Callable[..., Any]:
         ),
         click.option("--mean", metavar="N[,N,N]", help="Taken from a photo's 0 to 255 values."),
         click.option("--std", metavar="N[,N,N]", help="What they are then divided by."),
-    ]
-    for flag in reversed(flags):
-        function = flag(function)
-    return function
+    )
 
 
 def read_raw(path: Path, detail: Detail) -> Array:

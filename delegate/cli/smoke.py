@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from delegate import list_backends
-from delegate.cli.framework import Exit, Result, parse_options, subcommand
+from delegate.cli.framework import Exit, Result, parse_options, subcommand, with_flags
 from delegate.cli.smoke_rows import BUILT_IN, Row, Status, as_table, notes, write_junit
 from delegate.errors import InputError
 from delegate.measuring.model_file import read_model
@@ -25,16 +25,14 @@ log = logging.getLogger(__name__)
 def smoke_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     seconds, file = click.FloatRange(0, min_open=True), click.Path(dir_okay=False, path_type=Path)
     names: dict[str, Any] = {"multiple": True, "metavar": "NAME"}
-    flags = [
+    return with_flags(
+        function,
         click.argument("models", nargs=-1),
         click.option("--backend", "chosen", **names, help="Check only these."),
         click.option("--require", **names, help="Fail if this backend is missing."),
         click.option("--timeout", type=seconds, default=600, help="Seconds a row."),
         click.option("--junit", type=file, help="Write JUnit XML."),
-    ]
-    for flag in reversed(flags):
-        function = flag(function)
-    return function
+    )
 
 
 def exit_code(rows: Sequence[Row]) -> Exit:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from delegate.codegen.maths import maximum, minimum, where
+from delegate.codegen.maths import clamp, maximum, minimum, where
 from delegate.codegen.values import Condition, Kind, Value, apply, literal
 
 
@@ -38,6 +38,11 @@ class Index:
     def bounded(cls, value: Value, low: int, high: int) -> Index:
         """An integer scalar that the caller knows to lie from `low` to `high`, inclusive."""
         return cls(low) if low >= high else cls(0, {_Unknown(value, low, high): 1})
+
+    @classmethod
+    def from_data(cls, value: Value, extent: int) -> Index:
+        """For an integer loaded from memory, which may hold anything, as it does in a warm-up."""
+        return cls.bounded(clamp(value, 0, max(extent - 1, 0)), 0, extent - 1)
 
     @cached_property
     def value(self) -> Value:

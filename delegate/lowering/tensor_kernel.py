@@ -144,7 +144,7 @@ class TensorKernel(KernelBuilder):
         value = self.load(tensor, position)
         message = f"{self.node} has an index that is out of range"
         self.fail_when((value < 0) | (value >= extent), message)
-        return Index.bounded(maths.clamp(value, 0, max(extent - 1, 0)), 0, extent - 1)
+        return Index.from_data(value, extent)
 
     def fail_when(self, condition: Value, message: str) -> None:
         self._flag_when(condition, Index(self._lowering.plan.add_failure(message)))

@@ -226,8 +226,8 @@ class DynamicUpdateSlice(Op):
                 inside: Condition = True
                 for axis, size in enumerate(update.shape):
                     room = source.shape[axis] - size
-                    first = maths.clamp(k.load(start, Index(axis)), 0, room)
-                    within.append(coordinates[axis] - Index.bounded(first, 0, room))
+                    first = Index.from_data(k.load(start, Index(axis)), room + 1)
+                    within.append(coordinates[axis] - first)
                     inside = inside & within[-1].within(size)
                 at = flatten(coordinates, source.shape)
                 old = k.load(source, at, lanes)

@@ -108,14 +108,9 @@ class TopK(Op):
                 _merge_runs(k, source, order, merged, levels)
             order = merged
         with lowering.kernel() as k, k.grid(rows, count) as (row, column):
-            index = _clamped(k.load(order, row * length + column), length)
+            index = Index.from_data(k.load(order, row * length + column), length)
             k.write(node.output, row * count + column, k.load(source, row * length + index))
             k.write(node.outputs[1], row * count + column, index.value)
-
-
-def _clamped(position: Value, length: int) -> Index:
-    """While warming up, a kernel runs on scratch memory that nothing has written."""
-    return Index.bounded(maths.clamp(position, 0, length - 1), 0, length - 1)
 
 
 def _merge_runs(
@@ -126,7 +121,7 @@ def _merge_runs(
     with k.grid(rows, length) as (row, column):
 
         def at(position: Value) -> Index:
-            return row * length + _clamped(position, length)
+            return row * length + Index.from_data(position, length)
 
         own = k.load(order, row * length + column)
         own_key, run = _sort_key(k.load(source, at(own))), column.value & -width

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from delegate.backends.base import (
-    Program,
-)
+from delegate.backends.base import Program
 from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.executable import Executable
 from delegate.graph import Array
