@@ -10,7 +10,7 @@ from delegate.codegen.llvm import render_module
 from delegate.executors.compiling import Compiler
 from delegate.modelbuilder.mobilenet import build_mobilenet
 from tests.ops.cases import check_cases
-from tests.support import assert_same, create, infer, load, noise_for
+from tests.support import assert_same, create, infer, load, noise_for, run_python
 from tests.test_tuning import LAYERS
 
 CPU = GpuBackend.CPU
@@ -48,3 +48,22 @@ def test_kernels_compile_for_arm(monkeypatch, name, features, instruction):
     source, _ = render_module([launch.kernel for launch in plans[0].launches])
     assert instruction in arm.machine().emit_assembly(llvm.parse_assembly(source))
     assert arm.compile(scheduler.source(arm.architecture)).startswith(b"\x7fELF")
+
+
+def test_code_stays_near_its_constants_beside_large_arrays():
+    """Each gap holds one page, so sections that are mapped one by one land gigabytes apart."""
+    run_python("""
+        import mmap
+        from tests.support import check, small_model
+        from delegate.modelbuilder import ModelBuilder
+        check(small_model(), "cpu")
+        fillers = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(5000)]
+        gaps, arrays = [], []
+        for _ in range(40):
+            gaps.append(mmap.mmap(-1, mmap.PAGESIZE))
+            arrays.append(mmap.mmap(-1, (3 << 30) + mmap.PAGESIZE, mmap.MAP_PRIVATE, prot=0))
+        gaps.clear()
+        model = ModelBuilder()
+        model.output(model.op("TANH", model.input((9,))))
+        check(model, "cpu")
+    """)

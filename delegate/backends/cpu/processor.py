@@ -78,7 +78,9 @@ class Processor:
 
     def load(self, object_file: bytes) -> llvm.ExecutionEngine:
         """The code stays in memory until the engine is closed."""
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine())
+        # Code reaches its constants by 32-bit offsets. LLVM's own memory manager may map them
+        # further apart than that and then aborts, where llvmlite's reserves one block for both.
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine(), use_lmm=True)
         engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
         engine.finalize_object()
         return engine
