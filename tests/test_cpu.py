@@ -1,6 +1,7 @@
 """The compiled CPU backend's threads, and code for processors that this one is not."""
 
 import llvmlite.binding as llvm
+import numpy as np
 import pytest
 
 from delegate import GpuBackend
@@ -8,6 +9,7 @@ from delegate.backends.cpu import device, pool, scheduler
 from delegate.backends.cpu.processor import Processor
 from delegate.codegen.llvm import render_module
 from delegate.executors.compiling import Compiler
+from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet
 from tests.ops.cases import check_cases
 from tests.support import assert_same, create, infer, load, noise_for, run_python
@@ -33,6 +35,7 @@ def test_any_number_of_threads_gives_one_answer_every_time(monkeypatch, threads)
     [("cortex-a76", "+neon,+dotprod", "sdot"), ("cortex-a53", "+neon", "fmla")],
 )
 def test_kernels_compile_for_arm(monkeypatch, name, features, instruction):
+    """Whether a processor's features are found is tested on the emulated device."""
     llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
     arm = Processor("aarch64-unknown-linux-gnu", name, features)
     plans, real = [], Compiler.__init__
@@ -67,3 +70,14 @@ def test_code_stays_near_its_constants_beside_large_arrays():
         model.output(model.op("TANH", model.input((9,))))
         check(model, "cpu")
     """)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_denormals_are_flushed_in_kernels_and_nowhere_else(threads):
+    """Interpreter.invoke() flushes them itself, and a signature runner does not."""
+    model, x = ModelBuilder(), np.full(100_000, 1e-30, np.float32)
+    model.output(model.op("MUL", model.input(x.shape), 1e-10))
+    model.signature = "main"
+    runner = load(model, create(CPU, num_threads=threads)).get_signature_runner()
+    (got,) = runner(input0=x).values()
+    assert not got.view(np.int32).any() and (x * np.float32(1e-10)).all()

@@ -18,8 +18,8 @@ STEP_WORDS = 4  # its function, its table, its work items, and whether helpers t
 SPINS_BEFORE_SLEEP = 20_000  # under a millisecond, which bridges calls made in a loop
 SPINS_BEFORE_YIELD = 2_000
 
-# How to wait a moment, and to read and set the rounding and denormal modes, which the
-# interpreter changes for its own thread while it runs.
+# How to wait a moment, how to read and set the thread's floating-point mode, and the bits of that
+# mode which flush denormals to zero. A denormal can cost a hundred times an ordinary number.
 _ARCHITECTURES = {
     "x86_64": (
         "call void @llvm.x86.sse2.pause()",
@@ -27,11 +27,13 @@ _ARCHITECTURES = {
         "%mode = load i64, ptr %slot",
         "%slot = alloca i64\n store i64 %mode, ptr %slot\n"
         "call void @llvm.x86.sse.ldmxcsr(ptr %slot)",
+        1 << 15 | 1 << 6,  # MXCSR's FTZ and DAZ
     ),
     "aarch64": (
         "call void @llvm.aarch64.isb(i32 15)",
         "%mode = call i64 @llvm.aarch64.get.fpcr()",
         "call void @llvm.aarch64.set.fpcr(i64 %mode)",
+        1 << 24,  # FPCR's FZ
     ),
 }
 
@@ -48,6 +50,14 @@ define internal i64 @get_mode() nounwind {
 define internal void @set_mode(i64 %mode) nounwind {
   $set_mode
   ret void
+}
+
+; Returns the mode to restore.
+define internal i64 @flush_denormals() nounwind {
+  %before = call i64 @get_mode()
+  %flushing = or i64 %before, $flush_bits
+  call void @set_mode(i64 %flushing)
+  ret i64 %before
 }
 
 ; Spins until the counter lies from %low to %high.
@@ -184,6 +194,7 @@ done:
 
 define void @run_alone(ptr %steps, i64 %count) nounwind {
 entry:
+  %callers.mode = call i64 @flush_denormals()
   br label %loop
 loop:
   %position = phi i64 [0, %entry], [%next, %loop]
@@ -195,11 +206,13 @@ loop:
   %more = icmp ult i64 %next, %count
   br i1 %more, label %loop, label %done
 done:
+  call void @set_mode(i64 %callers.mode)
   ret void
 }
 
 define void @run_together(ptr %pool, ptr %steps, i64 %count) nounwind {
 entry:
+  %callers.mode = call i64 @flush_denormals()
   %workers = load i64, ptr %pool
   %job = getelementptr %Line, ptr %pool, i64 $JOB_LINE
   %finished = getelementptr %Line, ptr %pool, i64 $FINISHED_LINE
@@ -247,6 +260,7 @@ work:
   ; The steps may be freed once we return, so no helper may still be reading them.
   store atomic ptr null, ptr %job seq_cst, align 8
   call void @await(ptr %pool, ptr %inside, i64 0, i64 0)
+  call void @set_mode(i64 %callers.mode)
   ret void
 }
 
@@ -310,6 +324,8 @@ leave:
 
 
 def source(architecture: str) -> str:
-    pause, get_mode, set_mode = _ARCHITECTURES.get(architecture, ("", "%mode = add i64 0, 0", ""))
+    unknown = "", "%mode = add i64 0, 0", "", 0
+    names = "pause", "get_mode", "set_mode", "flush_bits"
+    own = dict(zip(names, _ARCHITECTURES.get(architecture, unknown), strict=True))
     layout = {name: value for name, value in globals().items() if isinstance(value, int)}
-    return _SOURCE.substitute(layout, pause=pause, get_mode=get_mode, set_mode=set_mode)
+    return _SOURCE.substitute(layout | own)
