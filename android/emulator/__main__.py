@@ -88,7 +88,7 @@ def main(root: Path, command: tuple[str, ...], inside: bool) -> None:
     for name in [name for name in os.environ if name.startswith(("ADB_", "ANDROID_ADB_"))]:
         del os.environ[name]
     os.environ.update(ANDROID_SERIAL=SERIAL, ADB_USB="0", ADB_MDNS="0")
-    os.environ.update(DELEGATE_TEST_SERIAL=SERIAL, DELEGATE_TEST_EMULATED="1")
+    os.environ.update(DELEGATE_TEST_SERIAL=SERIAL, DELEGATE_TEST_EMULATED=str(root))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         _run("mount", "-t", "tmpfs", "none", scratch)
         _mount(root, Path(scratch))

@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from android.adb import TERMUX_PYTHON
 from android.emulator import confinement
+from android.emulator.__main__ import CPUINFO
 from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
 from models import catalogue
@@ -100,6 +102,50 @@ def test_8_bit_kernels_on_the_processor(tmp_path):
     (row,) = rows_of(path, "--backend=cpu")
     assert (row["model"], row["delegated"]) == (str(path), 2)
     assert "delegate-" not in shell("ls /data/local/tmp")
+
+
+DETECT = """
+import json
+import llvmlite.binding as llvm
+from delegate.backends.cpu.processor import Processor
+from tests.ops.cases import check_cases
+from tests.ops.test_weighted import int8
+
+sources, compile_ = [], Processor.compile
+Processor.compile = lambda self, source: sources.append(source) or compile_(self, source)
+check_cases([int8("CONV_2D", (1, 5, 5, 16), (8, 1, 1, 16))], "cpu")
+# Our kernels need no SVE, but LLVM takes it for this division wherever it may.
+sources.append("define <4 x i32> @f(<4 x i32> %a, <4 x i32> %b) {"
+    "%c = sdiv <4 x i32> %a, %b  ret <4 x i32> %c }")
+host = Processor.host()
+code = "".join(host.machine().emit_assembly(llvm.parse_assembly(each)) for each in sources)
+print(json.dumps([host.name, "sdot" in code, "ptrue" in code]))
+"""
+
+
+@emulated_only
+@pytest.mark.parametrize(
+    ("processor", "part", "name", "dot_product", "sve"),
+    [
+        ("cortex-a76", "0xd0b", "cortex-a76", True, False),
+        ("cortex-a53", "0xd0b", "cortex-a76", False, False),
+        ("max,sve=off", "0xd48", "cortex-x2", True, False),
+        ("max,sve128=on", "0xd48", "cortex-x2", True, True),
+    ],
+    ids=["Cortex-A76", "less than its name implies", "SVE turned off", "SVE"],
+)
+def test_the_processors_features_are_detected(tmp_path, processor, part, name, dot_product, sve):
+    """qemu reports the features as the kernel would, and faults on any other instruction."""
+    root, folder = Path(os.environ["DELEGATE_TEST_EMULATED"]), tmp_path / "proc"
+    folder.mkdir()
+    (folder / "cpuinfo").write_text(CPUINFO.format(0).replace("0xd0b", part))
+    for each in ("lib", "usr", "etc"):
+        (tmp_path / each).symlink_to(root / each)
+    paths = ROOT, root / "usr/lib/python3/dist-packages", Path(pytest.__file__).parents[1]
+    command = [root / "qemu", "-L", tmp_path, "-cpu", processor, root / BOARD_PYTHON[1:]]
+    environment = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "DELEGATE_NO_CACHE": "1"}
+    output = subprocess.check_output([*command, "-B", "-c", DETECT], env=environment)
+    assert json.loads(output) == [name, dot_product, sve]
 
 
 @emulated_only

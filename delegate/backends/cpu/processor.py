@@ -1,10 +1,12 @@
 """A kind of processor: what it can do, and compiling and loading code for it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
 from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES
+from delegate.backends.cpu import arm_features
 from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
 
@@ -26,11 +28,14 @@ class Processor:
 
     @classmethod
     def host(cls) -> "Processor":
-        try:
-            features = llvm.get_host_cpu_features().flatten()
-        except RuntimeError:  # on some systems LLVM knows them only from the name
-            features = ""
-        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        triple, features = llvm.get_process_triple(), dict[str, bool]()
+        with suppress(RuntimeError):  # on some systems LLVM knows them only from the name
+            features |= llvm.get_host_cpu_features()
+        if triple.startswith("aarch64") and "-linux" in triple:
+            features |= arm_features.reported_by_linux()
+        # A later entry overrides an earlier one, and what it implies. So the absent ones come last.
+        signed = sorted(("+" if present else "-") + name for name, present in features.items())
+        return cls(triple, llvm.get_host_cpu_name(), ",".join(signed))
 
     @property
     def architecture(self) -> str:
