@@ -8,9 +8,11 @@ import stat
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
+from delegate import interrupts
+from delegate.forking import cached_property
 from delegate.options import Options
 
 log = logging.getLogger(__name__)
@@ -46,8 +48,7 @@ class Cache:
 
     @cached_property
     def folder(self) -> Path:
-        import platformdirs  # not needed until there is a compiler
-
+        platformdirs = interrupts.import_late("platformdirs")  # needless until there is a compiler
         return Path(self._chosen or platformdirs.user_cache_dir("delegate"), "kernels")
 
     def read(self, key: str) -> memoryview | None:
@@ -61,13 +62,14 @@ class Cache:
                     raise PermissionError("others can write it")
                 entry = memoryview(file.read())
         except OSError as error:
+            interrupts.reraise(error)
             log.debug("not reading %s: %s", path, error)
             return None
         digest.update(entry[DIGEST_BYTES:])
         if digest.digest() != entry[:DIGEST_BYTES]:
             log.warning("the cache entry %s is damaged, and will be rebuilt", path)
             return None
-        with suppress(OSError):  # the folder may be read-only
+        with interrupts.suppress(OSError):  # the folder may be read-only
             path.touch()
         return entry[DIGEST_BYTES:]
 
@@ -90,6 +92,7 @@ class Cache:
                 Path(unfinished).unlink(missing_ok=True)
             self._evict()
         except OSError as error:
+            interrupts.reraise(error)
             log.warning("cannot write to the cache in %s: %s", self.folder, error)
 
     def _locate(self, key: str) -> tuple[Path, "hashlib._Hash"]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from delegate import ops
+from delegate import interrupts, ops
 from delegate.errors import ModelError
 from delegate.graph import Graph
 from delegate.passes.specialise import specialise
@@ -21,7 +21,8 @@ def pays_for_its_copies(graph: Graph) -> bool:
         return True
     try:
         graph = specialise(graph, {tensor: replace(tensor) for tensor in graph.inputs})
-    except ModelError:
+    except ModelError as error:
+        interrupts.reraise(error)
         return True
     work = sum(ops.lookup(node).work(node) for node in graph.nodes)
     copied = sum(tensor.size for tensor in (*graph.inputs, *graph.outputs))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import limits, numerics, ops
+from delegate import interrupts, limits, numerics, ops
 from delegate.errors import ModelError, require
 from delegate.graph import Node, Tensor, consumers_of
 from delegate.options import Options
@@ -29,6 +29,7 @@ def assess(everything: Sequence[Node], options: Options) -> tuple[dict[int, Node
             node = _accept(node, facts, options)
             accepted[node.index] = node
         except ModelError as refusal:
+            interrupts.reraise(refusal)
             reasons[node.index] = str(refusal)
         facts.learn(original, node)
     return accepted, reasons

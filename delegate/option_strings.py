@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from delegate import registry
+from delegate import interrupts, registry
 from delegate.gpu_backend import GpuBackend
 
 CL_ONLY, GL_ONLY, ENABLE_QUANT, ALL_FLAGS = 2, 4, 1, 15
@@ -71,6 +71,7 @@ def parse_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
         try:
             fields[key] = _PARSERS[key](value.strip()) if isinstance(value, str) else value
         except ValueError as error:
+            interrupts.reraise(error)
             raise ValueError(f"option {key} is {value!r}: {error}") from None
     for source, name, value in _implied_by_stock_keys(fields):
         if name == "backend" and isinstance(fields.get(name), str):

@@ -2,12 +2,11 @@
 
 import json
 import statistics
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from delegate import fingerprint
+from delegate import fingerprint, interrupts
 from delegate.backends.base import Device
 from delegate.errors import ModelError
 from delegate.executors import Float16History, Settings, build_executor
@@ -51,7 +50,7 @@ def _seconds_or_reason(graph: Graph, device: Device, settings: Settings) -> floa
     history = Float16History() if settings.precision_loss_allowed else None
 
     def run() -> None:
-        with suppress(ModelError):  # made-up inputs may be out of some op's range
+        with interrupts.suppress(ModelError):  # made-up inputs may be out of some op's range
             executor.run(inputs, outputs)
 
     try:
@@ -62,4 +61,5 @@ def _seconds_or_reason(graph: Graph, device: Device, settings: Settings) -> floa
         finally:
             executor.release()
     except Exception as error:
+        interrupts.reraise(error)
         return f"it failed while being timed: {error}"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import threading
 from abc import ABC, abstractmethod
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from delegate import forking, interrupts
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import BackendName, GpuBackend
 
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from delegate.report import DeviceInfo
 
 ENTRY_POINT_GROUP = "delegate.backends"
-
-_lock = threading.RLock()
 
 
 class Backend(ABC):
@@ -35,10 +33,11 @@ class Backend(ABC):
 
     def all_devices(self) -> list[Device]:
         """Its devices, which `open` makes ready. Raises BackendUnavailableError if it has none."""
-        with _lock:
+        with forking.IMPORTING:
             try:
                 self._found = self._found or self.find_devices()
             except Exception as error:
+                interrupts.reraise(error)
                 message = f"{str(error).rstrip('.')}. {self.cure}".rstrip()
                 raise BackendUnavailableError(message) from error
             if not self._found:
@@ -67,7 +66,8 @@ class _Bundled(Backend):
         self.name, self._module, self.priority, self.cure = name, module, priority, cure
 
     def find_devices(self) -> list[Device]:
-        return importlib.import_module(f"delegate.backends.{self._module}").find_devices()
+        module = f"delegate.backends.{self._module}"
+        return interrupts.shielded(lambda: importlib.import_module(module).find_devices())
 
 
 class _Broken(Backend):
@@ -120,17 +120,19 @@ _BUNDLED = [
 
 @cache
 def _entry_points() -> dict[str, Any]:
-    from importlib import metadata  # slow to import, and our own backends do not need it
-
-    points = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    # It is slow to import, and our own backends do not need it.
+    find = interrupts.import_late("importlib.metadata").entry_points
+    points = interrupts.shielded(lambda: find(group=ENTRY_POINT_GROUP))
     return {x.name.lower(): x for x in points if x.name.upper() not in GpuBackend.__members__}
 
 
 @cache
 def _added(name: str) -> Backend:
     try:
-        backend: Backend = _entry_points()[name].load()()
+        with forking.IMPORTING:
+            backend: Backend = _entry_points()[name].load()()
     except Exception as error:
+        interrupts.reraise(error)
         backend = _Broken(error)
     backend.name = name
     return backend
@@ -140,6 +142,7 @@ def parse_name(text: str) -> BackendName:
     try:
         return GpuBackend.parse(text)
     except ValueError as error:
+        interrupts.reraise(error)
         if text.strip().lower() in _entry_points():
             return text.strip().lower()
         raise ValueError(", ".join([str(error), *_entry_points()])) from None

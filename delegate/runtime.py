@@ -2,9 +2,9 @@
 
 import logging
 import os
-import threading
 from dataclasses import dataclass, field, replace
 
+from delegate import forking, interrupts
 from delegate.backends.base import KernelDevice
 from delegate.cache import Cache
 from delegate.errors import DeviceError
@@ -60,6 +60,7 @@ def _with_environment(options: Options) -> Options:
     try:
         return replace(options, backend=named) if named and not options.forces_backend else options
     except ValueError as error:
+        interrupts.reraise(error)
         raise ValueError(f"DELEGATE_BACKEND: {error}") from None
 
 
@@ -70,7 +71,7 @@ class Runtime:
         self._selector, self._cache = Selector(options), Cache(options)
         self._records: dict[int, _Record] = {}  # by the address of the subgraph's context
         self._sessions: list[Session] = []
-        self._lock = threading.RLock()
+        self._lock = forking.renewed_lock()
 
     def claim(self, subgraph: Subgraph) -> Claim:
         if self.closed:

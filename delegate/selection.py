@@ -1,10 +1,9 @@
 """Chooses a device, and the next one when that fails."""
 
 import logging
-import threading
 from collections.abc import Iterator
 
-from delegate import registry
+from delegate import forking, interrupts, registry
 from delegate.backends.base import Device, KernelDevice
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import BackendName, GpuBackend
@@ -27,7 +26,7 @@ class Selector:
     def __init__(self, options: Options) -> None:
         self.attempts: list[Attempt] = []
         self._options, self._failed = options, set[Device]()
-        self._lock = threading.RLock()
+        self._lock = forking.renewed_lock()
         device = next(self._working(), None)
         if device is None:
             raise BackendUnavailableError("; ".join(map(str, self.attempts)))
@@ -73,6 +72,7 @@ class Selector:
             try:
                 device.open()
             except Exception as error:
+                interrupts.reraise(error)
                 self.pass_over(device, f"it did not start: {error}")
                 self._failed.add(device)
             else:

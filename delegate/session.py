@@ -1,14 +1,14 @@
 """One partition: compiled for its present shapes on the chosen device, and replayed."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from delegate import ops
+from delegate import forking, interrupts, ops
 from delegate.backends.base import Device
 from delegate.errors import DeviceError, ModelError
 from delegate.executors import Executor, Float16History, Settings, build_executor
+from delegate.executors.references import ReferenceExecutor
 from delegate.graph import Array, Graph, Shape, Tensor
 from delegate.passes.specialise import specialise
 from delegate.race import fastest_device
@@ -48,7 +48,7 @@ class Session:
         self._shaping_inputs = _shaping_inputs(graph)
         self._variants: OrderedDict[Hashable, _Variant] = OrderedDict()
         self._current: _Variant | None = None
-        self._lock = threading.RLock()  # close() may come from any thread
+        self._lock = forking.renewed_lock()  # close() may come from any thread
 
     @property
     def needs_input_values(self) -> bool:
@@ -59,10 +59,6 @@ class Session:
     def memory_bytes(self) -> int:
         executors = [variant.executor for variant in list(self._variants.values())]
         return sum(executor.memory_bytes for executor in executors if executor)
-
-    @property
-    def is_compiled(self) -> bool:
-        return bool(self._current and self._current.executor)
 
     def profile(self) -> tuple[LayerProfile, ...]:
         executor = self._current and self._current.executor
@@ -85,14 +81,17 @@ class Session:
         with self._lock:
             self._on_first_working_device(self._prepared(), lambda executor: None)
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], may_compile: bool) -> None:
         with self._lock:
             variant = self._prepared()
             sources = [inputs[position] for position in variant.input_positions]
             pairs = list(zip(variant.outputs, outputs, strict=True))
             sinks = [output for tensor, output in pairs if tensor.data is None]
-            self._on_first_working_device(variant, lambda executor: executor.run(sources, sinks))
-            variant.has_answered = True
+            if may_compile or variant.executor:
+                self._on_first_working_device(variant, lambda x: x.run(sources, sinks))
+                variant.has_answered = True
+            else:  # the nodes after ours will still run, and need real values
+                ReferenceExecutor(variant.graph, None).run(sources, sinks)
             if self.observer:
                 self.observer(variant.graph, sources, sinks)
             for tensor, output in pairs:
@@ -140,6 +139,7 @@ class Session:
             except ModelError:
                 raise
             except Exception as error:
+                interrupts.reraise(error)
                 reason = str(error) if isinstance(error, DeviceError) else repr(error)
                 successor: Device | None = None
                 if not variant.has_answered:

@@ -123,6 +123,46 @@ def test_after_fork_the_child_works_or_is_told_to_spawn(backend):
     assert done.stdout.split() == [forced, forced, "right"]
 
 
+@pytest.mark.parametrize(
+    "inside",
+    [
+        "delegate.backends.cpu.processor:Processor.host",
+        "delegate.codegen.index:literal",
+        "llvmlite.binding:TargetMachine.emit_object",
+    ],
+    ids=["listing devices", "building a kernel", "in LLVM"],
+)
+def test_a_child_forked_while_another_thread_compiles(inside):
+    run_python(f"""
+        import contextlib, os, pkgutil, signal, threading, time
+        from llvmlite.binding import ffi
+        from tests.test_lifetime import CONTENT, assert_right, create, load
+        owner, _, name = {inside!r}.replace(":", ".").rpartition(".")
+        owner, arrived, gpus = pkgutil.resolve_name(owner), threading.Event(), []
+        real = getattr(owner, name)
+        def slow(*arguments):
+            setattr(owner, name, real)
+            with ffi.lib._lock if name == "emit_object" else contextlib.nullcontext():
+                arrived.set()
+                time.sleep(0.3)
+                return real(*arguments)
+        setattr(owner, name, slow)
+        def compile_():
+            gpus.append(create("cpu"))
+            assert_right(load(CONTENT, gpus[0]))
+        (thread := threading.Thread(target=compile_)).start()
+        assert arrived.wait(60)
+        if not os.fork():
+            signal.alarm(30)
+            assert_right(load(CONTENT, create("cpu", cache_allowed=False)))
+            for gpu in gpus:
+                gpu.close()
+            os._exit(0)
+        assert os.wait()[1] == 0
+        thread.join()
+    """)
+
+
 def test_use_after_close_is_an_error(backend):
     with create(backend) as gpu:
         interpreter = load(small_model(), gpu)

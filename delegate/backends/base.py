@@ -1,7 +1,6 @@
 """What a backend provides."""
 
 import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from delegate import forking
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
@@ -101,7 +101,7 @@ class KernelDevice(Device, ABC):
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
-        self._process, self._started, self._starting = os.getpid(), False, threading.Lock()
+        self._process, self._started, self._starting = os.getpid(), False, forking.renewed_lock()
 
     def open(self) -> None:
         self.check_process()

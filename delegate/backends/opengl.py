@@ -6,6 +6,7 @@ from ctypes import byref, c_char_p, c_int64, c_uint, c_void_p
 from functools import partial
 from typing import Any
 
+from delegate import interrupts
 from delegate.backends import bindings, egl
 from delegate.backends.base import (
     MAX_BUFFER_BYTES,
@@ -45,6 +46,7 @@ def find_devices() -> list[Device]:
             try:
                 devices.append(worker.call(lambda: OpenGlDevice(display, worker)))  # noqa: B023
             except Exception as error:  # one broken driver must not hide the others
+                interrupts.reraise(error)
                 worker.stop()
                 problems.append(str(error))
         if devices:

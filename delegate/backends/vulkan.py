@@ -3,7 +3,6 @@
 import itertools
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+from delegate import interrupts
 from delegate.backends.base import (
     MAX_BINDINGS,
     MAX_BUFFER_BYTES,
@@ -42,7 +42,7 @@ KINDS = {
 
 def find_devices() -> list[Device]:
     # Otherwise wgpu starts OpenGL too. It refuses if the user's program has started it already.
-    with suppress(RuntimeError):
+    with interrupts.suppress(RuntimeError):
         set_instance_extras(backends=["Primary"])
     adapters = wgpu.gpu.enumerate_adapters_sync()
     if devices := [VulkanDevice(x) for x in adapters if x.info["backend_type"] == "Vulkan"]:

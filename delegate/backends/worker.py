@@ -41,7 +41,7 @@ class Worker:
     def call(self, job: Callable[[], Result]) -> Result:
         try:
             result, error = self.submit(job).get()
-        except KeyboardInterrupt:
+        except BaseException:  # from a signal handler
             self.submit(int).get()  # the job may be using memory that the caller is about to free
             raise
         if error is None:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from delegate.codegen.maths import clamp, maximum, minimum, where
 from delegate.codegen.values import Condition, Kind, Value, apply, literal
+from delegate.forking import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from delegate import interrupts
 from delegate.backends.base import Program
 from delegate.graph import Array, Tensor
 from delegate.lowering.plan import Layer
@@ -39,7 +40,7 @@ def run_timed(
 
 def sample_inputs(graph_inputs: Sequence[Tensor]) -> list[Array]:
     """Seeded values to time with. Wide integers are zero, as they may be indices."""
-    random = np.random.default_rng(0)
+    random = interrupts.import_late("numpy.random").default_rng(0)
     scales = {"float32": 1, "uint8": 255, "int8": 127, "bool": 2}
     return [
         np.asarray(random.random(each.shape) * scales.get(each.dtype, 0)).astype(each.dtype)

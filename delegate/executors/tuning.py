@@ -2,6 +2,7 @@
 
 import json
 import logging
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from delegate import fingerprint, ops
+from delegate import fingerprint, interrupts, ops
 from delegate.cache import Cache
 from delegate.codegen.target import Schedule
 from delegate.errors import DeviceError
@@ -59,6 +60,7 @@ def _search(compiler: Compiler, layers: Mapping[Node, str]) -> dict[str, str]:
                 with ExitStack() as brief:
                     ratios = _race(_Trial(compiler, layers, schedule, brief), baseline)
             except DeviceError as error:  # it may need more registers or memory than there are
+                interrupts.reraise(error)
                 log.info("%s cannot run: %s", schedule.name, error)
                 continue
             for name, ratio in ratios.items():
@@ -105,7 +107,7 @@ def _race(trial: _Trial, baseline: _Trial) -> dict[str, float]:
     while len(rounds) <= MIN_ROUNDS or (len(rounds) < MAX_ROUNDS and time.monotonic() < end):
         rounds.append((trial.run(), baseline.run()))
     return {
-        name: float(np.median([ours[name] / usual[name] for ours, usual in rounds[1:]]))
+        name: statistics.median(ours[name] / usual[name] for ours, usual in rounds[1:])
         for name in rounds[0][0]
     }
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from delegate import registry
+from delegate import interrupts, registry
 from delegate.backends.cpu.cores import core_count
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import GpuBackend
@@ -79,6 +79,7 @@ def choose_backend(
                 call = _ours(reference, own, cleanup) if own else _theirs(reference, entry)
                 entrants.append((label, own, call))
             except (RuntimeError, ValueError) as error:
+                interrupts.reraise(error)
                 failed.append(Contender(label, own, None, str(error)))
         log.info("timing %d contenders", len(entrants))
         timings = time_in_turns([call for _, _, call in entrants])

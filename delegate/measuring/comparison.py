@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from delegate import interrupts
 from delegate.graph import Array
 from delegate.measuring import interpreters
 
@@ -35,7 +35,7 @@ class Reference:
         self.inputs = inputs
         self.stock = self.load()
         self._answers = [interpreters.infer(self.stock, inputs)]
-        with suppress(RuntimeError):  # some custom ops exist only in XNNPACK
+        with interrupts.suppress(RuntimeError):  # some custom ops exist only in XNNPACK
             self._answers.append(interpreters.infer(self.load(xnnpack=False), inputs))
         tensors = self.stock.get_tensor_details()
         self.is_quantized = any(len(each["quantization_parameters"]["scales"]) for each in tensors)

@@ -7,12 +7,11 @@ same values on the stock kernels, so rounding cannot pile up and hide or mimic a
 import bisect
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delegate import numerics, ops
+from delegate import interrupts, numerics, ops
 from delegate.factory import GpuDelegate
 from delegate.graph import Array, Node, Tensor
 from delegate.measuring import interpreters
@@ -88,7 +87,7 @@ def _steps_from_stock(node: Node, values: Values, step: float) -> float:
     content, inputs, outputs = _as_model([_with_float_weights(node)], None)
     gaps = []
     for xnnpack in (False, True):
-        with suppress(RuntimeError, ValueError):
+        with interrupts.suppress(RuntimeError, ValueError):
             stock = interpreters.load(content, xnnpack=xnnpack)
             answers = interpreters.infer(stock, [values[tensor] for tensor in inputs])
             pairs = zip(outputs, answers, strict=True)

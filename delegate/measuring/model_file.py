@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from delegate import interrupts
 from delegate.errors import InputError
 
 Model = bytes | str | os.PathLike[str]
@@ -33,6 +34,7 @@ def read_model(model: Model) -> bytes:
     try:
         content = model if isinstance(model, bytes) else Path(model).read_bytes()
     except OSError as error:
+        interrupts.reraise(error)
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     if content[4:8] == b"TFL3":
         return content

@@ -5,7 +5,6 @@ Float inputs sum in float32, also over int8 weights. 8-bit inputs sum in int32.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.values import Kind, Value, literal
 from delegate.errors import require
+from delegate.forking import cached_property
 from delegate.graph import Array, Node, Tensor
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import REAL, Op, check_quantization, check_type

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import registry
+from delegate import interrupts, registry
 from delegate.backends.base import Device, KernelDevice, Program
 from delegate.backends.cpu.cores import core_count
 from delegate.errors import DeviceError
@@ -46,6 +46,7 @@ def probe_backend(
         try:
             rows.append(_measure(device, problem, want))
         except Exception as error:  # one failing driver must not hide the others
+            interrupts.reraise(error)
             log.warning("%s cannot run %s: %s", device.info, kernel_class, error)
         if rows and backend.name is GpuBackend.CPU:
             break  # its other device is NumPy on the same processor

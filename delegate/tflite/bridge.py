@@ -20,7 +20,7 @@ from delegate.tflite.callbacks import callback
 from delegate.tflite.kernel import DelegateKernel
 from delegate.tflite.subgraph import InterpreterError, Subgraph, read_subset
 
-INIT_FAILED = ctypes.c_void_p(-1).value
+INIT_FAILED = ctypes.c_void_p(-1).value or 0
 
 
 class Owner(Protocol):
@@ -46,9 +46,9 @@ def create_native_delegate(owner: Owner) -> int:
 
 
 @callback(c_int, capi.ERROR)
-def _apply(context: int, delegate: int, hurried: bool) -> None:
-    if hurried and any(each.subgraph.address == context for each in list(_kernels.values())):
-        return  # the first try got as far as replacing the nodes
+def _apply(context: int, delegate: int, interrupted: bool) -> int:
+    if interrupted and any(x.subgraph.address == context for x in list(_kernels.values())):
+        return capi.OK  # the first try got as far as replacing the nodes
     owner = _owners.get(capi.Delegate.from_address(delegate).data)
     if owner is None:
         raise InterpreterError("the delegate no longer exists")
@@ -61,10 +61,11 @@ def _apply(context: int, delegate: int, hurried: bool) -> None:
             subgraph.replace(list(claim.nodes), claim.waits, _REGISTRATION, delegate)
         finally:
             del _claims_being_applied[context]
+    return capi.OK
 
 
 @callback(c_void_p, INIT_FAILED)
-def _init(context: int, params: int, _hurried: bool) -> int:
+def _init(context: int, params: int, _interrupted: bool) -> int:
     (owner, claim), subgraph = _claims_being_applied[context], Subgraph(context)
     subset = read_subset(capi.DelegateParams.from_address(params))
     handle = next(_handles)
@@ -74,12 +75,13 @@ def _init(context: int, params: int, _hurried: bool) -> int:
 
 @callback(None, capi.OK)
 def _free(
-    _context: int, handle: int, _hurried: bool, exiting: Callable[[], bool] = sys.is_finalizing
-) -> None:
+    _context: int, handle: int, _interrupted: bool, exiting: Callable[[], bool] = sys.is_finalizing
+) -> int:
     # At exit this module's names and the drivers may be gone, and the system frees everything.
     if not exiting() and handle in _kernels:
         _kernels[handle].session.close()
         del _kernels[handle]
+    return 0
 
 
 def _kernel_of(node: int) -> DelegateKernel:
@@ -90,13 +92,15 @@ def _kernel_of(node: int) -> DelegateKernel:
 
 
 @callback(c_int, capi.ERROR)
-def _prepare(_context: int, node: int, hurried: bool) -> None:
-    _kernel_of(node).prepare(may_compile=not hurried)
+def _prepare(_context: int, node: int, interrupted: bool) -> int:
+    _kernel_of(node).prepare(may_compile=not interrupted)
+    return capi.OK
 
 
 @callback(c_int, capi.ERROR)
-def _invoke(_context: int, node: int, hurried: bool) -> None:
-    _kernel_of(node).invoke(may_compile=not hurried)
+def _invoke(_context: int, node: int, interrupted: bool) -> int:
+    _kernel_of(node).invoke(may_compile=not interrupted)
+    return capi.OK
 
 
 _REGISTRATION = immortal(

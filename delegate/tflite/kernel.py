@@ -2,7 +2,7 @@
 
 from delegate.graph import Array, Shape, Tensor
 from delegate.session import Session
-from delegate.tflite.subgraph import InterpreterError, Subgraph
+from delegate.tflite.subgraph import Subgraph
 
 
 class DelegateKernel:
@@ -38,9 +38,7 @@ class DelegateKernel:
             inputs = self._arrays(self._inputs, self._input_shapes)
             self._views = inputs, self._arrays(self._outputs, self.session.output_shapes)
             self._addresses = addresses
-        if not (may_compile or self.session.is_compiled):
-            raise InterpreterError("interrupted while compiling")
-        self.session.run(*self._views)
+        self.session.run(*self._views, may_compile)
 
     def _resize_outputs(self) -> None:
         for tensor, shape in zip(self._outputs, self.session.output_shapes, strict=True):

@@ -2,9 +2,9 @@
 
 import ctypes
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from delegate.forking import cached_property
 from delegate.tflite.codes import FILE_TYPES, RUNTIME_TYPES, name_of
 
 MAX_LIST = 8

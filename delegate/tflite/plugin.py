@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+from delegate import interrupts
 from delegate.factory import GpuDelegate, load_delegate
 
 PROBLEM_BYTES = 4096
@@ -10,23 +11,27 @@ PROBLEM_BYTES = 4096
 _delegates: dict[int, GpuDelegate] = {}
 
 
-def create(keys: int, values: int, count: int, problem: int) -> int:
-    """The address of a TfLiteDelegate, or zero with the cause written at `problem`."""
-
+def _create(keys: int, values: int, count: int, _problem: int, _interrupted: bool) -> int:
     def strings(address: int) -> list[str]:
         return [os.fsdecode(x or b"") for x in (ctypes.c_char_p * count).from_address(address)]
 
-    try:
-        gpu = load_delegate(dict(zip(strings(keys), strings(values), strict=True)) if count else {})
-    except Exception as error:
-        text = str(error).encode("ascii", "backslashreplace")[: PROBLEM_BYTES - 1]
-        (ctypes.c_char * PROBLEM_BYTES).from_address(problem).value = text
-        return 0
+    gpu = load_delegate(dict(zip(strings(keys), strings(values), strict=True)) if count else {})
     _delegates[address := gpu._get_native_delegate_pointer()] = gpu
     return address
 
 
-def destroy(address: int, *_unused: int) -> int:
+def _explain(error: BaseException, _keys: int, _values: int, _count: int, problem: int) -> int:
+    text = str(error).encode("ascii", "backslashreplace")[: PROBLEM_BYTES - 1]
+    (ctypes.c_char * PROBLEM_BYTES).from_address(problem).value = text
+    return 0
+
+
+def _destroy(address: int, *_unused: int) -> int:
     """An interpreter that still uses the delegate keeps its partitions."""
     _delegates.pop(address, None)
     return 0
+
+
+# Gives the address of a TfLiteDelegate, or zero with the cause written at `problem`.
+create = interrupts.deferring(_create, _explain)
+destroy = interrupts.deferring(_destroy, lambda *_: 0)

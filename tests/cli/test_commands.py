@@ -150,6 +150,25 @@ def test_the_stock_load_delegate_takes_the_plugin(plugin, backend):
     assert f"backend: {backend}" in output and "1 of 1 nodes delegated" in output
 
 
+def test_a_signal_while_the_plugin_starts(plugin):
+    done = run_python(f"""
+        import signal, sys
+        from delegate import get_backend
+        from delegate.measuring.interpreters import stock_module
+        backend = get_backend("cpu")
+        def interrupted():
+            del backend.find_devices
+            signal.raise_signal(signal.SIGTERM)
+        backend.find_devices = interrupted
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit("mine"))
+        try:
+            stock_module().load_delegate({plugin!r}, {{"backend": "cpu"}})
+        except SystemExit as error:
+            print(error)
+    """)
+    assert done.stdout == "mine\n"
+
+
 def test_bench_compares_with_a_vendors_delegate(command, save, plugin):
     vendor = f"--external_delegate_path={plugin}", "--external_delegate_options=backend:cpu"
     ranking = command("bench", save(small_model()), "--compare", *vendor, "--json")["ranking"]

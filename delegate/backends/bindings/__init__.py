@@ -5,6 +5,8 @@ import logging
 import os
 from typing import Any
 
+from delegate import interrupts
+
 log = logging.getLogger(__name__)
 
 
@@ -14,5 +16,6 @@ def choose(compiled: str, thin: str, variable: str) -> Any:
         try:
             return importlib.import_module(compiled)
         except ImportError as error:
+            interrupts.reraise(error)
             log.debug("using ctypes in place of %s: %s", compiled, error)
     return importlib.import_module(f"{__name__}.{thin}")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from delegate import interrupts
 from delegate.errors import DeviceError
 
 # Android's come first, as Termux may also have Mesa's software drivers under the usual names.
@@ -35,6 +36,7 @@ def open_library(
                 function.restype, function.argtypes = result, arguments
             return library
         except (AttributeError, OSError) as error:
+            interrupts.reraise(error)
             if named or os.path.exists(path):
                 problems.append(str(error))
     cause = "; ".join(problems) or f"{usual[-1]} was not found"

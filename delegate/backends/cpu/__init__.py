@@ -5,6 +5,7 @@ import platform
 
 import numpy as np
 
+from delegate import interrupts
 from delegate.backends.base import Device, describe
 from delegate.gpu_backend import GpuBackend
 from delegate.report import DeviceKind
@@ -19,6 +20,7 @@ def find_devices() -> list[Device]:
         from delegate.backends.cpu.device import CompiledDevice
         from delegate.backends.cpu.processor import Processor
     except (ImportError, OSError) as error:
+        interrupts.reraise(error)
         log.info("no compiled CPU kernels: %s", error)
         return [references]
     return [CompiledDevice(Processor.host()), references]

@@ -57,7 +57,7 @@ class CompiledProgram(Program):
     def __init__(self, processor: Processor, executable: Executable, threads: int) -> None:
         super().__init__(executable)
         self._pools, self._lent = pools_of(threads), executable.lent
-        self._engine = processor.load(bytes(executable.code[0]))
+        self._code = processor.load(bytes(executable.code[0]))
         sizes = executable.buffer_sizes
         self._buffers = [aligned_bytes(n if i >= self._lent else 0) for i, n in enumerate(sizes)]
         for place, content in executable.constants:
@@ -73,7 +73,7 @@ class CompiledProgram(Program):
         self._bases, self._offsets = np.array(words, np.int64).reshape(-1, 2).T
         self._tables = np.zeros(len(words), np.int64)
         functions = {step.function for step in executable.steps}
-        addresses = {n: self._engine.get_function_address(f"kernel{n}") for n in functions}
+        addresses = {n: self._code.address_of(f"kernel{n}") for n in functions}
         tables = self._tables.ctypes.data
         self._shared = [
             threads > 1 and step.threads > 1 and step.effort >= SHARED_EFFORT
@@ -132,4 +132,4 @@ class CompiledProgram(Program):
 
     def release(self) -> None:
         self._buffers, self._bound, self._copies_in, self._copies_out = [], [], [], []
-        self._engine.close()
+        self._code.close()

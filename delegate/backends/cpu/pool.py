@@ -30,8 +30,8 @@ def _address(function: object) -> int:
 class _Native:
     def __init__(self) -> None:
         host = Processor.host()
-        engine = immortal(host.load(host.compile(scheduler.source(host.architecture))))
-        find = engine.get_function_address
+        code = immortal(host.load(host.compile(scheduler.source(host.architecture))))
+        find = code.address_of
         self.run_alone = CFUNCTYPE(None, c_void_p, c_int64)(find("run_alone"))
         self.run_together = CFUNCTYPE(None, c_void_p, c_void_p, c_int64)(find("run_together"))
         self.help = find("help")

@@ -1,10 +1,10 @@
 """A kind of processor: what it can do, and compiling and loading code for it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
+from delegate import forking, interrupts
 from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES
 from delegate.backends.cpu import arm_features
 from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
@@ -19,6 +19,23 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 COMPILER = "LLVM " + ".".join(map(str, llvm.llvm_version_info))
 
+_in_llvm = forking.awaited_lock()  # llvmlite holds a lock of its own during every call
+
+
+class MachineCode:
+    """It stays in memory until it is closed."""
+
+    def __init__(self, engine: llvm.ExecutionEngine) -> None:
+        self._engine = engine
+
+    def address_of(self, function: str) -> int:
+        with _in_llvm:
+            return self._engine.get_function_address(function)
+
+    def close(self) -> None:
+        with _in_llvm:
+            self._engine.close()
+
 
 @dataclass(frozen=True)
 class Processor:
@@ -28,14 +45,17 @@ class Processor:
 
     @classmethod
     def host(cls) -> "Processor":
-        triple, features = llvm.get_process_triple(), dict[str, bool]()
-        with suppress(RuntimeError):  # on some systems LLVM knows them only from the name
-            features |= llvm.get_host_cpu_features()
+        features: dict[str, bool] = {}
+        with _in_llvm:
+            triple, core = llvm.get_process_triple(), llvm.get_host_cpu_name()
+            # On some systems LLVM knows them only from the name.
+            with interrupts.suppress(RuntimeError):
+                features |= llvm.get_host_cpu_features()
         if triple.startswith("aarch64") and "-linux" in triple:
             features |= arm_features.reported_by_linux()
         # A later entry overrides an earlier one, and what it implies. So the absent ones come last.
         signed = sorted(("+" if present else "-") + name for name, present in features.items())
-        return cls(triple, llvm.get_host_cpu_name(), ",".join(signed))
+        return cls(triple, core, ",".join(signed))
 
     @property
     def architecture(self) -> str:
@@ -71,6 +91,7 @@ class Processor:
         try:
             # A context keeps every constant that it has seen, so none is used twice.
             with (
+                _in_llvm,
                 llvm.create_context() as context,
                 llvm.parse_assembly(source, context) as module,
                 self.machine() as machine,
@@ -81,14 +102,15 @@ class Processor:
         except RuntimeError as error:
             raise DeviceError(f"LLVM rejected a kernel: {error}") from error
 
-    def load(self, object_file: bytes) -> llvm.ExecutionEngine:
-        """The code stays in memory until the engine is closed."""
+    def load(self, object_file: bytes) -> MachineCode:
         # Code reaches its constants by 32-bit offsets. LLVM's own memory manager may map them
         # further apart than that and then aborts, where llvmlite's reserves one block for both.
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine(), use_lmm=True)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
-        engine.finalize_object()
-        return engine
+        with _in_llvm:
+            empty = llvm.parse_assembly("")
+            engine = llvm.create_mcjit_compiler(empty, self.machine(), use_lmm=True)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
+            engine.finalize_object()
+        return MachineCode(engine)
 
     def machine(self) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self.triple)

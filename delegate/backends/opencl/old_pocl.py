@@ -6,8 +6,9 @@ setting for the name, so the name is replaced where the driver keeps it.
 
 import ctypes
 import os
-from contextlib import suppress
 from pathlib import Path
+
+from delegate import interrupts
 
 SYMPTOM = "unknown target CPU 'generic'"
 DEVICE_WORDS = 256  # the name lies well within this much of the driver's device struct
@@ -29,7 +30,7 @@ def name_processor(device_handle: int) -> None:
     with open("/proc/self/mem", "rb", buffering=0) as memory:
 
         def points_to(word: int, text: bytes) -> bool:
-            with suppress(OSError):
+            with interrupts.suppress(OSError):
                 return os.pread(memory.fileno(), len(text), word) == text
             return False
 
