@@ -53,7 +53,7 @@ def test_kernels_compile_for_arm(monkeypatch, name, features, instruction):
     assert arm.compile(scheduler.source(arm.architecture)).startswith(b"\x7fELF")
 
 
-def test_code_stays_near_its_constants_beside_large_arrays():
+def test_code_stays_near_its_constants_and_imports_beside_large_arrays():
     """Each gap holds one page, so sections that are mapped one by one land gigabytes apart."""
     run_python("""
         import mmap
@@ -67,7 +67,7 @@ def test_code_stays_near_its_constants_beside_large_arrays():
             arrays.append(mmap.mmap(-1, (3 << 30) + mmap.PAGESIZE, mmap.MAP_PRIVATE, prot=0))
         gaps.clear()
         model = ModelBuilder()
-        model.output(model.op("TANH", model.input((9,))))
+        model.output(model.op("SIN", model.op("TANH", model.input((9,)))))
         check(model, "cpu")
     """)
 

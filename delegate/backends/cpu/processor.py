@@ -12,6 +12,9 @@ from delegate.errors import DeviceError
 
 OLDEST_LLVM = 20  # llvmlite 0.45
 PRIVATE_BYTES = 1 << 16  # of a thread's stack, which musl limits to twice this
+# On x86 a call into the maths library needs an entry in a writable table, for which llvmlite's
+# memory manager reserves no room, and then aborts. With any variable it reserves a page.
+ROOM_FOR_IMPORTS = "\n@room_for_imports = global i8 1"
 
 if llvm.llvm_version_info[0] < OLDEST_LLVM:
     raise ImportError("llvmlite is older than 0.45")
@@ -93,7 +96,7 @@ class Processor:
             with (
                 _in_llvm,
                 llvm.create_context() as context,
-                llvm.parse_assembly(source, context) as module,
+                llvm.parse_assembly(source + ROOM_FOR_IMPORTS, context) as module,
                 self.machine() as machine,
             ):
                 module.triple, module.data_layout = self.triple, str(machine.target_data)
