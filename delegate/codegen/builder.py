@@ -1,8 +1,9 @@
 """Builds a kernel from Python: `with` blocks become its loops and branches."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 from delegate.codegen.index import Index, unflatten
 from delegate.codegen.kernel import (
@@ -12,6 +13,7 @@ from delegate.codegen.kernel import (
     Compute,
     Kernel,
     Loop,
+    Read,
     Space,
     Statement,
     Storage,
@@ -45,6 +47,16 @@ def cover(count: int, lanes: int, narrowest: int = 1) -> list[tuple[int, int]]:
     return [(i * lanes, lanes) for i in range(whole)] + [(count - last, last)] * bool(rest)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _ArrayView(View):
+    """Stores and barriers change what it holds, so its loads stay where they were written."""
+
+    read: Callable[[Value], Value]
+
+    def _loaded(self, load: Value) -> Value:
+        return self.read(load)
+
+
 class KernelBuilder:
     def __init__(self, target: Target) -> None:
         self.limits, self.schedule = target.limits, target.schedule
@@ -64,7 +76,7 @@ class KernelBuilder:
         """Memory that lasts only as long as a thread or a group."""
         nbytes = ceil_div(size * storage.itemsize, 16) * 16
         self._arrays.append(Binding(len(self._arrays), True, space, nbytes))
-        return View(self._arrays[-1], storage)
+        return _ArrayView(self._arrays[-1], storage, read=self._read)
 
     def barrier(self) -> None:
         self._body.append(Barrier())
@@ -208,6 +220,11 @@ class KernelBuilder:
             fit_loop_limit(self._body, self.limits.loop_iterations)
         memory = tuple(self._bindings), tuple(self._arrays)
         return Kernel(*memory, self._arguments, self.threads, self.group_size, self._body)
+
+    def _read(self, load: Value) -> Value:
+        name = Value("name", load.kind, load.lanes, detail=self._name("r"))
+        self._body.append(Read(name, load))
+        return name
 
     @contextmanager
     def _block(self) -> Iterator[list[Statement]]:

@@ -17,6 +17,7 @@ from delegate.codegen.kernel import (
     Compute,
     Kernel,
     Loop,
+    Read,
     Space,
     Statement,
     Store,
@@ -154,6 +155,10 @@ class CLikeRenderer(ABC):
             match statement:
                 case Compute(value):
                     self.name(value)
+                case Read(name, load):
+                    loaded = self._expression(load, [self.name(arg) for arg in load.args])
+                    own = self.type_name(name.kind, name.lanes)
+                    self.emit(f"{self.declaration(own, name.detail, changes=False)} = {loaded};")
                 case Assign(variable, value, declares):
                     own = self.type_name(variable.kind, variable.lanes)
                     declared = self.declaration(own, variable.detail, changes=True)

@@ -57,18 +57,27 @@ class View:
     start: int = 0
 
     def access(self, index: Index, lanes: int) -> Access:
-        access = Access(self, index + self.start // self.storage.itemsize, lanes)
+        access = Access(
+            View(self.binding, self.storage, self.start),
+            index + self.start // self.storage.itemsize,
+            lanes,
+        )
         self.binding.accesses.append(access)
         return access
 
     def load(self, index: Index, lanes: int = 1) -> Value:
         access = self.access(index, lanes)
-        return Value("load", self.storage.kind, lanes, (access.index.value,), access)
+        return self._loaded(Value("load", self.storage.kind, lanes, (access.index.value,), access))
 
     def load_word(self, index: Index) -> Value:
         """Four 8-bit elements as one integer, from any address. Only processors can do this."""
         access = self.access(index, 4)
-        return Value("load_word", Kind.INT, 1, (access.index.value,), access)
+        return self._loaded(Value("load_word", Kind.INT, 1, (access.index.value,), access))
+
+    def _loaded(self, load: Value) -> Value:
+        """Memory that never changes can be read wherever the value is first needed."""
+        assert not self.binding.writable, "a kernel never reads device memory that it writes"
+        return load
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,14 @@ class Compute:
     """Computes a value here, so that loops and branches below can share it."""
 
     value: Value
+
+
+@dataclass
+class Read:
+    """Loads from an array at just this point, and names what it held."""
+
+    name: Value
+    load: Value
 
 
 @dataclass
@@ -121,7 +138,7 @@ class Barrier:
     """Waits for the whole group, whose stores to shared memory can then be read."""
 
 
-Statement = Compute | Assign | Store | Loop | When | Barrier
+Statement = Compute | Read | Assign | Store | Loop | When | Barrier
 
 
 def _effort(body: list[Statement]) -> int:
@@ -130,6 +147,7 @@ def _effort(body: list[Statement]) -> int:
         if isinstance(each, Loop)
         else (_effort(each.body) if isinstance(each, When) else 1 + 2 * isinstance(each, Store))
         for each in body
+        if not isinstance(each, Read)  # loads count as part of what uses them
     )
 
 

@@ -10,6 +10,7 @@ from delegate.codegen.kernel import (
     Compute,
     Kernel,
     Loop,
+    Read,
     Space,
     Statement,
     Storage,
@@ -94,6 +95,8 @@ class _Renderer:
             match statement:
                 case Compute(value):
                     self._value(value)
+                case Read(name, load):
+                    self._names[name.detail] = self._load(load)
                 case Assign(variable, value):
                     self._body.variables[variable.detail] = self._value(value)
                 case Store(access, value):
@@ -170,9 +173,11 @@ class _Renderer:
             Storage.INT32 if value.op == "load_word" else access.view.storage
         ]
         stored = vector_of(element, value.lanes)
-        unchanging = "" if access.view.binding.writable else ", !invariant.load !0"
-        expression = f"load {stored}, {self._address(access)}, align 1{unchanging}"
-        loaded = self._body.here(stored, expression)
+        expression = f"load {stored}, {self._address(access)}, align 1"
+        if access.view.binding.writable:
+            loaded = self._body.afresh(stored, expression)
+        else:
+            loaded = self._body.here(stored, f"{expression}, !invariant.load !0")
         own = vector_of(ELEMENTS[value.kind], value.lanes)
         return self._spell.cast(widen, loaded, own) if widen else loaded
 

@@ -59,6 +59,12 @@ class FunctionBody:
     def here(self, type_: str, expression: str) -> Operand:
         return self._compute(type_, expression, len(self._scopes) - 1)
 
+    def afresh(self, type_: str, expression: str) -> Operand:
+        """An expression whose value may have changed since it was last computed."""
+        result = Operand(type_, "%" + self._name("t"), len(self._scopes) - 1)
+        self.emit(f"{result.text} = {expression}")
+        return result
+
     def emit(self, line: str) -> None:
         self._scopes[-1].lines.append(line)
 
