@@ -33,6 +33,7 @@ COMMON_SYNTAX = {
     "div": "{0} / {1}",
     "neg": "-{0}",
     "multiply_add": "{0} * {1} + {2}",
+    "wrapping_multiply_add": "{0} * {1} + {2}",
     "less": "{0} < {1}",
     "less_equal": "{0} <= {1}",
     "equal": "{0} == {1}",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.kernel import Access, Kernel, Storage, render_distinct
+from delegate.codegen.portable_maths import FOR_IEEE_DIVISION
 from delegate.codegen.values import Kind, Value
 
 ELEMENT_TYPES = {
@@ -80,11 +81,13 @@ class _Renderer(CLikeRenderer):
             "convert:int": "int({0})",
             "float_bits": "__float_as_int({0})",
             "bits_as_float": "__int_as_float({0})",
+            "wrapping_multiply_add": "int(unsigned({0}) * unsigned({1}) + unsigned({2}))",
             "divide_integers": "{0} / {1}",
             "quotient": "int(unsigned({0}) / {1}u)",
             "remainder": "int(unsigned({0}) % {1}u)",
         }
     )
+    rewrites = FOR_IEEE_DIVISION
     barrier = "__syncthreads();"
 
     def function(self) -> str:

@@ -65,7 +65,7 @@ class Instructions:
                 return self._select(replaces, args[1], args[0])
             case "select":
                 return self._select(self.splat(args[0], lanes), args[1], args[2])
-            case "multiply_add":
+            case "multiply_add" | "wrapping_multiply_add":
                 return self.binary("add", self.binary("mul", args[0], args[1]), args[2])
             case "neg" if floats:
                 return self._body.pure(own, f"fneg {args[0]}", *args)

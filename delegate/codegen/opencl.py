@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from delegate.codegen import portable_maths
 from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.kernel import Access, Binding, Kernel, Space, Storage, render_distinct
+from delegate.codegen.portable_maths import FOR_LOOSE_DIVISION, FOR_PROCESSORS
 from delegate.codegen.values import Kind, Value
 
 ELEMENT_TYPES = {
@@ -90,6 +90,7 @@ class _Renderer(CLikeRenderer):
         "bits_as_float": "as_{type}({0})",
         "atan2": "atan2({0}, {1})",
         "float_bits": "as_{type}({0})",
+        "wrapping_multiply_add": "as_{type}(as_u{type}({0}) * as_u{type}({1}) + as_u{type}({2}))",
         "divide_integers": "{0} / {1}",
         "quotient": "(int)((uint){0} / {1}u)",
         "remainder": "(int)((uint){0} % {1}u)",
@@ -99,7 +100,7 @@ class _Renderer(CLikeRenderer):
 
     def __init__(self, kernel: Kernel, for_processor: bool) -> None:
         super().__init__(kernel)
-        self.rewrites = portable_maths.FOR_PROCESSORS if for_processor else {}
+        self.rewrites = FOR_PROCESSORS if for_processor else FOR_LOOSE_DIVISION
 
     def function(self) -> str:
         ids = "thread = get_global_id(0), group = get_group_id(0), member = get_local_id(0)"

@@ -3,8 +3,9 @@ TFLite defines them, or call a library for each lane."""
 
 import math
 from collections.abc import Callable, Sequence
+from operator import truediv
 
-from delegate.codegen import maths
+from delegate.codegen import division, maths
 from delegate.codegen.maths import Number, where
 from delegate.codegen.values import Kind, Value, apply
 
@@ -75,36 +76,23 @@ def _atan2(y: Value, x: Value) -> Number:
     return _keeping_nan(where(maths.float_bits(y) < 0, -angle, angle), abs(x) + abs(y))
 
 
-def _fmod(x: Value, y: Value) -> Number:
-    # x - y * floor(x / y) is a whole y off when the quotient rounds to an integer. Halves of
-    # 12 bits multiply exactly, so this remainder is exact for quotients up to 2 ** 24.
-    def halves(value: Number) -> tuple[Number, Number]:
-        high = maths.bits_as_float(maths.float_bits(value) & -4096)
-        return high, value - high
-
-    dividend, divisor = abs(x), abs(y)
-    rest = dividend
-    for times in halves(maths.floor(dividend / divisor)):
-        for part in halves(divisor):
-            rest = rest - times * part
-    rest = where(rest < 0, rest + divisor, where(rest >= divisor, rest - divisor, rest))
-    rest = where(dividend < divisor, dividend, rest)
-    return where(x < 0, -rest, rest)
-
-
 def _divide_integers(dividend: Value, divisor: Value) -> Number:
     magnitude = apply("divide_unsigned", abs(dividend), abs(divisor))
     return where((dividend ^ divisor) < 0, -magnitude, magnitude)
 
 
-FOR_PROCESSORS: dict[str, Callable[..., Value]] = {"exp": _exp, "tanh": _tanh, "erf": _erf}
-FOR_SHADERS: dict[str, Callable[..., Value]] = {
+Rewrites = dict[str, Callable[..., Value]]
+
+FOR_IEEE_DIVISION: Rewrites = {"divide_exactly": truediv, "floor_divide": division.floor_divide}
+FOR_LOOSE_DIVISION: Rewrites = FOR_IEEE_DIVISION | {"divide_exactly": division.divide}
+FOR_PROCESSORS: Rewrites = FOR_IEEE_DIVISION | {"exp": _exp, "tanh": _tanh, "erf": _erf}
+FOR_SHADERS: Rewrites = FOR_LOOSE_DIVISION | {
     "maximum": lambda a, b: _keeping_nan(where(a < b, b, a), a),
     "minimum": lambda a, b: _keeping_nan(where(b < a, b, a), a),
     "tanh": _tanh,
     "erf": _erf,
     "power": _power,
-    "fmod": _fmod,
+    "fmod": division.fmod,
     "atan2": _atan2,
     "divide_integers": _divide_integers,
 }

@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and activation functions."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -34,19 +35,23 @@ class Extreme(Formula):
 
 
 class Division(Formula):
-    """The stock integer kernels report a zero divisor, so we do too."""
+    """Fails on a zero divisor wherever the stock kernel does."""
 
     scratch_bindings = 1
 
+    def rejects_zero(self, node: Node) -> bool:
+        return node.op == "FLOOR_DIV" or node.output.dtype != "float32"
+
     def reference(self, node: Node, *values: Any) -> Array:
-        require(values[1].dtype.kind == "f" or values[1].all(), f"{node} divides by zero")
+        require(not self.rejects_zero(node) or values[1].all(), f"{node} divides by zero")
         return super().reference(node, *values)
 
     def in_kernel(self, k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
         constant = node.input(1).data
-        if stored[1].kind is Kind.INT and (constant is None or not constant.all()):
-            smallest = reduce(maths.minimum, map(abs(stored[1]).part, range(stored[1].lanes)))
-            k.fail_when(maths.equal(smallest, 0), f"{node} divides by zero")
+        if self.rejects_zero(node) and (constant is None or not constant.all()):
+            lanes = map(stored[1].part, range(stored[1].lanes))
+            any_zero = reduce(operator.or_, (maths.equal(lane, 0) for lane in lanes))
+            k.fail_when(any_zero, f"{node} divides by zero")
         return super().in_kernel(k, node, stored)
 
 
@@ -66,12 +71,12 @@ def _truncated_quotient(a: Number, b: Number) -> Number:
 
 
 def _divide(a: Number, b: Number) -> Number:
-    return _truncated_quotient(a, b) if maths.kind_of(a) is Kind.INT else a / b
+    return _truncated_quotient(a, b) if maths.kind_of(a) is Kind.INT else maths.divide(a, b)
 
 
 def _floor_divide(a: Number, b: Number) -> Number:
     if maths.kind_of(a) is Kind.FLOAT:
-        return maths.floor(a / b)
+        return maths.floor_divide(a, b)
     quotient = _truncated_quotient(a, b)
     return where(((a ^ b) < 0) & ~maths.equal(quotient * b, a), quotient - 1, quotient)
 
