@@ -8,12 +8,13 @@ import numpy as np
 from delegate import interrupts, limits, numerics, ops
 from delegate.errors import ModelError, require
 from delegate.graph import Node, Tensor, consumers_of
+from delegate.interval import INT32, Interval
+from delegate.ops.base import INDICES
 from delegate.options import Options
 from delegate.passes.specialise import folded, with_shapes
 
 # Their output shapes depend on the values of their inputs, whatever those are.
 DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")
-NARROW_SOURCES = ("ARG_MAX", "ARG_MIN")
 
 
 def assess(everything: Sequence[Node], options: Options) -> tuple[dict[int, Node], dict[int, str]]:
@@ -44,15 +45,20 @@ class _Facts:
         self.constants: dict[Tensor, Tensor] = {}
         self.from_shapes: set[Tensor] = set()  # values that change only when a shape does
         self.varying: set[Tensor] = set()  # shapes that can change with every call's data
-        self.narrow: set[Tensor] = set()  # int64 values that fit 32 bits
+        self._bounds: dict[Tensor, Interval] = {}  # of integers, where they have been proved
 
     def is_static(self, tensor: Tensor) -> bool:
         return tensor.data is not None or tensor in self.from_shapes
 
-    def is_narrow(self, tensor: Tensor) -> bool:
-        if tensor.dtype != "int64" or tensor in self.narrow or tensor in self.from_shapes:
-            return True
-        return tensor.data is not None and bool((abs(tensor.data) < 2**31).all())
+    def bounds(self, tensor: Tensor) -> Interval:
+        return self._bounds.get(tensor) or Interval.of(tensor)
+
+    def prove_bounds(self, node: Node) -> None:
+        """For a node that its op has checked."""
+        for output in (each for each in node.outputs if each.dtype in INDICES):
+            proved = ops.lookup(node).bounds(node, self.bounds)
+            if proved and proved in Interval.of(output):  # otherwise it may wrap around
+                self._bounds[output] = proved
 
     def learn(self, original: Node, node: Node) -> None:
         op, inputs = ops.REGISTRY.get(node.op), node.present_inputs
@@ -67,19 +73,12 @@ class _Facts:
             self.varying.update(node.outputs)
         elif op and inputs and (not op.reads_values or all(map(self.is_static, inputs))):
             self.from_shapes.update(node.outputs)
-        if node.op in NARROW_SOURCES or (op and self.keeps_narrow(node)):
-            self.narrow.update(node.outputs)
-
-    def keeps_narrow(self, node: Node) -> bool:
-        op = ops.lookup(node)
-        picks_values = op.keeps_quantization or not op.reads_real_numbers
-        floats = any(tensor.dtype.startswith("float") for tensor in node.present_inputs)
-        return picks_values and not floats and all(map(self.is_narrow, op.data_inputs(node)))
 
 
 def _accept(node: Node, facts: _Facts, options: Options) -> Node:
     require(node.op != "DELEGATE", "another delegate has taken it")
     ops.check(node)
+    facts.prove_bounds(node)
     op, inputs = ops.lookup(node), node.present_inputs
     if not options.quantized_models_allowed:
         quantized = any(map(numerics.quantization_of, (*inputs, *node.outputs)))
@@ -101,8 +100,12 @@ def _accept(node: Node, facts: _Facts, options: Options) -> Node:
         facts.shared_variables.isdisjoint(inputs),
         "it shares a variable tensor with another node, and their order must not change",
     )
-    if op.reads_values and not all(map(facts.is_static, inputs)) and node.op not in NARROW_SOURCES:
-        _check_int64(node, facts)
+    if op.reads_values and (wide := _past_32_bits(node, facts)):
+        require(
+            all(map(facts.is_static, inputs)),
+            f"its int64 values may be {facts.bounds(wide)}, and our kernels have 32 bits",
+        )
+        node = replace(node, must_fold=True)
     updates = (replace(node.input(position)) for position in op.state_inputs)
     return replace(node, outputs=(*node.outputs, *updates))
 
@@ -125,8 +128,7 @@ def _check_stored_shapes(node: Node) -> None:
         limits.check_tensor(tensor.dtype, tuple(max(extent, 0) for extent in tensor.shape))
 
 
-def _check_int64(node: Node, facts: _Facts) -> None:
-    reason = "it works on int64 values; we take those only as indices and shapes"
-    require(all(map(facts.is_narrow, ops.lookup(node).data_inputs(node))), reason)
-    if any(tensor.dtype == "int64" for tensor in node.outputs):
-        require(facts.keeps_narrow(node), reason)
+def _past_32_bits(node: Node, facts: _Facts) -> Tensor | None:
+    """An index may be any size, as one that is cut to 32 bits stays out of range."""
+    tensors = (*ops.lookup(node).data_inputs(node), *node.outputs)
+    return next((x for x in tensors if x.dtype == "int64" and facts.bounds(x) not in INT32), None)

@@ -76,6 +76,7 @@ class Node:
     tail: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
     head: Node | None = None  # makes input 0 inside this node's kernel
     destination: Destination | None = None
+    must_fold: bool = False  # it follows from shapes, and its values may not fit a kernel's
 
     def optional(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None

@@ -165,11 +165,11 @@ class Session:
 
 
 def _shaping_inputs(graph: Graph) -> list[int]:
-    """The positions of the inputs whose values, not just their shapes, decide a shape."""
+    """The positions of the inputs whose values, not just their shapes, compiling needs."""
     needed: set[Tensor | None] = set()
     for node in reversed(graph.nodes):
         op = ops.lookup(node)
         needed.update(node.optional(position) for position in op.static_inputs)
-        if op.reads_values and not needed.isdisjoint(node.outputs):
+        if op.reads_values and (node.must_fold or not needed.isdisjoint(node.outputs)):
             needed.update(node.inputs)
     return [position for position, tensor in enumerate(graph.inputs) if tensor in needed]

@@ -5,7 +5,7 @@ import numpy as np
 from delegate.codegen.kernel import Storage
 from delegate.graph import Array
 
-# Devices have no 64-bit integers; the only int64 tensors that we take hold indices or shapes.
+# Devices have no 64-bit integers; we take int64 values only if they are proved to fit 32.
 STORAGE = {storage.value: storage for storage in Storage} | {
     "bool": Storage.UINT8,
     "int64": Storage.INT32,

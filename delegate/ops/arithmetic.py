@@ -13,10 +13,11 @@ from delegate.codegen import maths
 from delegate.codegen.maths import Number, where
 from delegate.codegen.values import Kind, Value
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.interval import Interval
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import ANY, FLOAT, NUMERIC, REAL, Op, add_op, check_type, register
+from delegate.ops.base import ANY, FLOAT, NUMERIC, REAL, Op, Selection, add_op, check_type, register
 from delegate.ops.elementwise import Elementwise
 
 
@@ -30,7 +31,15 @@ class Formula(Elementwise):
         return self.function(*operands)
 
 
-class Extreme(Formula):
+class Polynomial(Formula):
+    """Its formula works on intervals too."""
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        # A fused activation moves a value towards zero.
+        return Interval.around(self.function(*map(of, node.present_inputs)))
+
+
+class Extreme(Formula, Selection):
     keeps_quantization = True
 
 
@@ -38,6 +47,9 @@ class Division(Formula):
     """Fails on a zero divisor wherever the stock kernel does."""
 
     scratch_bindings = 1
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return Interval.around(of(node.input(1))) if node.op == "FLOOR_MOD" else None
 
     def rejects_zero(self, node: Node) -> bool:
         return node.op == "FLOOR_DIV" or node.output.dtype != "float32"
@@ -110,7 +122,6 @@ _UNARY: dict[str, tuple[Callable[[Number], Number], Sequence[str]]] = {
     "LOG": (maths.log, REAL),
     "LOGICAL_NOT": (lambda x: ~x, ("bool",)),
     "LOGISTIC": (maths.sigmoid, REAL),
-    "NEG": (lambda x: -x, WHOLE),
     "RELU": (lambda x: maths.maximum(x, 0), REAL),
     "RELU6": (lambda x: maths.clamp(x, 0, 6), REAL),
     "RELU_0_TO_1": (lambda x: maths.clamp(x, 0, 1), REAL),
@@ -124,17 +135,14 @@ _UNARY: dict[str, tuple[Callable[[Number], Number], Sequence[str]]] = {
     "TANH": (maths.tanh, REAL),
 }
 _BINARY: dict[str, tuple[Callable[[Number, Number], Number], Sequence[str]]] = {
-    "ADD": (lambda a, b: a + b, NUMERIC),
     "ATAN2": (maths.atan2, FLOAT),
     "BITWISE_XOR": (lambda a, b: a ^ b, ("int32",)),
     "LOGICAL_AND": (lambda a, b: a & b, ("bool",)),
     "LOGICAL_OR": (lambda a, b: a | b, ("bool",)),
-    "MUL": (lambda a, b: a * b, NUMERIC),
     "POW": (maths.power, FLOAT),
     "PRELU": (lambda x, slope: where(x < 0, x * slope, x), REAL),
     "RIGHT_SHIFT": (lambda a, b: a >> maths.clamp(b, 0, 31), ("int32",)),
     "SQUARED_DIFFERENCE": (lambda a, b: _square(a - b), (*REAL, "int32")),
-    "SUB": (lambda a, b: a - b, NUMERIC),
 }
 _ORDERINGS: dict[str, Callable[[Number, Number], Number]] = {
     "GREATER": lambda a, b: a > b,
@@ -149,6 +157,10 @@ for _name, (_binary, _types) in _BINARY.items():
     add_op(_name, Formula(_binary, 2, _types))
 for _name, _binary in _ORDERINGS.items():
     add_op(_name, Comparison(_binary, 2, NUMERIC))
+add_op("ADD", Polynomial(operator.add, 2, NUMERIC))
+add_op("SUB", Polynomial(operator.sub, 2, NUMERIC))
+add_op("MUL", Polynomial(operator.mul, 2, NUMERIC))
+add_op("NEG", Polynomial(operator.neg, 1, WHOLE))
 add_op("DIV", Division(_divide, 2, (*FLOAT, "int32")))
 add_op("FLOOR_DIV", Division(_floor_divide, 2, (*FLOAT, "int32")))
 add_op("FLOOR_MOD", Division(_floor_mod, 2, WHOLE))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from delegate.codegen.index import Index
 from delegate.codegen.values import Value
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.interval import Interval
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 
@@ -82,6 +83,10 @@ class Op(ABC):
         """Whether the result is fixed once the shapes are known."""
         return not self.reads_values or all(each.data is not None for each in node.present_inputs)
 
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        """Where an integer result is sure to lie, given where each integer input does."""
+        return None
+
     def work(self, node: Node) -> int:
         """Roughly how many operations the interpreter would spend on the node."""
         return max(tensor.size for tensor in (*node.present_inputs[:1], *node.outputs))
@@ -119,6 +124,19 @@ class Op(ABC):
             f"its fused activation is {activation}, which the stock kernels ignore or reject; "
             f"we take {', '.join(numerics.ACTIVATION_RANGES)}",
         )
+
+
+class Selection(Op):
+    """Each result is one of its data inputs' elements, or zero."""
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return Interval.around(*map(of, self.data_inputs(node)))
+
+
+class Movement(Selection):
+    """It moves stored elements, without dequantizing them."""
+
+    reads_real_numbers = False
 
 
 def add_op(name: str, op: Op) -> None:

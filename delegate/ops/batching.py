@@ -11,14 +11,13 @@ from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.lowering.context import Lowering
-from delegate.ops.base import NUMERIC, Op, register
+from delegate.ops.base import NUMERIC, Movement, register
 
 
-class Batching(Op):
+class Batching(Movement):
     types = NUMERIC
     arity = (3, 3)
     static_inputs = (1, 2)
-    reads_real_numbers = False
     keeps_quantization = True
 
     def geometry(self, node: Node) -> tuple[list[int], list[tuple[int, int]]]:

@@ -1,5 +1,6 @@
 """Ops that change an element's type."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from delegate.codegen import maths
 from delegate.codegen.maths import Number
 from delegate.codegen.values import Kind
 from delegate.errors import require
-from delegate.graph import Array, Node
+from delegate.graph import Array, Node, Tensor
+from delegate.interval import Interval
 from delegate.ops.base import ANY, REAL, check_quantization, check_type, register
 from delegate.ops.elementwise import Elementwise
 
@@ -69,6 +71,9 @@ class Cast(Elementwise):
         source, target = node.input(0).dtype, node.output.dtype
         wide = source.startswith("float") and target == "int64"
         require(not wide, "a float may not fit the 32 bits in which we hold int64")
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return None if node.input(0).dtype.startswith("float") else of(node.input(0))
 
     def reference(self, node: Node, *values: Any) -> Array:
         (x,) = values

@@ -14,7 +14,7 @@ from delegate.lowering.context import Lowering
 from delegate.ops.base import (
     ANY,
     FLOAT,
-    Op,
+    Movement,
     check_quantization,
     check_type,
     normalise_axis,
@@ -27,9 +27,8 @@ def _check_range(node: Node, indices: Array, extent: int) -> None:
     require(in_range, f"{node} has an index that is out of range")
 
 
-class Indexing(Op):
+class Indexing(Movement):
     types: tuple[str, ...] = ANY
-    reads_real_numbers = False
     scratch_bindings = 1  # the status, which reports a bad index
 
 
@@ -164,12 +163,11 @@ class EmbeddingLookup(Indexing):
 
 
 @register("ONE_HOT")
-class OneHot(Op):
+class OneHot(Movement):
     types = ANY
     arity = (4, 4)
     index_inputs = (0,)
     static_inputs = (1,)
-    reads_real_numbers = False
 
     def axis(self, node: Node) -> int:
         return normalise_axis(node.params["axis"], node.input(0).rank + 1)
@@ -196,13 +194,12 @@ class OneHot(Op):
 
 
 @register("DYNAMIC_UPDATE_SLICE")
-class DynamicUpdateSlice(Op):
+class DynamicUpdateSlice(Movement):
     """A start that would put the update outside the tensor is moved back inside."""
 
     types = ANY
     arity = (3, 3)
     index_inputs = (2,)
-    reads_real_numbers = False
 
     def shapes(self, node: Node) -> list[Shape]:
         source, update, start = node.present_inputs

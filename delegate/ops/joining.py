@@ -10,17 +10,16 @@ from delegate import numerics
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, Op, check_quantization, normalise_axis, register
+from delegate.ops.base import ANY, Movement, check_quantization, normalise_axis, register
 
 
 def _rescaled(node: Node, part: Tensor) -> bool:
     return numerics.quantization_of(part) != numerics.quantization_of(node.output)
 
 
-class Join(Op):
+class Join(Movement):
     types = ANY
     arity = (1, None)
-    reads_real_numbers = False
 
     def check(self, node: Node) -> None:
         super().check(node)

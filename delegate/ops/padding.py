@@ -13,7 +13,7 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import ANY, Op, register
+from delegate.ops.base import ANY, Movement, register
 
 
 def _margins(node: Node) -> list[tuple[int, int]]:
@@ -34,11 +34,10 @@ def _merged_axes(shape: Shape, margins: list[tuple[int, int]]) -> list[tuple[int
     return axes
 
 
-class Padding(Op):
+class Padding(Movement):
     types = ANY
     arity: tuple[int, int] = (2, 2)
     static_inputs = (1,)
-    reads_real_numbers = False
     keeps_quantization = True
 
     def shapes(self, node: Node) -> list[Shape]:

@@ -1,5 +1,6 @@
 """Ops that find the largest or smallest elements. Ties go to the lowest index."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from delegate.codegen.maths import where
 from delegate.codegen.values import Kind, Value, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -31,6 +33,9 @@ class ArgExtreme(Op):
     def check(self, node: Node) -> None:
         check_type(node.input(0), self.types)
         check_type(node.output, INDICES)
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return Interval(0, EXTENT.high - 1)
 
     def axis(self, node: Node) -> int:
         (axis,) = node.integers(1)

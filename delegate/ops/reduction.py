@@ -9,11 +9,22 @@ import numpy as np
 
 from delegate.codegen.index import Index
 from delegate.codegen.values import Kind, Value
+from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing
-from delegate.ops.base import FLOAT, NUMERIC, REAL, Op, add_op, normalise_axis, register, split_at
+from delegate.ops.base import (
+    FLOAT,
+    NUMERIC,
+    REAL,
+    Op,
+    Selection,
+    add_op,
+    normalise_axis,
+    register,
+    split_at,
+)
 from delegate.ops.reducing import Read, Reducer, read_from, reduce_axis, write_to
 
 
@@ -30,7 +41,6 @@ class Reduction(Op):
         self, reducer: Reducer, on_arrays: Callable[..., Any], types: Sequence[str]
     ) -> None:
         self.reducer, self.on_arrays, self.types = reducer, on_arrays, types
-        self.keeps_quantization = reducer in (reducing.MAXIMUM, reducing.MINIMUM)
 
     def shapes(self, node: Node) -> list[Shape]:
         axes, extents = _axes(node), enumerate(node.input(0).shape)
@@ -86,6 +96,21 @@ class Mean(Reduction):
         return total * (node.output.size / max(node.input(0).size, 1))
 
 
+class Extreme(Reduction, Selection):
+    keeps_quantization = True
+
+    def shapes(self, node: Node) -> list[Shape]:
+        source = node.input(0)
+        empty = source.dtype == "int64" and not all(source.shape[axis] for axis in _axes(node))
+        require(not empty, "the extreme of no int64 values does not fit our 32 bits")
+        return super().shapes(node)
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        if values[0].dtype == np.int64:  # it may be past the reducer's identity
+            return np.asarray(self.on_arrays(values[0], tuple(_axes(node))))
+        return super().reference(node, *values)
+
+
 class Logical(Reduction):
     """Reduces booleans as their stored zeros and ones."""
 
@@ -99,8 +124,8 @@ class Logical(Reduction):
 add_op("MEAN", Mean(reducing.SUM, np.sum, REAL))
 add_op("SUM", Reduction(reducing.SUM, np.sum, NUMERIC))
 add_op("REDUCE_PROD", Reduction(reducing.PRODUCT, np.prod, (*FLOAT, "int32", "int64")))
-add_op("REDUCE_MAX", Reduction(reducing.MAXIMUM, np.max, NUMERIC))
-add_op("REDUCE_MIN", Reduction(reducing.MINIMUM, np.min, NUMERIC))
+add_op("REDUCE_MAX", Extreme(reducing.MAXIMUM, np.max, NUMERIC))
+add_op("REDUCE_MIN", Extreme(reducing.MINIMUM, np.min, NUMERIC))
 add_op("REDUCE_ANY", Logical(reducing.MAXIMUM, np.any, ("bool",)))
 add_op("REDUCE_ALL", Logical(reducing.MINIMUM, np.all, ("bool",)))
 

@@ -9,11 +9,11 @@ from delegate.codegen.maths import Number, where
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, Op, check_type, register
+from delegate.ops.base import ANY, Selection, check_type, register
 from delegate.ops.elementwise import Elementwise
 
 
-class Choice(Op):
+class Choice(Selection):
     types = ANY
     arity = (3, 3)
 

@@ -1,12 +1,14 @@
 """Ops that make a tensor from a shape, or a shape from a tensor."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
 from delegate.ops.base import ANY, FLOAT, INDICES, Op, check_type, register
 from delegate.ops.strided import Strided
@@ -33,6 +35,9 @@ class ShapeOf(AlwaysFolded):
         check_type(node.input(0), self.types)
         check_type(node.output, INDICES)
 
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return EXTENT
+
     def shapes(self, node: Node) -> list[Shape]:
         return [(node.input(0).rank,)]
 
@@ -54,6 +59,9 @@ class ZerosLike(AlwaysFolded):
     types = (*FLOAT, *INDICES)
     reads_values = False
 
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return Interval(0, 0)
+
     def shapes(self, node: Node) -> list[Shape]:
         return [node.input(0).shape]
 
@@ -70,6 +78,9 @@ class Range(AlwaysFolded):
 
     def check(self, node: Node) -> None:
         self.check_types([*node.present_inputs, node.output])
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return Interval.around(of(node.input(0)), of(node.input(1)))
 
     def shapes(self, node: Node) -> list[Shape]:
         start, limit, step = (np.asarray(each.data).reshape(())[()] for each in node.present_inputs)

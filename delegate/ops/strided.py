@@ -12,12 +12,11 @@ from delegate.codegen.index import Index, flatten
 from delegate.codegen.values import stack
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, Op
+from delegate.ops.base import ANY, Movement
 
 
-class Strided(Op):
+class Strided(Movement):
     types: tuple[str, ...] = ANY
-    reads_real_numbers = False
     source_position = 0
 
     def views(self, node: Node, x: Array) -> list[Array]:

@@ -1,0 +1,56 @@
+"""The range of values that an integer tensor can hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.graph import Tensor
+
+
+@dataclass(frozen=True)
+class Interval:
+    """From `low` to `high`, inclusive."""
+
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Interval:
+        """All that its type can hold, unless it is a constant. It must not hold floats."""
+        if tensor.data is not None:
+            return cls(int(tensor.data.min(initial=0)), int(tensor.data.max(initial=0)))
+        if tensor.dtype == "bool":
+            return cls(0, 1)
+        limits = np.iinfo(tensor.dtype)
+        return cls(limits.min, limits.max)
+
+    @classmethod
+    def around(cls, *intervals: Interval) -> Interval:
+        """The least that holds them all, and zero, with which many ops fill."""
+        ends = [0, *(end for each in intervals for end in (each.low, each.high))]
+        return cls(min(ends), max(ends))
+
+    def __contains__(self, other: Interval) -> bool:
+        return self.low <= other.low and other.high <= self.high
+
+    def __neg__(self) -> Interval:
+        return Interval(-self.high, -self.low)
+
+    def __add__(self, other: Interval) -> Interval:
+        return Interval(self.low + other.low, self.high + other.high)
+
+    def __sub__(self, other: Interval) -> Interval:
+        return self + -other
+
+    def __mul__(self, other: Interval) -> Interval:
+        corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
+        return Interval(min(corners), max(corners))
+
+    def __str__(self) -> str:
+        return f"{self.low:,} to {self.high:,}"
+
+
+INT32 = Interval(-(2**31), 2**31 - 1)
+EXTENT = Interval(0, INT32.high)  # of an axis
