@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from delegate.cost import pays_for_its_copies
 from delegate.eligibility import assess
+from delegate.forking import cached_property
 from delegate.graph import Graph, Node, Tensor, consumers_of
 from delegate.options import Options
+from delegate.sensitivity import sensitive_tensors
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Claim:
     reasons: dict[int, str]  # why each of the others is left
     graph_outputs: set[int]
     waits: dict[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def sensitive(self) -> frozenset[int]:
+        return sensitive_tensors([self.nodes.get(node.index, node) for node in self.everything])
 
     def graph(self, subset: Subset) -> Graph:
         members = [self.nodes[index] for index in subset.nodes]

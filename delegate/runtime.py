@@ -101,6 +101,7 @@ class Runtime:
             self._cache,
             threads=options.num_threads or subgraph.threads,
             precision_loss_allowed=options.precision_loss_allowed,
+            sensitive=claim.sensitive if options.precision_loss_allowed else frozenset(),
             tuning=sustained,
             racing=sustained and options.backend is GpuBackend.AUTO,
             profiling=options.profiling,

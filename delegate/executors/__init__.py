@@ -17,6 +17,7 @@ def build_executor(
     graph: Graph, device: Device, settings: Settings, float16: Float16History | None
 ) -> Executor:
     def build(keep_float32: Set[int] | None) -> Executor:
+        keep_float32 = None if keep_float32 is None else settings.sensitive | keep_float32
         # Where everything has folded away, there is nothing to send to a device.
         if isinstance(device, KernelDevice) and graph.nodes:
             return KernelExecutor(graph, device, settings, keep_float32)

@@ -17,7 +17,9 @@ class ReferenceExecutor(Executor):
         self._halved: set[Tensor] = set()
         if keep_float32 is not None:
             self._halved = choose_float16(graph, keep_float32, bindings=None)
-            graph = replace(graph, nodes=tuple(map(_with_half_weights, graph.nodes)))
+            graph = replace(
+                graph, nodes=tuple(_with_half_weights(x, keep_float32) for x in graph.nodes)
+            )
         self._graph = graph
         last_reader = {tensor: node for node in graph.nodes for tensor in node.present_inputs}
         self._dead_after = [
@@ -65,9 +67,11 @@ def _widened(value: Array | None) -> Array | None:
     return value.astype(np.float32) if value is not None and value.dtype == np.float16 else value
 
 
-def _with_half_weights(node: Node) -> Node:
+def _with_half_weights(node: Node, keep_float32: Set[int]) -> Node:
     op = ops.lookup(node)
     if not isinstance(op, Weighted) or (weights := op.operands(node).weights).data is None:
+        return node
+    if weights.index in keep_float32:
         return node
     data = float16.weights(weights.data, (op.channel_axis(node),))
     return node.reading({weights: replace(weights, data=data)})

@@ -68,10 +68,6 @@ def _operations(node: Node) -> int:
 
 
 class _GraphLowering(Lowering):
-    def __init__(self, target: Target, keep_float32: Set[int] | None) -> None:
-        super().__init__(target, half_weights=keep_float32 is not None)
-        self._keep_float32 = keep_float32
-
     def choose_storage(self, graph: Graph) -> None:
         if self._keep_float32 is not None:
             bindings = _free_bindings(graph, self.target, halving=True)

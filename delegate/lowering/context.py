@@ -1,7 +1,7 @@
 """What an op's lowering works with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ from delegate.lowering.tensor_kernel import TensorKernel
 class Lowering(ABC):
     """Collects the launches of one plan."""
 
-    def __init__(self, target: Target, half_weights: bool) -> None:
+    def __init__(self, target: Target, keep_float32: Set[int] | None) -> None:
         self.target = target
         self.plan = Plan()
         self.node: Node  # the one being lowered
@@ -31,7 +31,7 @@ class Lowering(ABC):
         self.exposed: set[Tensor] = set()  # the interpreter reads or writes these
         self.remark = ""  # on how the present node is scheduled
         self.piece_bytes = piece_bytes(target.limits)
-        self._half_weights = half_weights
+        self._keep_float32 = keep_float32
         self._pieces: dict[Allocation, list[Allocation]] = {}
         self._allocations: dict[Tensor, Allocation] = {}
         self._constants: dict[bytes, Allocation] = {}
@@ -80,9 +80,10 @@ class Lowering(ABC):
         """A tensor that passes between one node's kernels."""
         return Tensor(dtype, shape)
 
-    def weights(self, data: Array, channel_axes: tuple[int, ...]) -> Tensor:
-        """A constant for weights, in float16 where that is allowed and does them no harm."""
-        return Tensor.constant(float16.weights(data, channel_axes) if self._half_weights else data)
+    def weights(self, source: Tensor, data: Array, channel_axes: tuple[int, ...]) -> Tensor:
+        """A constant for the source's weights, in float16 where that is allowed and harmless."""
+        exact = self._keep_float32 is None or source.index in self._keep_float32
+        return Tensor.constant(data if exact else float16.weights(data, channel_axes))
 
     def constant(self, content: bytes) -> Allocation:
         return self._constants.setdefault(content, Allocation(len(content), constant=content))

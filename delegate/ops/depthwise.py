@@ -84,7 +84,9 @@ class _Layer:
         self.operands = Operands(node.input(0), node.input(1), node.optional(2), node.output)
         self.slides, channels = _slides(node), node.output.shape[3]
         weights, full = self.operands.weights, lowering.schedule.lanes
-        self.weights = weights if weights.data is None else lowering.weights(weights.data, (3,))
+        self.weights = (
+            weights if weights.data is None else lowering.weights(weights, weights.data, (3,))
+        )
         widest = cover(channels, full)[0][1]
         options = {widest, min(widest, max(full // 2, 4))}
         self.lanes = min(options, key=lambda lanes: ceil_div(channels, lanes) * (lanes + full / 4))

@@ -92,7 +92,7 @@ def pack(lowering: Lowering, product: Product, tile: Tile) -> Packed:
     if weights.data is not None:
         data = _matrices(product)[..., _columns(product, tile)].transpose(*order, 4)
         channel_axes = (order.index(SET), order.index(BLOCK), 4)
-        return Packed(lowering.weights(np.ascontiguousarray(data), channel_axes), order)
+        return Packed(lowering.weights(weights, np.ascontiguousarray(data), channel_axes), order)
     packed = Packed(lowering.scratch(shape, weights.dtype), order)
     with lowering.kernel() as k, k.grid(*logical) as (weight_set, tap, depth, block):
         first, exists = product.weights_at(weight_set, tap)

@@ -1,0 +1,67 @@
+"""Finds the tensors whose rounding to float16 a later op would magnify.
+
+No guard can see that at run time: 4,001 fits float16, but is stored as 4,000, which has another
+sine. So each such op's need is passed back through the graph, until a node makes it harmless.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import IntEnum
+
+from delegate.graph import Node
+
+LEARNED_BIAS = 2.0**-7  # a smaller one may be just a guard against zero
+
+
+class Need(IntEnum):
+    """What an op needs of its inputs. A later need reaches further back."""
+
+    NOTHING = 0
+    RANGE = 1  # it scales tiny values up, which float16 flushes. Weights may still be halved.
+    STEP = 2  # its result jumps, often at values that should be exact
+    LOGARITHM = 3  # the least of its inputs counts as much as the greatest
+    ANGLE = 4  # it wraps around, so only the last digits count
+
+
+_OPS_BY_NEED = {
+    Need.RANGE: "ATAN2 DIV L2_NORMALIZATION POW RSQRT",
+    Need.STEP: "BITCAST CAST CEIL FLOOR FLOOR_DIV ROUND SIGN "
+    "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL",
+    Need.LOGARITHM: "LOG",
+    Need.ANGLE: "COS FLOOR_MOD SIN",
+}
+NEEDS = {op: need for need, names in _OPS_BY_NEED.items() for op in names.split()}
+EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")  # a logarithm only undoes them
+BIAS_INPUTS = {"CONV_2D": 2, "CONV_3D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2}
+BIAS_INPUTS |= {"TRANSPOSE_CONV": 3, "Convolution2DTransposeBias": 2}
+
+
+def sensitive_tensors(nodes: Sequence[Node]) -> frozenset[int]:
+    """By index, over a whole subgraph: the op that needs a tensor may be in no partition."""
+    needs: dict[int, Need] = defaultdict(lambda: Need.NOTHING)
+    for node in reversed(nodes):
+        later = max((needs[each.index] for each in node.outputs), default=Need.NOTHING)
+        need = max(_own_need(node), later if later > _absorbed_by(node) else Need.NOTHING)
+        for tensor in node.present_inputs:
+            if tensor.dtype == "float32" and (tensor.data is None or need > Need.RANGE):
+                needs[tensor.index] = max(needs[tensor.index], need)
+    return frozenset(index for index, need in needs.items() if need)
+
+
+def _own_need(node: Node) -> Need:
+    second = node.optional(1)
+    constant = second.data if second else None
+    if constant is not None and (node.op == "DIV" or (node.op == "POW" and (constant >= 1).all())):
+        return Need.NOTHING
+    return NEEDS.get(node.op, Need.NOTHING)
+
+
+def _absorbed_by(node: Node) -> Need:
+    """The greatest need for the node's output that its inputs do not share."""
+    if node.op in EXPONENTIALS:
+        return Need.LOGARITHM
+    bias = node.optional(BIAS_INPUTS[node.op]) if node.op in BIAS_INPUTS else None
+    # A learned layer's results are never exact, and its bias drowns tiny values.
+    if bias and bias.data is not None and (abs(bias.data) >= LEARNED_BIAS).any():
+        return Need.STEP
+    return Need.NOTHING
