@@ -82,7 +82,7 @@ def test_only_equal_layers_share_a_kernel(monkeypatch):
 
 
 @pytest.mark.parametrize("profiling", [False, True])
-@pytest.mark.parametrize("outputs", [1, 30], ids=["few buffers", "more than a relay takes"])
+@pytest.mark.parametrize("outputs", [1, 30], ids=["few buffers", "many"])
 def test_many_different_kernels_in_a_row(backend, outputs, profiling):
     model = ModelBuilder()
     x = model.input((40, 101))

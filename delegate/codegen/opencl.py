@@ -1,6 +1,6 @@
 """Renders kernels as OpenCL C 1.2."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.kernel import Access, Binding, Kernel, Space, Storage, render_distinct
@@ -43,18 +43,7 @@ def render_program(kernels: Sequence[Kernel], for_processor: bool) -> tuple[str,
     `for_processor` needs a driver that compiles with clang.
     """
     prelude = PROCESSOR_PRELUDE if for_processor else PRELUDE
-    return _numbered(prelude, kernels, lambda k: _Renderer(k, for_processor).function())
-
-
-def render_functions(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
-    """For a processor and groups of one. Each kernel calls `work<number>`, with its thread last."""
-    return _numbered(PROCESSOR_PRELUDE, kernels, lambda k: _Renderer(k, True).callable_function())
-
-
-def _numbered(
-    prelude: str, kernels: Sequence[Kernel], render: Callable[[Kernel], str]
-) -> tuple[str, list[int]]:
-    texts, numbers = render_distinct(kernels, render)
+    texts, numbers = render_distinct(kernels, lambda k: _Renderer(k, for_processor).function())
     return prelude + "\n".join(x.replace("_NUMBER", str(i)) for i, x in enumerate(texts)), numbers
 
 
@@ -105,16 +94,6 @@ class _Renderer(CLikeRenderer):
     def function(self) -> str:
         ids = "thread = get_global_id(0), group = get_group_id(0), member = get_local_id(0)"
         return f"{self._heading()} {{\n  int {ids};\n{self._contents()}\n}}\n"
-
-    def callable_function(self) -> str:
-        parameters = self._parameters()
-        declared = ", ".join([*parameters, "int thread"])
-        passed = ", ".join([*(each.split()[-1] for each in parameters), "get_global_id(0)"])
-        return (
-            f"__attribute__((noinline)) void work_NUMBER({declared}) {{\n"
-            f"  int group = thread, member = 0;\n{self._contents()}\n}}\n"
-            f"{self._heading()} {{ work_NUMBER({passed}); }}\n"
-        )
 
     def _heading(self) -> str:
         return (

@@ -14,13 +14,11 @@ from delegate.backends.base import (
     Program,
     describe,
 )
-from delegate.backends.opencl import old_pocl, pocl_threads
+from delegate.backends.opencl import old_pocl
 from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.backends.opencl.program import OpenClProgram
-from delegate.backends.opencl.relay import RelayProgram
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.opencl import render_program
-from delegate.codegen.opencl_relay import can_relay, render_relays
 from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable
@@ -38,12 +36,11 @@ _build_lock = threading.RLock()  # the warnings filter is shared by all threads
 
 
 def find_devices() -> list[Device]:
-    threads_before = pocl_threads.native_threads()
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
         raise DeviceError(f"no OpenCL driver is installed ({error})") from error
-    devices: list[OpenClDevice] = []
+    devices: list[Device] = []
     problems = []
     for platform in platforms:
         try:
@@ -53,11 +50,7 @@ def find_devices() -> list[Device]:
             problems.append(f"{platform.name}: {error}")
     if not devices:
         raise DeviceError(" ".join(["no OpenCL driver has a device", *problems]))
-    if all(device.is_pocl for device in devices):  # another driver's threads could be mistaken
-        pocl_threads.spread(
-            pocl_threads.native_threads() - threads_before, devices[0].compute_units
-        )
-    return [*devices]
+    return devices
 
 
 class OpenClDevice(KernelDevice):
@@ -69,10 +62,8 @@ class OpenClDevice(KernelDevice):
         if not device.type & cl.device_type.GPU:
             kind = DeviceKind.CPU if self._on_cpu else DeviceKind.OTHER
         super().__init__(describe(GpuBackend.OPENCL, device.name, driver, kind))
-        self.is_pocl = device.platform.name == "Portable Computing Language"
         # PoCL has a cache of its own, and takes seconds to produce a binary.
-        self.keeps_binaries = not self.is_pocl
-        self.compute_units: int = device.max_compute_units
+        self.keeps_binaries = device.platform.name != "Portable Computing Language"
         self.context: Any = None
         self._for_processor = False
 
@@ -107,14 +98,11 @@ class OpenClDevice(KernelDevice):
         limits = replace(
             limits, lanes=lanes, private_bytes=PRIVATE_BYTES, integer_products=products
         )
-        return Target(limits, processor_schedule(lanes, registers, self.compute_units))
+        return Target(limits, processor_schedule(lanes, registers, device.max_compute_units))
 
     def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         self.check_process()
-        if self.is_pocl and self._for_processor and can_relay(kernels):
-            source, functions = render_relays(kernels)
-        else:
-            source, functions = render_program(kernels, self._for_processor)
+        source, functions = render_program(kernels, self._for_processor)
         if not (self.keeps_binaries and kernels):
             return [source.encode(), b""], functions
         with driver_errors():
@@ -125,8 +113,7 @@ class OpenClDevice(KernelDevice):
         source, binary = map(bytes, executable.code)
         with driver_errors():
             program = self._build(binary or source.decode()) if executable.steps else None
-            relays = b"void relay0(" in source and RelayProgram.fits(executable)
-            return (RelayProgram if relays else OpenClProgram)(self, executable, program)
+            return OpenClProgram(self, executable, program)
 
     def _build(self, code: str | bytes) -> Any:
         content = (code,) if isinstance(code, str) else ([self._device], [code])

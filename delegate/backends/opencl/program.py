@@ -56,11 +56,9 @@ class OpenClProgram(Program):
         else:
             function.set_arg(position, self._buffers[buffer])
 
-    def _enqueue(self, steps: range) -> list[Any]:
-        """Gives the events of any copies that it makes."""
+    def _enqueue(self, steps: range) -> None:
         for launch in self._launches[steps.start : steps.stop]:
             cl.enqueue_nd_range_kernel(self._queue, *launch)
-        return []
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         self._device.check_process()
@@ -76,7 +74,7 @@ class OpenClProgram(Program):
                     events.append(
                         cl.enqueue_copy(queue, memory, data, dst_offset=at, is_blocking=False)
                     )
-                events += self._enqueue(steps)
+                self._enqueue(steps)
                 for data, (buffer, at, _) in sinks:
                     memory = self._buffers[buffer]
                     events.append(
