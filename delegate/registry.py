@@ -85,7 +85,7 @@ _BUNDLED = [
         GpuBackend.CUDA,
         "streams.cuda",
         50,
-        "Install NVIDIA's driver, and this package's [cuda] extra",
+        "Install NVIDIA's driver, and this package's [cuda12] or [cuda13] extra to match it",
     ),
     _Bundled(
         GpuBackend.ROCM,

@@ -13,13 +13,43 @@ from delegate.gpu_backend import GpuBackend
 from delegate.report import DeviceKind
 
 NAME_BYTES = 256
+USE_CUDA_12 = "install the [cuda12] extra in place of [cuda] or [cuda13]"
 
 
 def find_devices() -> list[Device]:
     _call("Init", 0)
-    if count := _call("DeviceGetCount"):
-        return [CudaDevice(_call("DeviceGet", ordinal)) for ordinal in range(count)]
-    raise DeviceError("the CUDA driver has no device")
+    _check_driver()
+    devices = [CudaDevice(_call("DeviceGet", i)) for i in range(_call("DeviceGetCount"))]
+    if not devices:
+        raise DeviceError("the CUDA driver has no device")
+    _architecture_for(max(device.capability for device in devices))
+    return [*devices]
+
+
+def _driver_version() -> tuple[int, int]:
+    version = _call("DriverGetVersion")
+    return version // 1000, version % 1000 // 10
+
+
+def _check_driver() -> None:
+    """A driver loads the machine code of any NVRTC up to its own major version."""
+    (major, minor), (compiler, _) = _driver_version(), _compiler("Version")
+    if major < compiler:
+        instead = f", or {USE_CUDA_12}" if major == 12 else ""
+        raise DeviceError(
+            f"the driver is for CUDA {major}.{minor}, and cannot load what NVRTC {compiler} "
+            f"compiles: update the driver{instead}"
+        )
+
+
+def _architecture_for(capability: int) -> int:
+    """The newest that NVRTC knows, and that such a GPU can run."""
+    known = [each for each in _compiler("GetSupportedArchs") if each <= capability]
+    if not known:
+        (major, _), own = _compiler("Version"), capability / 10
+        cure = f": {USE_CUDA_12}" if major > 12 else ""
+        raise DeviceError(f"NVRTC {major} is too new for compute capability {own}{cure}")
+    return max(known)
 
 
 def _checked(name: str, status: Any, *results: Any) -> Any:
@@ -46,11 +76,9 @@ def _fetch(program: Any, what: str) -> bytes:
 
 def build(source: str, capability: int) -> bytes:
     """Machine code if NVRTC knows the GPU. For a newer one, PTX that the driver finishes."""
-    known = [each for each in _compiler("GetSupportedArchs") if each <= capability]
-    if not known:
-        raise DeviceError(f"this NVRTC is too new for compute capability {capability / 10}")
-    form, prefix = ("CUBIN", "sm") if capability in known else ("PTX", "compute")
-    options = [f"--gpu-architecture={prefix}_{max(known)}".encode(), b"--disable-warnings"]
+    architecture = _architecture_for(capability)
+    form, prefix = ("CUBIN", "sm") if architecture == capability else ("PTX", "compute")
+    options = [f"--gpu-architecture={prefix}_{architecture}".encode(), b"--disable-warnings"]
     program = _compiler("CreateProgram", source.encode(), b"kernels.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -69,14 +97,14 @@ class CudaDevice(StreamDevice):
             return int(_call("DeviceGetAttribute", key, handle))
 
         name = _call("DeviceGetName", NAME_BYTES, handle).split(b"\0")[0].decode(errors="replace")
-        version, (major, minor) = _call("DriverGetVersion"), _compiler("Version")
-        versions = f"CUDA {version // 1000}.{version % 1000 // 10}, NVRTC {major}.{minor}"
+        versions = "CUDA {}.{}, NVRTC {}.{}".format(*_driver_version(), *_compiler("Version"))
         kind = DeviceKind.INTEGRATED_GPU if attribute("INTEGRATED") else DeviceKind.DISCRETE_GPU
         super().__init__(describe(GpuBackend.CUDA, name, versions, kind))
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        self._handle, self._capability = handle, 10 * major + minor
+        self._handle, self.capability = handle, 10 * major + minor
 
     def start(self) -> None:
+        _architecture_for(self.capability)
         self._context = _call("DevicePrimaryCtxRetain", self._handle)
 
     def call(self, name: str, *arguments: Any) -> Any:
@@ -91,4 +119,4 @@ class CudaDevice(StreamDevice):
             _call("CtxPopCurrent")
 
     def build(self, source: str) -> bytes:
-        return build(source, self._capability)
+        return build(source, self.capability)
