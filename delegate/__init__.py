@@ -1,7 +1,5 @@
 """A GPU delegate for TensorFlow Lite. The names here are the public API; modules are internal."""
 
-import logging
-
 from delegate.compatibility import CompatibilityList
 from delegate.errors import BackendUnavailableError
 from delegate.factory import GpuDelegate, GpuDelegateFactory, load_delegate
@@ -34,6 +32,3 @@ __all__ = [
     "list_backends",
     "load_delegate",
 ]
-
-# Without a handler, logging would print warnings for a program that never asked for them.
-logging.getLogger(__name__).addHandler(logging.NullHandler())

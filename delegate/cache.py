@@ -45,6 +45,7 @@ class Cache:
         chosen = options.serialization_dir or os.environ.get("DELEGATE_CACHE_DIR")
         self._chosen = os.path.abspath(os.path.expanduser(chosen)) if chosen else None
         self._label = re.sub(r"[^A-Za-z0-9_]", "_", options.model_token or "")[:LABEL_LENGTH]
+        self._complaint_level = logging.WARNING
 
     @cached_property
     def folder(self) -> Path:
@@ -93,7 +94,8 @@ class Cache:
             self._evict()
         except OSError as error:
             interrupts.reraise(error)
-            log.warning("cannot write to the cache in %s: %s", self.folder, error)
+            level, self._complaint_level = self._complaint_level, logging.DEBUG  # once is enough
+            log.log(level, "cannot write to the kernel cache in %s: %s", self.folder, error)
 
     def _locate(self, key: str) -> tuple[Path, "hashlib._Hash"]:
         digest = hashlib.sha256(_own_code() + key.encode())

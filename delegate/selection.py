@@ -38,7 +38,8 @@ class Selector:
         slow = device.info.is_slow and device.info.backend is not GpuBackend.CPU
         if self._options.backend is GpuBackend.UNSET and slow:
             log.warning(
-                "%s is likely to be slower than the processor; GpuBackend.AUTO avoids such devices",
+                "delegate is running on %s, which is likely to be slower than no delegate; "
+                "choose GpuBackend.AUTO, or set DELEGATE_BACKEND=auto, to avoid such devices",
                 device.info,
             )
 

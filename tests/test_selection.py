@@ -159,6 +159,15 @@ def test_unset_without_drivers(both_drivers, hidden, chosen, tried):
     assert "no OpenCL driver" in report["attempts"][0]["reason"]
 
 
+def test_a_program_with_no_logging_hears_of_a_slow_device(both_drivers):
+    if not get_backend(OPENGL).devices()[0].is_slow:
+        pytest.skip("this machine has a GPU")
+    code = "import delegate; delegate.load_delegate()"
+    (line,) = run_python(code, **NO_OPENCL).stderr.splitlines()
+    assert "OPENGL" in line and "slower" in line and "AUTO" in line
+    assert "slower" not in run_python(code, DELEGATE_BACKEND="auto", **NO_OPENCL).stderr
+
+
 def test_forced_opencl_without_a_driver_names_the_cure():
     code = """
         import delegate
