@@ -58,6 +58,8 @@ class Device:
 class Program(ABC):
     """An executable, loaded and with its memory allocated."""
 
+    rebuilt_code: Sequence[Blob] | None = None  # to cache, if the executable's own was stale
+
     def __init__(self, executable: Executable) -> None:
         self.inputs, self.outputs = executable.inputs, executable.outputs
         self.step_count = len(executable.steps)

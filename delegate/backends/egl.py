@@ -1,11 +1,13 @@
 """Headless OpenGL contexts through EGL. moderngl cannot make an OpenGL ES one itself."""
 
 import ctypes
+import itertools
 from collections.abc import Iterator
 from ctypes import CFUNCTYPE, byref, c_char_p, c_int, c_uint, c_void_p
 from functools import cache
 from typing import Any
 
+from delegate.backends import mesa
 from delegate.backends.bindings import libraries
 from delegate.errors import DeviceError
 
@@ -13,7 +15,11 @@ NONE, EXTENSIONS, SURFACE_TYPE, RENDERABLE_TYPE = 0x3038, 0x3055, 0x3033, 0x3040
 MAJOR_VERSION, MINOR_VERSION, PROFILE_MASK, CORE_PROFILE = 0x3098, 0x30FB, 0x30FD, 1
 OPENGL_API, OPENGL_BIT, OPENGL_ES_API, OPENGL_ES3_BIT = 0x30A2, 0x08, 0x30A0, 0x40
 PLATFORM_DEVICE, PLATFORM_SURFACELESS = 0x313F, 0x31DD
+VENDOR, WIDTH, HEIGHT, PBUFFER_BIT = 0x3053, 0x3057, 0x3056, 0x01
 MAX_DEVICES = 32
+# The API, its bit in a configuration, and the context's attributes.
+DESKTOP = OPENGL_API, OPENGL_BIT, (MAJOR_VERSION, 4, MINOR_VERSION, 3, PROFILE_MASK, CORE_PROFILE)
+EMBEDDED = OPENGL_ES_API, OPENGL_ES3_BIT, (MAJOR_VERSION, 3, MINOR_VERSION, 1)
 
 _SIGNATURES = {
     "eglGetProcAddress": (c_void_p, c_char_p),
@@ -23,6 +29,8 @@ _SIGNATURES = {
     "eglBindAPI": (c_uint, c_uint),
     "eglChooseConfig": (c_uint, c_void_p, c_void_p, c_void_p, c_int, c_void_p),
     "eglCreateContext": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p),
+    "eglCreatePbufferSurface": (c_void_p, c_void_p, c_void_p, c_void_p),
+    "eglDestroySurface": (c_uint, c_void_p, c_void_p),
     "eglDestroyContext": (c_uint, c_void_p, c_void_p),
     "eglMakeCurrent": (c_uint, c_void_p, c_void_p, c_void_p, c_void_p),
 }
@@ -71,31 +79,30 @@ class Context:
         egl = _library()
         if not display or not egl.eglInitialize(display, None, None):
             raise DeviceError(f"no EGL driver starts (error {egl.eglGetError():#x})")
-        self._display = display
-        self.embedded = False
-        desktop = (MAJOR_VERSION, 4, MINOR_VERSION, 3, PROFILE_MASK, CORE_PROFILE)
-        self._handle = self._create(OPENGL_API, OPENGL_BIT, desktop)
-        if not self._handle:
-            self.embedded = True
-            embedded = (MAJOR_VERSION, 3, MINOR_VERSION, 1)
-            self._handle = self._create(OPENGL_ES_API, OPENGL_ES3_BIT, embedded)
-        if not self._handle:
-            raise DeviceError("the driver offers neither OpenGL 4.3 nor OpenGL ES 3.1")
-        if not egl.eglMakeCurrent(display, None, None, self._handle):
-            code = egl.eglGetError()
-            self.release()
-            raise DeviceError(f"the driver cannot run without a window (error {code:#x})")
+        mesa.note_driver((egl.eglQueryString(display, VENDOR) or b"").decode(errors="replace"))
+        self._display, self._surface = display, None
+        problem = "the driver offers neither OpenGL 4.3 nor OpenGL ES 3.1"
+        # Without EGL_KHR_surfaceless_context, a context needs something to draw on.
+        for surface_type, self.embedded in itertools.product((0, PBUFFER_BIT), (False, True)):
+            if self._create(surface_type):
+                if egl.eglMakeCurrent(display, self._surface, self._surface, self._handle):
+                    return
+                problem = f"the driver cannot run without a window (error {egl.eglGetError():#x})"
+                self.release()
+        raise DeviceError(problem)
 
-    def _create(self, api: int, api_bit: int, attributes: tuple[int, ...]) -> int | None:
-        egl, config, count = _library(), c_void_p(), c_int()
-        wanted = _attributes(SURFACE_TYPE, 0, RENDERABLE_TYPE, api_bit)
-        egl.eglChooseConfig(self._display, wanted, byref(config), 1, byref(count))
+    def _create(self, surface_type: int) -> bool:
+        egl, display, config, count = _library(), self._display, c_void_p(), c_int()
+        api, api_bit, attributes = EMBEDDED if self.embedded else DESKTOP
+        wanted = _attributes(SURFACE_TYPE, surface_type, RENDERABLE_TYPE, api_bit)
+        egl.eglChooseConfig(display, wanted, byref(config), 1, byref(count))
         if not count.value or not egl.eglBindAPI(api):
-            return None
-        handle: int | None = egl.eglCreateContext(
-            self._display, config, None, _attributes(*attributes)
-        )
-        return handle
+            return False
+        self._handle = egl.eglCreateContext(display, config, None, _attributes(*attributes))
+        if self._handle and surface_type:
+            one_pixel = _attributes(WIDTH, 1, HEIGHT, 1)
+            self._surface = egl.eglCreatePbufferSurface(display, config, one_pixel)
+        return bool(self._handle)
 
     # moderngl calls the rest. Its versions differ in the loader's name.
 
@@ -107,6 +114,9 @@ class Context:
     def release(self) -> None:
         _library().eglMakeCurrent(self._display, None, None, None)
         _library().eglDestroyContext(self._display, self._handle)
+        if self._surface:
+            _library().eglDestroySurface(self._display, self._surface)
+            self._surface = None
 
 
 def _attributes(*pairs: int) -> "ctypes.Array[c_int]":

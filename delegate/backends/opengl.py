@@ -1,5 +1,6 @@
 """OpenGL 4.3 and OpenGL ES 3.1 compute shaders, through moderngl or our stand-in for it."""
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int64, c_uint, c_void_p
@@ -17,8 +18,9 @@ from delegate.backends.base import (
     group_grid,
     shader_target,
 )
+from delegate.backends.quirks import quirks_of
 from delegate.backends.worker import Worker
-from delegate.codegen.glsl import render_shader
+from delegate.codegen.glsl import render_shader, without_readonly
 from delegate.codegen.kernel import Kernel, render_distinct
 from delegate.codegen.target import Limits
 from delegate.errors import DeviceError
@@ -78,11 +80,13 @@ class OpenGlDevice(KernelDevice):
         context = egl.Context(display)
         self.worker, self.embedded, self.gl = worker, context.embedded, _adopt(context)
         self.barrier = egl.function("glMemoryBarrier", None, c_uint)
+        self.flush = egl.function("glFlush", None)
         self.take_error = egl.function("glGetError", c_uint)
         get_string = egl.function("glGetString", c_char_p, c_uint)
         name, version = (get_string(key).decode(errors="replace") for key in (RENDERER, VERSION))
         kind = DeviceKind.DISCRETE_GPU if DISCRETE.search(name) else DeviceKind.INTEGRATED_GPU
         super().__init__(describe(GpuBackend.OPENGL, name, version, kind))
+        self.quirks = quirks_of(name, version)
         limits = Limits(
             bindings=min(_integer(MAX_STORAGE_BLOCKS), _integer(MAX_STORAGE_BINDINGS)),
             buffer_bytes=min(_integer(MAX_STORAGE_BLOCK_SIZE), MAX_BUFFER_BYTES),
@@ -99,6 +103,8 @@ class OpenGlDevice(KernelDevice):
     def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         """Drivers keep their own caches of compiled shaders."""
         texts, functions = render_distinct(kernels, lambda k: render_shader(k, self.embedded))
+        if not self.quirks.readonly_buffers:
+            texts = list(map(without_readonly, texts))
         return [text.encode() for text in texts], functions
 
     def load(self, executable: Executable, threads: int) -> Program:
@@ -121,10 +127,13 @@ class OpenGlProgram(Program):
         self._device = device
         self._buffers: list[Any] = []
         self._shaders: list[Any] = []
+        sizes = (place.nbytes for place in self.outputs)
+        self._staged_at = list(itertools.accumulate(sizes, initial=0))
 
     def allocate(self, executable: Executable) -> None:
         device = self._device
-        for size in executable.buffer_sizes:
+        # Outputs are read through the last, as NVIDIA's driver moves a mapped buffer to the host.
+        for size in (*executable.buffer_sizes, max(self._staged_at[-1], 1)):
             self._buffers.append(device.gl.buffer(reserve=size))
         for place, content in executable.constants:
             self._buffers[place.buffer].write(content, offset=place.offset)
@@ -159,18 +168,23 @@ class OpenGlProgram(Program):
         for data, place in zip(inputs, self.inputs, strict=False):
             if data.size:
                 buffers[place.buffer].write(data, offset=place.offset)
-        for shader, places, arguments, groups in launches:
+        period = device.quirks.opengl_flush_period
+        for count, (shader, places, arguments, groups) in enumerate(launches, 1):
             for slot, (buffer, offset, nbytes) in enumerate(places):
                 buffers[buffer].bind_to_storage_buffer(slot, offset=offset, size=nbytes)
             for uniform, number in arguments:
                 uniform.value = number
             shader.run(*groups)
             device.barrier(STORAGE_BARRIER)
+            if period and count % period == 0:
+                device.flush()
         device.barrier(BUFFER_UPDATE_BARRIER)
+        sinks = [x for x in zip(outputs, self.outputs, self._staged_at, strict=False) if x[0].size]
+        for data, place, at in sinks:
+            device.gl.copy_buffer(buffers[-1], buffers[place.buffer], data.nbytes, place.offset, at)
         device.gl.finish()
-        for data, place in zip(outputs, self.outputs, strict=False):
-            if data.size:
-                buffers[place.buffer].read_into(data, size=data.nbytes, offset=place.offset)
+        for data, _, at in sinks:
+            buffers[-1].read_into(data, size=data.nbytes, offset=at)
         device.check_errors("running")
 
     def release(self) -> None:

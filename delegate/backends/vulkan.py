@@ -1,16 +1,20 @@
-"""Vulkan, through wgpu. A partition is submitted as one command buffer."""
+"""Vulkan, through wgpu.
+
+wgpu aborts the process when its device is lost, so no submission may run into a watchdog.
+"""
 
 import itertools
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from delegate import interrupts
+from delegate.backends import mesa, submissions
 from delegate.backends.base import (
     MAX_BINDINGS,
     MAX_BUFFER_BYTES,
@@ -24,7 +28,7 @@ from delegate.backends.base import (
 from delegate.backends.worker import Worker
 from delegate.codegen.kernel import Kernel, render_distinct
 from delegate.codegen.target import Limits
-from delegate.codegen.wgsl import render_shader
+from delegate.codegen.wgsl import render_shader, render_sliced
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
@@ -45,6 +49,8 @@ def find_devices() -> list[Device]:
     with interrupts.suppress(RuntimeError):
         set_instance_extras(backends=["Primary"])
     adapters = wgpu.gpu.enumerate_adapters_sync()
+    for adapter in adapters:
+        mesa.note_driver(adapter.info["description"])
     if devices := [VulkanDevice(x) for x in adapters if x.info["backend_type"] == "Vulkan"]:
         return [*devices]
     raise DeviceError("no Vulkan driver has a device")
@@ -52,6 +58,13 @@ def find_devices() -> list[Device]:
 
 def _whole_words(nbytes: int) -> int:
     return -(-nbytes // 4) * 4
+
+
+class _Launch(NamedTuple):
+    pipeline: Any
+    bound: Any
+    groups: tuple[int, int]
+    effort: int
 
 
 class VulkanDevice(KernelDevice):
@@ -66,6 +79,7 @@ class VulkanDevice(KernelDevice):
             buffer_bytes=min(*sizes, MAX_BUFFER_BYTES),
         )
         self.target, self._adapter = shader_target(self.info, limits), adapter
+        self.most_effort = submissions.most_effort(kind)
         self.gpu: Any = None
 
     def start(self) -> None:
@@ -81,7 +95,11 @@ class VulkanDevice(KernelDevice):
 
     def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         """Drivers keep their own caches of compiled shaders."""
-        texts, functions = render_distinct(kernels, render_shader)
+
+        def render(kernel: Kernel) -> str:
+            return (render_sliced if kernel.effort > self.most_effort else render_shader)(kernel)
+
+        texts, functions = render_distinct(kernels, render)
         return [text.encode() for text in texts], functions
 
     def load(self, executable: Executable, threads: int) -> Program:
@@ -99,17 +117,18 @@ class VulkanProgram(Program):
         self._device, self._gpu = device, device.gpu
         self._owned: list[Any] = []
         self._pipelines: dict[int, tuple[Any, Any]] = {}
-        self._launches: list[tuple[Any, Any, tuple[int, int]]] = []
+        self._slices = [submissions.slices(x, device.most_effort) for x in executable.steps]
+        self._launches: list[list[_Launch]] = []  # by step
         self._constant_buffers = {place.buffer for place, _ in executable.constants}
         sizes = (_whole_words(place.nbytes) for place in self.outputs)
         self._staged_at = list(itertools.accumulate(sizes, initial=0))
-        self._next: dict[tuple[range, bool], Any] = {}  # an encoder, by what it does
+        self._next: dict[tuple[range, bool], list[Any]] = {}  # encoders, by what they do
 
     def allocate(self, executable: Executable) -> None:
         usage = USAGE.STORAGE | USAGE.COPY_DST | USAGE.COPY_SRC
         self._buffers = [self._buffer(size, usage) for size in executable.buffer_sizes]
         self._staging = self._buffer(self._staged_at[-1] + 4, USAGE.MAP_READ | USAGE.COPY_DST)
-        count = sum(bool(step.arguments) for step in executable.steps)
+        count = sum(bool(step.arguments) for step in itertools.chain(*self._slices))
         self._uniforms = self._buffer(ALIGNMENT * max(count, 1), USAGE.UNIFORM | USAGE.COPY_DST)
         self._uniform_offsets = itertools.count(0, ALIGNMENT)
         for place, content in executable.constants:
@@ -120,9 +139,12 @@ class VulkanProgram(Program):
         return self._owned[-1]
 
     def add_step(self, executable: Executable, number: int) -> None:
-        step = executable.steps[number]
+        step = self._slices[number][0]
         if step.function not in self._pipelines:
             self._pipelines[step.function] = self._compile(executable.code[step.function], step)
+        self._launches.append(list(map(self._bind, self._slices[number])))
+
+    def _bind(self, step: Step) -> _Launch:
         pipeline, layout = self._pipelines[step.function]
         ranges = [(self._buffers[buffer], offset, size) for buffer, offset, size in step.places]
         if step.arguments:
@@ -134,7 +156,7 @@ class VulkanProgram(Program):
             for slot, (buffer, offset, size) in enumerate(ranges)
         ]
         bound = self._gpu.create_bind_group(layout=layout, entries=entries)
-        self._launches.append((pipeline, bound, group_grid(step, self._device.target.limits)))
+        return _Launch(pipeline, bound, group_grid(step, self._device.target.limits), step.effort)
 
     def _compile(self, source: Blob, step: Step) -> tuple[Any, Any]:
         gpu, constant = self._gpu, self._constant_buffers
@@ -155,14 +177,10 @@ class VulkanProgram(Program):
         self._device.call(lambda: self._replay(inputs, outputs, steps))
 
     def warm_up(self) -> None:
-        first_groups = {
-            pipeline: (pipeline, bound, (1, 1)) for pipeline, bound, _ in self._launches
-        }
+        firsts = {x.pipeline: x._replace(groups=(1, 1)) for x, *_ in self._launches}
 
         def launch_each() -> None:
-            self._gpu.queue.submit(
-                [self._encode(list(first_groups.values()), copies_out=False).finish()]
-            )
+            self._submit(self._record(list(firsts.values()), copies_out=False))
             self._collect(())
 
         self._device.call(launch_each)
@@ -173,24 +191,29 @@ class VulkanProgram(Program):
                 content = np.frombuffer(data, np.uint8)
                 content = np.pad(content, (0, -content.size % 4)) if content.size % 4 else content
                 self._gpu.queue.write_buffer(self._buffers[place.buffer], place.offset, content)
-        key, launches = (steps, bool(outputs)), self._launches[steps.start : steps.stop]
-        encoder = self._next.pop(key, None) or self._encode(launches, key[1])
-        self._gpu.queue.submit([encoder.finish()])  # wgpu leaks one that is finished and not run
+        key = steps, bool(outputs)
+        launches = list(itertools.chain(*self._launches[steps.start : steps.stop]))
+        self._submit(self._next.pop(key, []) or self._record(launches, key[1]))
         if outputs and len(steps) == self.step_count:
             # A command buffer runs only once, so the next is recorded while this one runs.
-            self._next[key] = self._encode(launches, copies_out=True)
+            self._next[key] = self._record(launches, copies_out=True)
         self._collect(outputs)
 
-    def _encode(
-        self, launches: Sequence[tuple[Any, Any, tuple[int, int]]], copies_out: bool
-    ) -> Any:
-        encoder = self._gpu.create_command_encoder()
-        compute = encoder.begin_compute_pass()
-        for pipeline, bound, groups in launches:
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, bound)
-            compute.dispatch_workgroups(*groups)
-        compute.end()
+    def _submit(self, encoders: list[Any]) -> None:
+        for encoder in encoders:
+            self._gpu.queue.submit([encoder.finish()])  # wgpu leaks one that is finished, not run
+
+    def _record(self, launches: Sequence[_Launch], copies_out: bool) -> list[Any]:
+        """An encoder for each submission."""
+        encoders = []
+        for batch in submissions.batches([x.effort for x in launches], self._device.most_effort):
+            encoders.append(encoder := self._gpu.create_command_encoder())
+            compute = encoder.begin_compute_pass()
+            for launch in launches[batch]:
+                compute.set_pipeline(launch.pipeline)
+                compute.set_bind_group(0, launch.bound)
+                compute.dispatch_workgroups(*launch.groups)
+            compute.end()
         for (buffer, offset, nbytes), at in zip(self.outputs, self._staged_at, strict=False):
             if nbytes and copies_out:
                 source = self._buffers[buffer]
@@ -198,7 +221,7 @@ class VulkanProgram(Program):
                     source, offset, self._staging, at, _whole_words(nbytes)
                 )
         encoder.clear_buffer(self._staging, self._staged_at[-1], 4)  # so that mapping it waits
-        return encoder
+        return encoders
 
     def _collect(self, outputs: Sequence[Array]) -> None:
         self._staging.map_sync("READ_NOSYNC")

@@ -1,24 +1,13 @@
 """A thread that makes all the calls into one driver context."""
 
-import ctypes
-import os
 import queue
 import threading
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 # A result or an error. Ctrl-C can break the locks of a Future, which are written in Python.
 Reply = queue.SimpleQueue[tuple[Any, BaseException | None]]
-
-
-@cache
-def _let_forked_children_exit() -> None:
-    """At exit Mesa waits for its threads, which a child lacks. So a child skips C's handlers."""
-    libc = ctypes.CDLL(None) if os.name == "posix" else None
-    if libc and hasattr(libc, "on_exit"):
-        os.register_at_fork(after_in_child=lambda: libc.on_exit(libc._exit, None))
 
 
 class Worker:
@@ -30,7 +19,6 @@ class Worker:
 
     def __init__(self, name: str) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Reply] | None] = queue.SimpleQueue()
-        _let_forked_children_exit()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     def submit(self, job: Callable[[], object]) -> Reply:

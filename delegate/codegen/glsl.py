@@ -20,6 +20,10 @@ def render_shader(kernel: Kernel, embedded: bool) -> str:
     return _Renderer(kernel).shader(embedded)
 
 
+def without_readonly(shader: str) -> str:
+    return shader.replace("restrict readonly", "restrict")
+
+
 class _Renderer(ShaderRenderer):
     syntax = COMMON_SYNTAX | {
         "abs": "abs({0})",

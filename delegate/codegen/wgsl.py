@@ -12,7 +12,12 @@ ELEMENTS = {Kind.FLOAT: "f32", Kind.INT: "i32", Kind.BOOL: "bool"}
 
 def render_shader(kernel: Kernel) -> str:
     """Any integer arguments are in a uniform buffer, bound after the kernel's own bindings."""
-    return _Renderer(kernel).shader()
+    return _Renderer(kernel).shader(sliced=False)
+
+
+def render_sliced(kernel: Kernel) -> str:
+    """For launching some of its groups at a time. One more argument says which is the first."""
+    return _Renderer(kernel).shader(sliced=True)
 
 
 def _is_atomic(binding: Binding) -> bool:
@@ -55,7 +60,7 @@ class _Renderer(ShaderRenderer):
     }
     to_wide: ClassVar = {Storage.FLOAT32: "bitcast<vec4<u32>>({})", Storage.INT32: "vec4<u32>({})"}
 
-    def shader(self) -> str:
+    def shader(self, sliced: bool) -> str:
         kernel, lines = self.kernel, []
         self._atomic = {binding for binding in kernel.bindings if _is_atomic(binding)}
         for binding in kernel.bindings:
@@ -71,6 +76,8 @@ class _Renderer(ShaderRenderer):
             shape = f"array<{element}, {array.nbytes // size}>"
             lines.append(f"var<workgroup> {memory_name(array)}: {shape};")
         names = [f"argument{position}" for position in range(kernel.arguments)]
+        names += ["first_group"] * sliced
+        group = "i32(place.y * places.x + place.x)" + " + given.first_group" * sliced
         if names:
             lines.append(f"struct Arguments {{ {', '.join(f'{name}: i32' for name in names)} }}")
             lines.append(
@@ -84,7 +91,7 @@ class _Renderer(ShaderRenderer):
                 "fn main(@builtin(workgroup_id) place: vec3<u32>,",
                 "    @builtin(num_workgroups) places: vec3<u32>,",
                 "    @builtin(local_invocation_index) within: u32) {",
-                f"  let group = min(i32(place.y * places.x + place.x), {kernel.groups - 1});",
+                f"  let group = min({group}, {kernel.groups - 1});",
                 "  let member = i32(within);",
                 f"  let thread = group * {kernel.group_size} + member;",
                 *(f"  let {name} = given.{name};" for name in names),

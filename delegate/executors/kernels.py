@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class KernelExecutor(Executor):
     def __init__(
         self, graph: Graph, device: KernelDevice, settings: Settings, keep_float32: Set[int] | None
     ) -> None:
-        executable = _obtain(graph, device, settings, keep_float32)
+        key, executable = _obtain(graph, device, settings, keep_float32)
         self.launches = len(executable.steps)
         self.memory_bytes = sum(executable.buffer_sizes[executable.lent :])
         self._failures, self._watched = executable.failures, executable.watched
@@ -41,6 +42,8 @@ class KernelExecutor(Executor):
         self._program = device.load(executable, settings.threads)
         with self._program.released_on_failure():
             self._program.warm_up()
+            if code := self._program.rebuilt_code:
+                settings.cache.write(key, replace(executable, code=code).serialise())
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
         if not self._narrows:
@@ -84,8 +87,8 @@ class KernelExecutor(Executor):
 
 def _obtain(
     graph: Graph, device: KernelDevice, settings: Settings, keep_float32: Set[int] | None
-) -> Executable:
-    """From the cache, or else compiled and cached."""
+) -> tuple[str, Executable]:
+    """From the cache, or else compiled and cached. Its key comes first."""
     target = device.target_for(settings.threads)
     # A variable is read and written at one address, which no kernel allows.
     lend = device.shares_host_memory and not any(each.is_variable for each in graph.inputs)
@@ -94,9 +97,9 @@ def _obtain(
     choices = device.identity, target, precision, lend, settings.tuning
     key = repr(("program", fingerprint.of_graph(graph), *choices))
     if content := settings.cache.read(key):
-        return Executable.parse(content)
+        return key, Executable.parse(content)
     log.info("compiling %d nodes for %s", len(graph.nodes), device.info)
     compiler = Compiler(graph, device, target, keep_float32)
     executable = compiler.compile(tune(compiler, settings.cache) if settings.tuning else {}, lend)
     settings.cache.write(key, executable.serialise())
-    return executable
+    return key, executable

@@ -21,8 +21,8 @@ _SIGNATURES = """
     CreateProgramWithSource:ppuppp CreateProgramWithBinary:ppuppppp BuildProgram:ipupppp
     GetProgramInfo:ipuzpp GetProgramBuildInfo:ippuzpp SetKernelArg:ipuzp
     EnqueueWriteBuffer:ippuzzpupp EnqueueReadBuffer:ippuzzpupp EnqueueNDRangeKernel:ippupppupp
-    Finish:ip WaitForEvents:iup ReleaseContext:ip ReleaseCommandQueue:ip ReleaseMemObject:ip
-    ReleaseProgram:ip ReleaseKernel:ip ReleaseEvent:ip
+    Flush:ip Finish:ip WaitForEvents:iup ReleaseContext:ip ReleaseCommandQueue:ip
+    ReleaseMemObject:ip ReleaseProgram:ip ReleaseKernel:ip ReleaseEvent:ip
 """
 _library = libraries.open_library(
     "DELEGATE_OPENCL_LIBRARY",
@@ -100,6 +100,7 @@ class _Owned:
 class Platform:
     def __init__(self, handle: int) -> None:
         self._handle, self.name = handle, _text("Platform", handle, 0x0902)
+        self.version, self.vendor = (_text("Platform", handle, key) for key in (0x0901, 0x0903))
 
     def get_devices(self) -> list[Device]:
         return [Device(self, each) for each in _list("GetDeviceIDs", self._handle, ALL_DEVICES)]
@@ -116,7 +117,7 @@ class Device:
 
         self.platform, self.int_ptr = platform, handle
         self.name = _text("Device", handle, 0x102B)
-        self.driver_version = _text("Device", handle, 0x102D)
+        self.driver_version, self.version = (_text("Device", handle, x) for x in (0x102D, 0x102F))
         self.type, self.max_compute_units = number(0x1000), number(0x1002)
         self.max_work_group_size, self.max_mem_alloc_size = number(0x1004), number(0x1010)
         self.local_mem_size, self.compiler_available = number(0x1023), number(0x1028)
@@ -133,6 +134,9 @@ class Context(_Owned):
 class CommandQueue(_Owned):
     def __init__(self, context: Context) -> None:
         self._own("CommandQueue", _create("CommandQueue", context.handle, context.device, 0))
+
+    def flush(self) -> None:
+        _call("Flush", self.handle)
 
     def finish(self) -> None:
         _call("Finish", self.handle)

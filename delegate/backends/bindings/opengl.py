@@ -12,6 +12,7 @@ import numpy as np
 from delegate.backends import egl
 
 STORAGE_BUFFER, DYNAMIC_COPY, MAP_READ = 0x90D2, 0x88EA, 1
+COPY_READ_BUFFER, COPY_WRITE_BUFFER = 0x8F36, 0x8F37
 COMPUTE_SHADER, COMPILE_STATUS, LINK_STATUS = 0x91B9, 0x8B81, 0x8B82
 LOG_BYTES = 1 << 14
 
@@ -23,6 +24,7 @@ _SIGNATURES = """
     CompileShader:vu GetShaderiv:vuup GetShaderInfoLog:vuipp DeleteShader:vu CreateProgram:u
     AttachShader:vuu LinkProgram:vu GetProgramiv:vuup GetProgramInfoLog:vuipp DeleteProgram:vu
     UseProgram:vu GetUniformLocation:iup ProgramUniform1i:vuii DispatchCompute:vuuu Finish:v
+    CopyBufferSubData:vuuzzz
 """
 
 
@@ -43,6 +45,11 @@ class Context:
 
     def compute_shader(self, source: str) -> ComputeShader:
         return ComputeShader(self._gl, source)
+
+    def copy_buffer(self, sink: Buffer, source: Buffer, size: int, start: int, at: int) -> None:
+        self._gl.BindBuffer(COPY_READ_BUFFER, source._name)
+        self._gl.BindBuffer(COPY_WRITE_BUFFER, sink._name)
+        self._gl.CopyBufferSubData(COPY_READ_BUFFER, COPY_WRITE_BUFFER, start, at, size)
 
     def finish(self) -> None:
         self._gl.Finish()

@@ -1,11 +1,13 @@
 """OpenCL, through pyopencl or our stand-in for it."""
 
+import logging
 import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from delegate.backends import mesa
 from delegate.backends.base import (
     MAX_BINDINGS,
     MAX_BUFFER_BYTES,
@@ -17,6 +19,7 @@ from delegate.backends.base import (
 from delegate.backends.opencl import old_pocl
 from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.backends.opencl.program import OpenClProgram
+from delegate.backends.quirks import quirks_of
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.opencl import render_program
 from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
@@ -24,6 +27,8 @@ from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable
 from delegate.gpu_backend import GpuBackend
 from delegate.report import DeviceKind
+
+log = logging.getLogger(__name__)
 
 PRIVATE_BYTES = 1 << 16
 # A driver may compile for an older processor than the one it describes, so its compiler is asked.
@@ -44,6 +49,7 @@ def find_devices() -> list[Device]:
     problems = []
     for platform in platforms:
         try:
+            mesa.note_driver(platform.vendor)
             usable = [each for each in platform.get_devices() if each.compiler_available]
             devices += map(OpenClDevice, usable)
         except cl.Error as error:  # one broken driver must not hide the others
@@ -62,10 +68,17 @@ class OpenClDevice(KernelDevice):
         if not device.type & cl.device_type.GPU:
             kind = DeviceKind.CPU if self._on_cpu else DeviceKind.OTHER
         super().__init__(describe(GpuBackend.OPENCL, device.name, driver, kind))
+        self._versions = device.platform.version, device.version
+        self.quirks = quirks_of(device.name, driver, *self._versions)
         # PoCL has a cache of its own, and takes seconds to produce a binary.
         self.keeps_binaries = device.platform.name != "Portable Computing Language"
         self.context: Any = None
         self._for_processor = False
+
+    @property
+    def identity(self) -> str:
+        """Mali's driver version is just "3.0". Its release is in the other two versions."""
+        return repr((self.info, self._versions))
 
     def start(self) -> None:
         with driver_errors():
@@ -112,8 +125,16 @@ class OpenClDevice(KernelDevice):
         self.check_process()
         source, binary = map(bytes, executable.code)
         with driver_errors():
-            program = self._build(binary or source.decode()) if executable.steps else None
-            return OpenClProgram(self, executable, program)
+            if binary:
+                try:
+                    return OpenClProgram(self, executable, self._build(binary))
+                except cl.Error as error:  # a driver may change and keep its versions
+                    log.info("building from source, as the binary is refused: %s", error)
+            built = self._build(source.decode()) if executable.steps else None
+            program = OpenClProgram(self, executable, built)
+            if binary and built:
+                program.rebuilt_code = [source, bytes(built.binaries[0])]
+            return program
 
     def _build(self, code: str | bytes) -> Any:
         content = (code,) if isinstance(code, str) else ([self._device], [code])

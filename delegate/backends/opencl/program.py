@@ -57,8 +57,11 @@ class OpenClProgram(Program):
             function.set_arg(position, self._buffers[buffer])
 
     def _enqueue(self, steps: range) -> None:
-        for launch in self._launches[steps.start : steps.stop]:
+        period = self._device.quirks.opencl_flush_period
+        for count, launch in enumerate(self._launches[steps.start : steps.stop], 1):
             cl.enqueue_nd_range_kernel(self._queue, *launch)
+            if period and count % period == 0:
+                self._queue.flush()
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         self._device.check_process()

@@ -1,0 +1,42 @@
+"""Divides a program into submissions that end well before a GPU's watchdog would reset it.
+
+Mali, Adreno and V3D allow a job about half a second, and Windows two.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from delegate.codegen.builder import ceil_div
+from delegate.executable import Step
+from delegate.report import DeviceKind
+
+# An estimate of a tenth of a second's work on the slowest GPUs: 0.4 GFLOP of a float product.
+MOST_EFFORT = 50_000_000
+DISCRETE_SPEEDUP = 16
+
+
+def most_effort(kind: DeviceKind) -> int:
+    return MOST_EFFORT * (DISCRETE_SPEEDUP if kind is DeviceKind.DISCRETE_GPU else 1)
+
+
+def slices(step: Step, most: int) -> list[Step]:
+    """A step with more than that effort is launched in parts, each told its first group."""
+    if step.effort <= most:
+        return [step]
+    groups = max(step.groups * most // step.effort, 1)
+    part = step._replace(threads=groups * step.group_size)
+    part = part._replace(effort=ceil_div(step.effort * groups, step.groups))
+    starts = range(0, step.groups, groups)
+    last = part._replace(threads=step.threads - starts[-1] * step.group_size)
+    parts = [*[part] * (len(starts) - 1), last]
+    return [x._replace(arguments=(*x.arguments, at)) for x, at in zip(parts, starts, strict=True)]
+
+
+def batches(efforts: Sequence[int], most: int) -> Iterator[slice]:
+    """Runs of launches, of which there is always at least one."""
+    start = total = 0
+    for position, effort in enumerate(efforts):
+        if total and total + effort > most:
+            yield slice(start, position)
+            start, total = position, 0
+        total += effort
+    yield slice(start, len(efforts))

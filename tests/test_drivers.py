@@ -1,0 +1,255 @@
+"""What real drivers need and software ones forgive, played out on software drivers."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from delegate import BackendUnavailableError, get_backend
+from delegate.backends.quirks import Quirks, quirks_of
+from delegate.executors.compiling import Compiler
+from delegate.modelbuilder import ModelBuilder
+from tests.conftest import devices_of, unavailable
+from tests.support import check, convolve, create, deep_model, load, run_python, small_model
+
+
+@pytest.fixture
+def device_of(request):
+    return lambda name: devices_of(request, name)[0]
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Lists the arguments of each call."""
+
+    def watch(owner, name):
+        real, calls = getattr(owner, name), []
+        monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(a) or real(*a, **k))
+        return calls
+
+    return watch
+
+
+@pytest.mark.parametrize(
+    ("description", "wanted"),
+    [
+        ("Mali-G610 r0p0 ARM Platform 3.0", Quirks(0, 24, readonly_buffers=False)),
+        ("Mali-G52 (Panfrost) OpenGL ES 3.1 Mesa 25.0.7", Quirks()),
+        ("PowerVR Rogue GE8320", Quirks(0, 4)),
+        ("PowerVR B-Series BXM-8-256", Quirks(0, 16)),
+        ("Adreno (TM) 540 OpenGL ES 3.2 V@415.0", Quirks(1, 16)),
+        ("QUALCOMM Adreno(TM) QUALCOMM Snapdragon(TM) OpenCL 2.0 Adreno(TM) 618", Quirks(1, 16)),
+        ("Adreno (TM) 630", Quirks(10, 16)),
+        ("Adreno (TM) 740", Quirks(1, 0)),
+        ("Adreno (TM) 740 clvk", Quirks()),
+        ("NVIDIA GeForce RTX 4060", Quirks()),
+    ],
+)
+def test_quirks_by_name(description, wanted):
+    assert quirks_of(description) == wanted
+
+
+def test_opencl_flushes_as_its_vendor_needs(device_of, monkeypatch, spy):
+    device = device_of("opencl")
+    from delegate.backends.opencl.driver import cl
+
+    subject = load(deep_model(9), create("opencl"))
+    flushes = spy(cl.CommandQueue, "flush")
+    subject.invoke()
+    assert not flushes
+    monkeypatch.setattr(device, "quirks", quirks_of("PowerVR Rogue GE8320"))
+    subject.invoke()
+    assert len(flushes) == 2
+
+
+def test_opengl_on_an_older_adreno_flushes_after_each_barrier(device_of, monkeypatch, spy):
+    device = device_of("opengl")
+    monkeypatch.setattr(device, "quirks", quirks_of("Adreno (TM) 540"))
+    subject = load(deep_model(3), create("opengl"))
+    flushes = spy(device, "flush")
+    subject.invoke()
+    assert len(flushes) == 3
+
+
+@pytest.mark.parametrize("name", ["Mali-G71", "Adreno (TM) 540"])
+def test_mali_gets_no_readonly_buffers(device_of, monkeypatch, spy, name):
+    device = device_of("opengl")
+    monkeypatch.setattr(device, "quirks", quirks_of(name))
+    shaders = spy(type(device.gl), "compute_shader")
+    check(small_model(), "opengl")
+    assert ["readonly" in source for _, source in shaders] == ["Mali" not in name]
+
+
+def test_opengl_maps_no_more_than_the_outputs(device_of, spy):
+    device_of("opengl")
+    from delegate.backends.opengl import moderngl
+
+    model = ModelBuilder()
+    y = convolve(model, model.input((1, 16, 16, 4)))
+    model.output(model.op("MEAN", y, [1, 2]), model.op("SUM", y, 1))
+    reads = spy(moderngl.Buffer, "read_into")
+    check(model, "opengl")
+    assert {buffer.size for buffer, _ in reads} == {4 * (4 + 16 * 4)}
+
+
+def test_opengl_without_surfaceless_contexts(device_of):
+    device_of("opengl")
+    run_python("""
+        from delegate.backends import egl
+        from tests.support import check, small_model
+        library = egl._library()
+        make_current = library.eglMakeCurrent
+        def needing_a_surface(display, draw, read, context):
+            return (draw or not context) and make_current(display, draw, read, context)
+        library.eglMakeCurrent = needing_a_surface
+        check(small_model(), "opengl")
+    """)
+
+
+def test_opencls_cache_key_has_the_platforms_and_the_devices_versions(device_of):
+    device = device_of("opencl")
+    names = "name type driver_version host_unified_memory version".split()
+    same = {name: getattr(device._device, name) for name in names}
+
+    def identity(platform_version, device_version):
+        platform = SimpleNamespace(name="ARM Platform", version=platform_version)
+        fields = same | {"platform": platform, "version": device_version}
+        return type(device)(SimpleNamespace(**fields)).identity
+
+    assert len({identity("r32", "r32"), identity("r38", "r32"), identity("r32", "r38")}) == 3
+
+
+def test_a_refused_opencl_binary_is_rebuilt_once(device_of, monkeypatch, spy):
+    device = device_of("opencl")
+    monkeypatch.setattr(device, "keeps_binaries", True)
+    compile_ = Compiler.compile
+
+    def stale(*arguments):
+        executable = compile_(*arguments)
+        return replace(executable, code=[executable.code[0], b"from another driver"])
+
+    monkeypatch.setattr(Compiler, "compile", stale)
+    check(small_model(), "opencl")
+    builds = spy(device, "_build")
+    check(small_model(), "opencl")
+    assert [type(code) for (code,) in builds] == [bytes]
+
+
+def test_vulkan_splits_long_work_into_submissions(device_of, monkeypatch, spy):
+    device = device_of("vulkan")
+    monkeypatch.setattr(device, "most_effort", 20_000)
+    model = ModelBuilder()
+    y = convolve(model, model.input((1, 37, 41, 8)), 12)
+    model.output(model.op("CONCATENATION", *[model.op("SOFTMAX", y)] * 2, axis=3))
+    loads = spy(device, "load")
+    check(model, "vulkan")
+    efforts = [step.effort for step in loads[0][0].steps]
+    subject = load(model, create("vulkan"))
+    submissions = spy(type(device.gpu.queue), "submit")
+    subject.invoke()
+    assert max(efforts) > 10 * device.most_effort
+    assert 1 <= len(submissions) / (sum(efforts) / device.most_effort) < 2
+
+
+@pytest.mark.parametrize(
+    ("driver", "compiler", "capability", "message"),
+    [
+        (12080, 13, 86, r"CUDA 12\.8.+NVRTC 13.+update the driver, or install the \[cuda12\]"),
+        (13000, 13, 61, r"too new for compute capability 6\.1: install the \[cuda12\]"),
+        (13000, 12, 61, None),
+        (12020, 12, 86, None),
+    ],
+)
+def test_cudas_versions_must_match(request, monkeypatch, driver, compiler, capability, message):
+    try:
+        from delegate.backends.streams import cuda
+    except ImportError:
+        unavailable(request, "it needs the [cuda] extra")
+    answers = {"DriverGetVersion": driver, "DeviceGetCount": 1, "DeviceGetName": b"A GPU"}
+    answers |= {"Version": (compiler, 9), "GetSupportedArchs": [75] if compiler > 12 else [50, 75]}
+
+    def answer(name, *arguments):
+        if name == "DeviceGetAttribute":
+            return divmod(capability, 10)["MAJOR" not in arguments[0].name]
+        return answers.get(name)
+
+    for function in ("_call", "_compiler"):
+        monkeypatch.setattr(cuda, function, answer)
+    monkeypatch.setattr(get_backend("cuda"), "_found", None)
+    if message is None:
+        assert get_backend("cuda").available()
+    else:
+        with pytest.raises(BackendUnavailableError, match=message):
+            get_backend("cuda").devices()
+
+
+@pytest.fixture
+def build_library(tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+
+    def build(name, source):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        command = ["cc", "-shared", "-fPIC", "-x", "c", "-o", path, "-", "-ldl"]
+        subprocess.run(command, input=source, text=True, check=True)
+        return path
+
+    return build
+
+
+VENDOR_LIBRARIES = {
+    "libOpenCL.so": "int clFinish(int x) { return x + 1; }",
+    "libOpenCL-pixel.so": """
+        static int enabled;
+        static int finish(int x) { return x + 1; }
+        void enableOpenCL(void) { enabled = 1; }
+        void* loadOpenCLPointer(const char* name) { return enabled ? finish : 0; }
+    """,
+}
+
+
+@pytest.mark.parametrize("name", VENDOR_LIBRARIES)
+def test_opencl_in_the_vendors_namespace(build_library, tmp_path, name):
+    build_library(f"vendor/{name}", VENDOR_LIBRARIES[name])
+    helper = f"""
+        #include <dlfcn.h>
+        #include <stdio.h>
+        void* android_load_sphal_library(const char* name, int flags) {{
+          char path[4096];
+          snprintf(path, sizeof path, "%s/vendor/%s", "{tmp_path}", name);
+          return dlopen(path, flags);
+        }}
+    """
+    build_library("libvndksupport.so", helper)
+    code = """
+        from ctypes import c_int
+        from delegate.backends.bindings.libraries import OPENCL, open_library
+        print(open_library("UNSET", OPENCL, {"clFinish": (c_int, c_int)}).clFinish(41))
+    """
+    assert run_python(code, LD_LIBRARY_PATH=str(tmp_path)).stdout == "42\n"
+
+
+def test_only_mesa_costs_a_forked_child_its_exit_handlers(backend, build_library):
+    library = build_library(
+        "libfarewell.so",
+        """#include <stdlib.h>
+        #include <unistd.h>
+        static void say(void) { write(1, "bye\\n", 4); }
+        void arrange(void) { atexit(say); }""",
+    )
+    done = run_python(f"""
+        import ctypes, os, signal
+        from tests.support import check, small_model
+        from delegate.backends.worker import Worker
+        ctypes.CDLL({str(library)!r}).arrange()
+        Worker("another vendor's")
+        driver = check(small_model(), {str(backend)!r}).device.driver
+        if os.fork():
+            assert os.wait()[1] == 0
+            print("Mesa" in driver, flush=True)
+        else:
+            signal.alarm(60)
+    """)
+    assert done.stdout.split() in (["True", "bye"], ["bye", "False", "bye"])
