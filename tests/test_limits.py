@@ -5,7 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from delegate import limits
+from delegate import get_backend, limits
+from delegate.codegen.kernel import Loop, When
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import I8, case, check_cases, ints, w, x
 from tests.ops.test_weighted import int8
@@ -55,11 +56,28 @@ def test_too_many_pieces_are_a_clear_error(backend, limit):
         load(deep_model(1), create(backend))
 
 
-def test_loops_are_unrolled_to_fit_a_limit(backend, limit):
-    model = ModelBuilder()
+def iterations(body):
+    """As Mesa 22 counts them in one thread: the test that ends a loop is one too."""
+    total = 0
+    for each in body:
+        if isinstance(each, Loop):
+            turns = each.count // each.unroll + 1 if each.unroll < each.count else 0
+            total += turns + each.count * iterations(each.body)
+        elif isinstance(each, When):
+            total += iterations(each.body)
+    return total
+
+
+def test_loops_are_unrolled_to_fit_a_limit(backend, limit, monkeypatch):
+    model, device, kernels = ModelBuilder(), get_backend(backend).all_devices()[0], []
     model.output(convolve(model, model.input((1, 4, 4, 13))))
+    compile_ = device.compile
+    monkeypatch.setattr(device, "compile", lambda x: kernels.extend(x) or compile_(x))
+    check(model, backend)
     limit(loop_iterations=60)
     check(model, backend)
+    free, limited = (iterations(kernel.body) for kernel in kernels)
+    assert limited < 60 < free
 
 
 def test_a_pool_far_wider_than_its_image(backend):

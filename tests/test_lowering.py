@@ -1,18 +1,19 @@
 """Launches, memory and kernels of whole plans."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delegate import get_backend
-from delegate.codegen.opencl import render_program
+from delegate import get_backend, ops
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.memory import plan_memory
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import build
 from tests.ops.test_weighted import int8
-from tests.support import check, convolve, create, deep_model, load, small_model
+from tests.support import check, convolve, create, deep_model, infer, load, noise
 from tests.test_fusion import IMAGE, launches
 
 
@@ -55,18 +56,22 @@ def test_live_allocations_never_overlap(uses):
 
 
 def test_a_models_strings_never_reach_generated_code(backend, monkeypatch):
+    """Tensors are read without their names. A custom op's is the one string that nodes carry."""
     device, compiled = get_backend(backend).all_devices()[0], []
     compile_ = device.compile
 
     def recording(kernels):
-        compiled.append(render_program(kernels, False)[0])
+        compiled.append([bytes(blob) for blob in compile_(kernels)[0]])
         return compile_(kernels)
 
     monkeypatch.setattr(device, "compile", recording)
     for text in ("plain", '*/ "; #error \\\n'):
-        model = small_model()
+        monkeypatch.setitem(ops.REGISTRY, text, ops.REGISTRY["GATHER_ND"])  # its errors name it
+        model, gpu = ModelBuilder(), create(backend, model_token=text, cache_allowed=False)
+        model.output(model.op(text, model.input((4,)), model.input((1, 1), "int32")))
         model.names, model.signature = dict.fromkeys(model.tensors, text), text
-        check(model, backend, model_token=text, cache_allowed=False)
+        with pytest.raises(RuntimeError, match=re.escape(f"({text}) has an index")):
+            infer(load(model, gpu), [noise(4), np.int32([[9]])])
     assert len(compiled) == 2 and compiled[0] == compiled[1]
 
 

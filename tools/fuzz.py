@@ -96,19 +96,24 @@ def judge(content: bytes, backend: str) -> tuple[str, str | None]:
         return "failed clearly", ours.error if UNEXPECTED_ERROR.search(ours.error) else None
     if ours.error or not ours.all_ours:
         return "was left, or did not load", None
-    gap = _gap(ours, stock)
+    gap = gap_between(ours, stock)
     if gap > TOLERANCE and (other := _in_child(content, None, xnnpack=True)).outputs:
-        gap = min(gap, _gap(ours, other))  # the two kernel sets can be more than a step apart
+        gap = min(gap, gap_between(ours, other))  # the two kernel sets can be over a step apart
     return "ran", f"its answer differs by {gap:.1e}" if gap > TOLERANCE else None
 
 
-def _gap(ours: Outcome, stock: Outcome) -> float:
-    gaps = [0.0]
-    for (got, _), (want, scale) in zip(ours.outputs or [], stock.outputs or [], strict=False):
-        # docs/guarantees.md lists where NaN and infinity differ from the stock kernels'.
-        if got.size + want.size and np.isfinite(got).all() and np.isfinite(want).all():
-            gaps.append(difference(got, want, scale))
-    return max(gaps)
+def gap_between(ours: Outcome, stock: Outcome) -> float:
+    """A NaN or an infinity on one side alone is an infinite gap."""
+    pairs = zip(ours.outputs or [], stock.outputs or [], strict=False)
+    gaps = (difference(_unclamped(a), _unclamped(b), scale) for (a, _), (b, scale) in pairs)
+    return max(gaps, default=0.0)
+
+
+def _unclamped(values: Array) -> Array:
+    """The built-in kernels clamp an infinite result to the largest float."""
+    if values.dtype != np.float32:
+        return values
+    return np.where(abs(values) == np.finfo(np.float32).max, np.copysign(np.inf, values), values)
 
 
 @click.command(help=__doc__)

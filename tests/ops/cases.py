@@ -63,6 +63,15 @@ def per_channel(count, axis, scale=0.01, dtype="int8"):
 
 
 I8, U8 = q(0.05, -3), q(0.05, 120, "uint8")
+# These only move or pick elements, so nothing may round. A join that rescales is the exception.
+EXACT_OPS = """
+    BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EXPAND_DIMS
+    FILL GATHER GATHER_ND MAXIMUM MAX_POOL_2D MINIMUM MIRROR_PAD ONE_HOT PACK PAD PADV2 REDUCE_MAX
+    REDUCE_MIN RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SELECT_V2 SLICE SPACE_TO_BATCH_ND
+    SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE UNPACK
+""".split()
+MOST_LEAN = 0.1  # the mean signed error of an 8-bit result, in steps. Truncating gives up to 0.5.
+STOCK_KERNELS_THAT_LEAN = ("HARD_SWISH", "MEAN")
 EVERY_CASE = []  # of the tables that have been imported; the fuzzer starts from them
 
 
@@ -71,6 +80,11 @@ class Case:
     op: str
     inputs: tuple
     params: dict = field(default_factory=dict)
+
+    @property
+    def is_exact(self):
+        scales = {each.quantization for each in self.inputs if isinstance(each, Data)} - {None}
+        return self.op in EXACT_OPS and len(scales) <= 1
 
     def add_to(self, model, random):
         """Returns the values of the inputs that it added, and its outputs."""
@@ -116,13 +130,34 @@ def run_delegated(model, inputs, backend):
     return got
 
 
+def _rounded_float_answer(owner, stored, output):
+    """For an op with one 8-bit input: what the stock float kernel gives, in the output's steps."""
+    source, *others = owner.inputs
+    real = (stored - np.float32(source.quantization.zero_points[0])) * source.quantization.scales[0]
+    params = {key: x for key, x in owner.params.items() if key not in ("dtype", "quantization")}
+    model, inputs, _ = build([case(owner.op, given(real), *others, **params)])
+    steps = infer(load(model), inputs)[0] / output.quantization.scales[0]
+    limits = np.iinfo(output.dtype)
+    return np.clip(np.rint(steps) + output.quantization.zero_points[0], limits.min, limits.max)
+
+
 def check_cases(cases, backend, xnnpack=False):
-    """Every node must be delegated, and give the stock answer: 8-bit ones within a step."""
+    """Every node must be delegated, and give the stock answer.
+
+    An 8-bit result may be a step off, but its errors must not lean to one side.
+    """
     model, inputs, owners = build(cases)
     got, want = run_delegated(model, inputs, backend), infer(load(model, xnnpack=xnnpack), inputs)
-    faults = [
-        f"{owner}: {fault}"
-        for (owner, output), ours, theirs in zip(owners, got, want, strict=True)
-        if (fault := mismatch(ours, theirs, quantized=output.quantization is not None))
-    ]
+    makers, faults = {node.output: node for node in model.nodes}, []
+    for (owner, output), ours, theirs in zip(owners, got, want, strict=True):
+        if fault := mismatch(ours, theirs, quantized=output.quantization is not None):
+            faults.append(f"{owner}: {fault}")
+        elif owner.is_exact and not np.array_equal(ours, theirs, equal_nan=True):
+            faults.append(f"{owner}: it is close, and should be exact")
+        elif output.quantization and ours.size:
+            if owner.op in STOCK_KERNELS_THAT_LEAN:
+                stored = inputs[model.inputs.index(makers[output].input(0))]
+                theirs = _rounded_float_answer(owner, stored, output)
+            if abs(lean := np.mean(ours.astype(int) - theirs)) > MOST_LEAN:
+                faults.append(f"{owner}: its errors lean by {lean:.2f} of a step")
     assert not faults, "\n".join(faults)

@@ -108,7 +108,7 @@ def each(names, *inputs, **params):
         *each("MUL SQUARED_DIFFERENCE", x(2, 5, **I8), w(2, 1, **I8), **q(0.6, -60)),
         *each("MAXIMUM MINIMUM", x(9, **I8), x(9, **I8)),
         *each("RELU RELU6 HARD_SWISH ABS", x(31, **I8), **q(0.04, -20)),
-        *each("ELU GELU", x(31, **I8)),
+        *each("ELU GELU", x(31, span=(-127, 20), **I8)),
         case("LEAKY_RELU", x(31, **I8), alpha=0.2),
         case("LOGISTIC", x(31, **I8), **q(1 / 256, -128)),
         case("TANH", x(31, **U8), **q(1 / 128, 128, "uint8")),

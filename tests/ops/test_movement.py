@@ -73,7 +73,7 @@ def strided(source, begin, end, strides, **masks):
         case("CONCATENATION", x(2, 3), x(5, 3)),
         case("CONCATENATION", *[ints(2, 1)] * 6, axis=1),
         case("CONCATENATION", x(3, 3, **I8), x(3, 2, **I8), axis=1),
-        case("CONCATENATION", x(2, 5, **U8), x(2, 4, **q(0.1, 7, "uint8")), axis=1),
+        case("CONCATENATION", x(2, 5, **U8), x(2, 14, **q(0.0173, 7, "uint8")), axis=1),
         case("PACK", x(2, 5), x(2, 5), w(2, 5), values_count=3, axis=1),
         case("PACK", x(3), x(3), values_count=2, axis=-1),
         case("PACK", x(), x(), values_count=2),

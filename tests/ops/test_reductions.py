@@ -32,7 +32,7 @@ NEGATIVE = {"span": (-3, -1)}
         *[case(op, ints(3, 9, span=(-3, 4)), 1) for op in ("SUM", "REDUCE_PROD", "REDUCE_MAX")],
         case("REDUCE_ANY", flags(9, 11, share=0.1), 1),
         case("REDUCE_ALL", flags(3, 9, 2, share=0.9), [0, 2]),
-        case("MEAN", x(1, 5, 5, 6, **I8), [1, 2], keep_dims=True, **q(0.02, 4)),
+        case("MEAN", x(3, 5, 5, 21, **I8), [1, 2], keep_dims=True, **q(0.02, 4)),
         case("SUM", x(3, 9, **I8), 1, **q(0.3, 4)),
         case("REDUCE_MIN", x(3, 9, **U8), 0),
     ],

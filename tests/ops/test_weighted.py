@@ -98,7 +98,8 @@ def uint8(op, source, weights, axis=0, **params):
         transposed((1, 2, 2, 1), (1, 9, 9, 1), [1, 8, 8, 1], stride=4),
     ],
     int8=[
-        int8("CONV_2D", (1, 7, 7, 3), (5, 3, 3, 3), stride=2, activation="RELU6"),
+        int8("CONV_2D", (1, 7, 7, 3), (5, 3, 3, 3), stride=2),
+        int8("CONV_2D", (1, 7, 7, 3), (5, 1, 1, 3), activation="RELU6"),
         int8("CONV_2D", (2, 5, 5, 16), (24, 1, 1, 16)),
         int8("CONV_2D", (1, 5, 5, 8), (6, 2, 2, 4), dilation=2),
         int8("DEPTHWISE_CONV_2D", (1, 7, 7, 11), (1, 3, 3, 11), axis=3),
