@@ -11,9 +11,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from delegate import interrupts
-from delegate.forking import cached_property
 from delegate.options import Options
+from delegate.process import interrupts
+from delegate.process.forking import cached_property
 
 log = logging.getLogger(__name__)
 

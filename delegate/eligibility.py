@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import interrupts, limits, numerics, ops
+from delegate import limits, numerics, ops
 from delegate.errors import ModelError, require
 from delegate.graph import Node, Tensor, consumers_of
 from delegate.interval import INT32, Interval
 from delegate.ops.base import INDICES
 from delegate.options import Options
 from delegate.passes.specialise import folded, with_shapes
+from delegate.process import interrupts
 
 # Their output shapes depend on the values of their inputs, whatever those are.
 DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")

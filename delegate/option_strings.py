@@ -4,8 +4,9 @@ import difflib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from delegate import interrupts, registry
+from delegate import registry
 from delegate.gpu_backend import GpuBackend
+from delegate.process import interrupts
 
 CL_ONLY, GL_ONLY, ENABLE_QUANT, ALL_FLAGS = 2, 4, 1, 15
 PRIORITY_AUTO, PRIORITY_MAX_PRECISION, HIGHEST_PRIORITY = 0, 1, 3

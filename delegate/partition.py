@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from delegate.cost import pays_for_its_copies
 from delegate.eligibility import assess
-from delegate.forking import cached_property
 from delegate.graph import Graph, Node, Tensor, consumers_of
 from delegate.options import Options
+from delegate.process.forking import cached_property
 from delegate.sensitivity import sensitive_tensors
 
 

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from delegate import forking, interrupts
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import BackendName, GpuBackend
+from delegate.process import forking, interrupts
 
 if TYPE_CHECKING:
     from delegate.backends.base import Device

@@ -4,7 +4,6 @@ import logging
 import os
 from dataclasses import dataclass, field, replace
 
-from delegate import forking, interrupts
 from delegate.backends.base import KernelDevice
 from delegate.cache import Cache
 from delegate.errors import DeviceError
@@ -12,6 +11,7 @@ from delegate.executors import Settings
 from delegate.gpu_backend import GpuBackend
 from delegate.options import InferencePreference, Options
 from delegate.partition import Claim, Subset, claim_nodes
+from delegate.process import forking, interrupts
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
 from delegate.selection import Selector
 from delegate.session import Observer, Session

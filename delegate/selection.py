@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterator
 
-from delegate import forking, interrupts, registry
+from delegate import registry
 from delegate.backends.base import Device, KernelDevice
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import BackendName, GpuBackend
 from delegate.options import Options
+from delegate.process import forking, interrupts
 from delegate.report import Attempt, DeviceKind
 
 log = logging.getLogger(__name__)

@@ -4,13 +4,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from delegate import forking, interrupts, ops
+from delegate import ops
 from delegate.backends.base import Device
 from delegate.errors import DeviceError, ModelError
 from delegate.executors import Executor, Float16History, Settings, build_executor
 from delegate.executors.references import ReferenceExecutor
 from delegate.graph import Array, Graph, Shape, Tensor
 from delegate.passes.specialise import specialise
+from delegate.process import forking, interrupts
 from delegate.race import fastest_device
 from delegate.report import LayerProfile
 from delegate.selection import Selector

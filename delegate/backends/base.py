@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import forking
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
@@ -16,6 +15,7 @@ from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import BackendName
 from delegate.graph import Array
+from delegate.process import forking
 from delegate.report import DeviceInfo, DeviceKind
 
 # Parts of device names, in lower case.

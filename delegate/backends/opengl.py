@@ -7,7 +7,6 @@ from ctypes import byref, c_char_p, c_int64, c_uint, c_void_p
 from functools import partial
 from typing import Any
 
-from delegate import interrupts
 from delegate.backends import bindings, egl
 from delegate.backends.base import (
     MAX_BUFFER_BYTES,
@@ -27,6 +26,7 @@ from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
+from delegate.process import interrupts
 from delegate.report import DeviceKind
 
 moderngl = bindings.choose("moderngl", "opengl", "DELEGATE_EGL_LIBRARY")

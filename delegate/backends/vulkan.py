@@ -13,7 +13,6 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from delegate import interrupts
 from delegate.backends import mesa, submissions
 from delegate.backends.base import (
     MAX_BINDINGS,
@@ -34,6 +33,7 @@ from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.memory import ALIGNMENT
+from delegate.process import interrupts
 from delegate.report import DeviceKind
 
 USAGE = wgpu.BufferUsage

@@ -13,7 +13,7 @@ from typing import Any
 
 from delegate.codegen.maths import clamp, maximum, minimum, where
 from delegate.codegen.values import Condition, Kind, Value, apply, literal
-from delegate.forking import cached_property
+from delegate.process.forking import cached_property
 
 
 @dataclass(frozen=True, eq=False)

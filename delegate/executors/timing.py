@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from delegate import interrupts
 from delegate.backends.base import Program
 from delegate.graph import Array, Tensor
 from delegate.lowering.plan import Layer
+from delegate.process import interrupts
 
 
 def repeat_timed(action: Callable[[], object], seconds: float, fewest: int = 3) -> list[float]:

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from delegate import fingerprint, interrupts, ops
+from delegate import fingerprint, ops
 from delegate.cache import Cache
 from delegate.codegen.target import Schedule
 from delegate.errors import DeviceError
@@ -20,6 +20,7 @@ from delegate.graph import Array, Node
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.ops.weighted import Weighted
+from delegate.process import interrupts
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from delegate import interrupts, registry
+from delegate import registry
 from delegate.backends.cpu.cores import core_count
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import GpuBackend
@@ -16,6 +16,7 @@ from delegate.measuring.comparison import Reference
 from delegate.measuring.model_file import Model, read_model
 from delegate.measuring.timing import Call, call_of, time_in_turns
 from delegate.options import Options
+from delegate.process import interrupts
 
 log = logging.getLogger(__name__)
 

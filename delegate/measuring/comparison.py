@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from delegate import interrupts
 from delegate.graph import Array
 from delegate.measuring import interpreters
+from delegate.process import interrupts
 
 FLOAT_TOLERANCE, QUANTIZED_TOLERANCE, FLOAT16_TOLERANCE = 2e-4, 2e-2, 3e-2
 SPREAD_FACTOR = 3

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delegate import interrupts, numerics, ops
+from delegate import numerics, ops
 from delegate.factory import GpuDelegate
 from delegate.graph import Array, Node, Tensor
 from delegate.measuring import interpreters
@@ -19,6 +19,7 @@ from delegate.measuring.comparison import QUANTIZED_TOLERANCE, difference
 from delegate.modelbuilder import ModelBuilder
 from delegate.ops.weighted import Weighted
 from delegate.options import Options
+from delegate.process import interrupts
 from delegate.tflite.reader import SLICE_OFFSET_VERSION
 
 FLOAT_STEP, FLOAT16_STEP = 2e-4, 4e-3  # as shares of a tensor's largest value

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from delegate import interrupts
 from delegate.errors import InputError
+from delegate.process import interrupts
 
 Model = bytes | str | os.PathLike[str]
 

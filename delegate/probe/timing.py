@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import interrupts, registry
+from delegate import registry
 from delegate.backends.base import Device, KernelDevice, Program
 from delegate.backends.cpu.cores import core_count
 from delegate.errors import DeviceError
@@ -21,6 +21,7 @@ from delegate.lowering.compile import lower_kernels
 from delegate.lowering.plan import Allocation, Plan
 from delegate.probe import KernelClass, KernelPanel, ProbeRow
 from delegate.probe.problems import PROBLEMS, Problem
+from delegate.process import interrupts
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_void_p
 from typing import Any
 
-from delegate import interrupts
 from delegate.errors import DeviceError, ModelError
-from delegate.lifetime import immortal
+from delegate.process import interrupts
+from delegate.process.lifetime import immortal
 from delegate.tflite import capi
 from delegate.tflite.subgraph import InterpreterError
 

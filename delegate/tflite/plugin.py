@@ -3,8 +3,8 @@
 import ctypes
 import os
 
-from delegate import interrupts
 from delegate.factory import GpuDelegate, load_delegate
+from delegate.process import interrupts
 
 PROBLEM_BYTES = 4096
 

@@ -5,7 +5,7 @@ import logging
 import os
 from typing import Any
 
-from delegate import interrupts
+from delegate.process import interrupts
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
 from types import SimpleNamespace
 from typing import Any
 
-from delegate import interrupts
 from delegate.errors import DeviceError
+from delegate.process import interrupts
 
 Signatures = Mapping[str, Sequence[Any]]  # each function's result, then its arguments
 

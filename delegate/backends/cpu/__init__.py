@@ -5,9 +5,9 @@ import platform
 
 import numpy as np
 
-from delegate import interrupts
 from delegate.backends.base import Device, describe
 from delegate.gpu_backend import GpuBackend
+from delegate.process import interrupts
 from delegate.report import DeviceKind
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from delegate.backends.cpu.cores import core_count
 from delegate.backends.cpu.processor import Processor
 from delegate.errors import DeviceError
 from delegate.graph import Array
-from delegate.lifetime import immortal
+from delegate.process.lifetime import immortal
 
 PAGE = 4096
 

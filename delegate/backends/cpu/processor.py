@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-from delegate import forking, interrupts
 from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES
 from delegate.backends.cpu import arm_features
 from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
+from delegate.process import forking, interrupts
 
 OLDEST_LLVM = 20  # llvmlite 0.45
 PRIVATE_BYTES = 1 << 16  # of a thread's stack, which musl limits to twice this

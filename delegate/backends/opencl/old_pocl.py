@@ -8,7 +8,7 @@ import ctypes
 import os
 from pathlib import Path
 
-from delegate import interrupts
+from delegate.process import interrupts
 
 SYMPTOM = "unknown target CPU 'generic'"
 DEVICE_WORDS = 256  # the name lies well within this much of the driver's device struct

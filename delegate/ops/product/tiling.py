@@ -6,7 +6,7 @@ from functools import cache
 
 from delegate.codegen.builder import ceil_div, cover, power_of_two_from
 from delegate.codegen.target import Schedule
-from delegate.forking import cached_property
+from delegate.process.forking import cached_property
 
 SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
 MOST_SCATTERED_ROWS = 6  # otherwise each row has a pointer and a mask, and registers run out

@@ -21,8 +21,8 @@ from traceback import walk_tb
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
 
-from delegate import forking
-from delegate.lifetime import immortal
+from delegate.process import forking
+from delegate.process.lifetime import immortal
 
 Result = TypeVar("Result")
 
