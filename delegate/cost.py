@@ -5,9 +5,9 @@ from dataclasses import replace
 from delegate import ops
 from delegate.errors import ModelError
 from delegate.graph import Graph
+from delegate.graph.codes import BUILTIN_OPS
 from delegate.passes.specialise import specialise
 from delegate.process import interrupts
-from delegate.tflite.codes import BUILTIN_OPS
 
 # Both are in operations that the interpreter could have done in the same time. They are
 # rough and low, so that only a clear loss is left.

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import fingerprint
 from delegate.backends.base import Device
 from delegate.errors import ModelError
 from delegate.executors import Float16History, Settings, build_executor
 from delegate.executors.timing import repeat_timed, sample_inputs
-from delegate.graph import Graph
+from delegate.graph import Graph, fingerprint
 from delegate.process import interrupts
 from delegate.selection import Selector
 

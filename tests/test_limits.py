@@ -5,8 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from delegate import get_backend, limits
+from delegate import get_backend
 from delegate.codegen.kernel import Loop, When
+from delegate.graph import limits
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import I8, case, check_cases, ints, w, x
 from tests.ops.test_weighted import int8

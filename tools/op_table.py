@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from delegate.graph.codes import BUILTIN_OPS
 from delegate.ops import REGISTRY
-from delegate.tflite.codes import BUILTIN_OPS
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 MARKER = "<!-- tools/op_table.py writes everything below this line. -->\n"

@@ -10,13 +10,13 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from delegate import fingerprint, ops
+from delegate import ops
 from delegate.cache import Cache
 from delegate.codegen.target import Schedule
 from delegate.errors import DeviceError
 from delegate.executors.compiling import Compiler
 from delegate.executors.timing import run_timed, sample_inputs
-from delegate.graph import Array, Node
+from delegate.graph import Array, Node, fingerprint
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.ops.weighted import Weighted

@@ -13,7 +13,7 @@ from delegate.codegen.target import IntegerProducts, Schedule, Target
 from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Graph, Node, Shape, Tensor
-from delegate.limits import MAX_LAUNCHES, check_tensor
+from delegate.graph.limits import MAX_LAUNCHES, check_tensor
 from delegate.lowering.pieces import cut, piece_bytes
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.lowering.storage import STORAGE

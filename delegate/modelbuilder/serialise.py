@@ -10,7 +10,7 @@ import flatbuffers
 import numpy as np
 
 from delegate.graph import Array, Node, Tensor
-from delegate.tflite.codes import BUILTIN_OPS, FILE_TYPES
+from delegate.graph.codes import BUILTIN_OPS, FILE_TYPES
 from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS, Layout
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from delegate.codegen.index import Index
 from delegate.codegen.values import Value
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.interval import Interval
+from delegate.graph.interval import Interval
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 

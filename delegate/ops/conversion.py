@@ -10,7 +10,7 @@ from delegate.codegen.maths import Number
 from delegate.codegen.values import Kind
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
-from delegate.interval import Interval
+from delegate.graph.interval import Interval
 from delegate.ops.base import ANY, REAL, check_quantization, check_type, register
 from delegate.ops.elementwise import Elementwise
 

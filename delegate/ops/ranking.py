@@ -11,7 +11,7 @@ from delegate.codegen.maths import where
 from delegate.codegen.values import Kind, Value, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.interval import EXTENT, Interval
+from delegate.graph.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.interval import EXTENT, Interval
+from delegate.graph.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
 from delegate.ops.base import ANY, FLOAT, INDICES, Op, check_type, register
 from delegate.ops.strided import Strided

@@ -12,7 +12,7 @@ from delegate.codegen.index import Index
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node
-from delegate.limits import MAX_WINDOW_STEP
+from delegate.graph.limits import MAX_WINDOW_STEP
 from delegate.ops.base import check_positive
 
 AXIS_LETTERS = "dhw"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from delegate import ops
 from delegate.errors import ModelError, require
 from delegate.graph import Graph, Node, Tensor
-from delegate.limits import check_tensor
+from delegate.graph.limits import check_tensor
 
 
 def specialise(graph: Graph, inputs: Mapping[Tensor, Tensor]) -> Graph:

@@ -4,8 +4,8 @@ import ctypes
 from dataclasses import dataclass
 from typing import Any
 
+from delegate.graph.codes import FILE_TYPES, RUNTIME_TYPES, name_of
 from delegate.process.forking import cached_property
-from delegate.tflite.codes import FILE_TYPES, RUNTIME_TYPES, name_of
 
 MAX_LIST = 8
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Quantization, Tensor
-from delegate.limits import check_tensor
+from delegate.graph.codes import BUILTIN_OPS, RUNTIME_TYPES, name_of
+from delegate.graph.limits import check_tensor
 from delegate.tflite import capi
-from delegate.tflite.codes import BUILTIN_OPS, RUNTIME_TYPES, name_of
 from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS
 from delegate.tflite.sparsity import Level, densify
 from delegate.tflite.subgraph import Subgraph
