@@ -1,11 +1,11 @@
 """What another package needs to add a backend. See docs/extending.md."""
 
 from delegate.backends.base import KernelDevice, Program, describe
-from delegate.codegen.cpp import render_program as render_cpp
-from delegate.codegen.glsl import render_shader as render_glsl
-from delegate.codegen.opencl import render_program as render_opencl
+from delegate.codegen.render.cpp import render_program as render_cpp
+from delegate.codegen.render.glsl import render_shader as render_glsl
+from delegate.codegen.render.opencl import render_program as render_opencl
+from delegate.codegen.render.wgsl import render_shader as render_wgsl
 from delegate.codegen.target import GPU, Limits, Target
-from delegate.codegen.wgsl import render_shader as render_wgsl
 from delegate.executable import Executable
 
 __all__ = [

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from delegate import BackendUnavailableError, GpuBackend, get_backend
-from delegate.codegen.glsl import render_shader
+from delegate.codegen.render.glsl import render_shader
 from delegate.codegen.target import GPU, Limits, Target, processor_schedule
 
 SHARED = Path(__file__).parents[2] / "shared"

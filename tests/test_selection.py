@@ -205,7 +205,7 @@ def test_only_numpy_is_needed_and_nothing_is_printed():
 @pytest.fixture
 def broken_compiler(both_drivers, monkeypatch):
     for prelude in ("PRELUDE", "PROCESSOR_PRELUDE"):
-        monkeypatch.setattr(f"delegate.codegen.opencl.{prelude}", "this is not OpenCL C\n")
+        monkeypatch.setattr(f"delegate.codegen.render.opencl.{prelude}", "this is not OpenCL C\n")
     # With a hardware GPU on OpenGL alone, OpenCL would not come first.
     for device in get_backend(OPENCL).all_devices():
         monkeypatch.setattr(device, "info", describe(OPENCL, "a GPU", "1", DeviceKind.OTHER))

@@ -19,8 +19,8 @@ from delegate.backends.base import (
 )
 from delegate.backends.quirks import quirks_of
 from delegate.backends.worker import Worker
-from delegate.codegen.glsl import render_shader, without_readonly
 from delegate.codegen.kernel import Kernel, render_distinct
+from delegate.codegen.render.glsl import render_shader, without_readonly
 from delegate.codegen.target import Limits
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable, Step

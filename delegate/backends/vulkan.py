@@ -26,8 +26,8 @@ from delegate.backends.base import (
 )
 from delegate.backends.worker import Worker
 from delegate.codegen.kernel import Kernel, render_distinct
+from delegate.codegen.render.wgsl import render_shader, render_sliced
 from delegate.codegen.target import Limits
-from delegate.codegen.wgsl import render_shader, render_sliced
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend

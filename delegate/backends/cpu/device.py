@@ -12,7 +12,7 @@ from delegate.backends.cpu.pool import aligned_bytes, pools_of
 from delegate.backends.cpu.processor import COMPILER, Processor
 from delegate.backends.cpu.scheduler import STEP_WORDS
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.llvm import render_module
+from delegate.codegen.render.llvm import render_module
 from delegate.codegen.target import Target
 from delegate.executable import Blob, Executable
 from delegate.gpu_backend import GpuBackend

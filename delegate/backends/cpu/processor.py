@@ -90,7 +90,7 @@ class Processor:
         return Target(limits, processor_schedule(lanes, registers))
 
     def compile(self, source: str) -> bytes:
-        """An object file. The source needs no optimising: see codegen/llvm_blocks.py."""
+        """An object file. The source needs no optimising: see render/llvm_blocks.py."""
         try:
             # A context keeps every constant that it has seen, so none is used twice.
             with (

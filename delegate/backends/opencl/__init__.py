@@ -21,7 +21,7 @@ from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.backends.opencl.program import OpenClProgram
 from delegate.backends.quirks import quirks_of
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.opencl import render_program
+from delegate.codegen.render.opencl import render_program
 from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable

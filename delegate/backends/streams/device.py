@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES, KernelDevice, Program
-from delegate.codegen.cpp import render_program
 from delegate.codegen.kernel import Kernel
+from delegate.codegen.render.cpp import render_program
 from delegate.codegen.target import GPU, Limits, Target
 from delegate.errors import DeviceError
 from delegate.executable import Blob, Executable

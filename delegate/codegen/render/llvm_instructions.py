@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from delegate.codegen.llvm_blocks import FunctionBody, Operand
+from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
 from delegate.codegen.values import Kind, Value
 
 ELEMENTS = {Kind.FLOAT: "float", Kind.INT: "i32", Kind.BOOL: "i1"}

@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from delegate.codegen.c_like import COMMON_SYNTAX, memory_name
 from delegate.codegen.kernel import Kernel, Storage
-from delegate.codegen.shader import LANE_NAMES, WIDE_BYTES, WORD_BYTES, ShaderRenderer
+from delegate.codegen.render.c_like import COMMON_SYNTAX, memory_name
+from delegate.codegen.render.shader import LANE_NAMES, WIDE_BYTES, WORD_BYTES, ShaderRenderer
 from delegate.codegen.values import Kind, Value
 
 VECTOR_SYNTAX = {

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from operator import truediv
 
-from delegate.codegen import division, maths
+from delegate.codegen import maths
 from delegate.codegen.maths import Number, where
+from delegate.codegen.render import division
 from delegate.codegen.values import Kind, Value, apply
 
 

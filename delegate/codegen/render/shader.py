@@ -4,9 +4,9 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
-from delegate.codegen import portable_maths
-from delegate.codegen.c_like import CLikeRenderer, memory_name
 from delegate.codegen.kernel import Access, Binding, Kernel, Storage
+from delegate.codegen.render import portable_maths
+from delegate.codegen.render.c_like import CLikeRenderer, memory_name
 
 WORD_BYTES, WIDE_BYTES = 4, 16
 LANE_NAMES = "xyzw"

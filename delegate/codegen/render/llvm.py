@@ -18,9 +18,9 @@ from delegate.codegen.kernel import (
     When,
     render_distinct,
 )
-from delegate.codegen.llvm_blocks import FunctionBody, Operand
-from delegate.codegen.llvm_instructions import ELEMENTS, Instructions, constant, vector_of
-from delegate.codegen.portable_maths import FOR_PROCESSORS
+from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
+from delegate.codegen.render.llvm_instructions import ELEMENTS, Instructions, constant, vector_of
+from delegate.codegen.render.portable_maths import FOR_PROCESSORS
 from delegate.codegen.values import Value
 
 # Each storage's element type, and the casts from and to the arithmetic type.

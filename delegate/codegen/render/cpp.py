@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from delegate.codegen.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.kernel import Access, Kernel, Storage, render_distinct
-from delegate.codegen.portable_maths import FOR_IEEE_DIVISION
+from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
+from delegate.codegen.render.portable_maths import FOR_IEEE_DIVISION
 from delegate.codegen.values import Kind, Value
 
 ELEMENT_TYPES = {

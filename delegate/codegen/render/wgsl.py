@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from delegate.codegen.c_like import COMMON_SYNTAX, memory_name
 from delegate.codegen.kernel import Binding, Kernel, Storage
-from delegate.codegen.shader import WIDE_BYTES, WORD_BYTES, ShaderRenderer
+from delegate.codegen.render.c_like import COMMON_SYNTAX, memory_name
+from delegate.codegen.render.shader import WIDE_BYTES, WORD_BYTES, ShaderRenderer
 from delegate.codegen.values import Kind, Value
 
 ELEMENTS = {Kind.FLOAT: "f32", Kind.INT: "i32", Kind.BOOL: "bool"}
