@@ -6,7 +6,7 @@ from delegate.codegen.render.glsl import render_shader as render_glsl
 from delegate.codegen.render.opencl import render_program as render_opencl
 from delegate.codegen.render.wgsl import render_shader as render_wgsl
 from delegate.codegen.target import GPU, Limits, Target
-from delegate.executable import Executable
+from delegate.lowering.executable import Executable
 
 __all__ = [
     "GPU",

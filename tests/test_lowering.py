@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from delegate import get_backend, ops
+from delegate.lowering.memory import plan_memory
 from delegate.lowering.plan import Allocation, Launch, Plan
-from delegate.memory import plan_memory
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import build
 from tests.ops.test_weighted import int8

@@ -14,7 +14,7 @@ import numpy as np
 
 from delegate import Options, load_delegate
 from delegate.backends.cpu.cores import core_count
-from delegate.executable import Executable
+from delegate.lowering.executable import Executable
 from delegate.measuring import interpreters
 from delegate.measuring.model_file import read_model
 from delegate.measuring.timing import call_of, time_in_turns

@@ -12,9 +12,9 @@ from delegate.codegen.builder import ceil_div
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
 from delegate.errors import DeviceError
-from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import BackendName
 from delegate.graph import Array
+from delegate.lowering.executable import Blob, Executable, Step
 from delegate.process import forking
 from delegate.report import DeviceInfo, DeviceKind
 

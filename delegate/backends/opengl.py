@@ -23,9 +23,9 @@ from delegate.codegen.kernel import Kernel, render_distinct
 from delegate.codegen.render.glsl import render_shader, without_readonly
 from delegate.codegen.target import Limits
 from delegate.errors import DeviceError
-from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
+from delegate.lowering.executable import Blob, Executable, Step
 from delegate.process import interrupts
 from delegate.report import DeviceKind
 

@@ -6,7 +6,7 @@ Mali, Adreno and V3D allow a job about half a second, and Windows two.
 from collections.abc import Iterator, Sequence
 
 from delegate.codegen.builder import ceil_div
-from delegate.executable import Step
+from delegate.lowering.executable import Step
 from delegate.report import DeviceKind
 
 # An estimate of a tenth of a second's work on the slowest GPUs: 0.4 GFLOP of a float product.

@@ -29,10 +29,10 @@ from delegate.codegen.kernel import Kernel, render_distinct
 from delegate.codegen.render.wgsl import render_shader, render_sliced
 from delegate.codegen.target import Limits
 from delegate.errors import DeviceError
-from delegate.executable import Blob, Executable, Step
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
-from delegate.memory import ALIGNMENT
+from delegate.lowering.executable import Blob, Executable, Step
+from delegate.lowering.memory import ALIGNMENT
 from delegate.process import interrupts
 from delegate.report import DeviceKind
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import float16
 from delegate.backends.base import KernelDevice
 from delegate.errors import require
-from delegate.executable import Executable
 from delegate.executors.base import Executor
 from delegate.executors.compiling import Compiler
 from delegate.executors.settings import Settings
 from delegate.executors.timing import run_timed
 from delegate.executors.tuning import tune
 from delegate.graph import Array, Graph, fingerprint
+from delegate.lowering import float16
+from delegate.lowering.executable import Executable
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.report import LayerProfile

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import replace
 
-from delegate import float16
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Kernel, Storage
 from delegate.codegen.sharing import digest_of
@@ -14,6 +13,7 @@ from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.graph.limits import MAX_LAUNCHES, check_tensor
+from delegate.lowering import float16
 from delegate.lowering.pieces import cut, piece_bytes
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.lowering.storage import STORAGE

@@ -12,8 +12,8 @@ from delegate.codegen.kernel import Storage, View
 from delegate.codegen.target import Limits
 from delegate.codegen.values import Condition, Kind, Value, literal, stack
 from delegate.graph import Array
+from delegate.lowering.memory import ALIGNMENT
 from delegate.lowering.plan import Allocation
-from delegate.memory import ALIGNMENT
 
 
 def piece_bytes(limits: Limits) -> int:

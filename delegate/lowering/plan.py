@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from delegate import float16
 from delegate.codegen.kernel import Kernel, Storage
+from delegate.lowering import float16
 
 
 @dataclass(eq=False)

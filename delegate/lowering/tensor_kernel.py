@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from delegate import float16, numerics
 from delegate.codegen import maths
 from delegate.codegen.builder import THREAD, KernelBuilder
 from delegate.codegen.index import Index, broadcast_position
 from delegate.codegen.kernel import Binding, Space, Storage, View
 from delegate.codegen.values import Condition, Kind, Value, literal, stack
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering import float16, numerics
 from delegate.lowering.pieces import PiecedView
 from delegate.lowering.plan import Allocation
 from delegate.lowering.storage import STORAGE, to_storage

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delegate import numerics, ops
+from delegate import ops
 from delegate.factory import GpuDelegate
 from delegate.graph import Array, Node, Tensor
+from delegate.lowering import numerics
 from delegate.measuring import interpreters
 from delegate.measuring.comparison import QUANTIZED_TOLERANCE, difference
 from delegate.modelbuilder import ModelBuilder

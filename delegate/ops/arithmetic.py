@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen import maths
 from delegate.codegen.maths import Number, where
 from delegate.codegen.values import Kind, Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import Interval
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import ANY, FLOAT, NUMERIC, REAL, Op, Selection, add_op, check_type, register

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen.index import Index
 from delegate.codegen.values import Value
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import Interval
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 

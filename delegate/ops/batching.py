@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen.index import flatten, unflatten
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.ops.base import NUMERIC, Movement, register
 

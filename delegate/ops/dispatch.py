@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from delegate import numerics
 from delegate.errors import ModelError
 from delegate.graph import Array, Node
+from delegate.lowering import numerics
 from delegate.ops.base import REGISTRY, Op
 
 

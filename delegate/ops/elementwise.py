@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number
 from delegate.codegen.values import Value
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel, uniform_run
 from delegate.ops.base import Op

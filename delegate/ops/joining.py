@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from delegate import numerics
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.ops.base import ANY, Movement, check_quantization, normalise_axis, register
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
 from delegate.codegen.values import Kind, Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.values import Condition, Kind, Value, literal, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import ANY, Movement, register

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from delegate import numerics
 from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.values import Kind, Value, literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
+from delegate.lowering import numerics
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import REAL, Op, check_quantization, check_type
 from delegate.process.forking import cached_property

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delegate import numerics, ops
+from delegate import ops
 from delegate.graph import Graph, Node, Tensor
+from delegate.lowering import numerics
 
 Order = tuple[int, ...]
 

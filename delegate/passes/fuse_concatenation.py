@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
-from delegate import numerics, ops
+from delegate import ops
 from delegate.graph import Destination, Graph, Node, Tensor, consumers_of
+from delegate.lowering import numerics
 from delegate.passes.fuse_tails import bindings_needed
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from delegate import numerics
 from delegate.codegen import maths
+from delegate.lowering import numerics
 from tests.ops import (  # noqa: F401 - importing a table lists its cases
     test_elementwise,
     test_movement,

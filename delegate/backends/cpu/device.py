@@ -14,10 +14,10 @@ from delegate.backends.cpu.scheduler import STEP_WORDS
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.llvm import render_module
 from delegate.codegen.target import Target
-from delegate.executable import Blob, Executable
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
-from delegate.memory import Place
+from delegate.lowering.executable import Blob, Executable
+from delegate.lowering.memory import Place
 from delegate.report import DeviceKind
 
 SHARED_EFFORT = 3000  # below this, waiting for each other costs threads more than they save

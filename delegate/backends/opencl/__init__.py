@@ -24,8 +24,8 @@ from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.opencl import render_program
 from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
-from delegate.executable import Blob, Executable
 from delegate.gpu_backend import GpuBackend
+from delegate.lowering.executable import Blob, Executable
 from delegate.report import DeviceKind
 
 log = logging.getLogger(__name__)

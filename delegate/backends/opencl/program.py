@@ -8,9 +8,9 @@ import numpy as np
 
 from delegate.backends.base import Program
 from delegate.backends.opencl.driver import cl, driver_errors
-from delegate.executable import Executable
 from delegate.graph import Array
-from delegate.memory import Place
+from delegate.lowering.executable import Executable
+from delegate.lowering.memory import Place
 
 if TYPE_CHECKING:
     from delegate.backends.opencl import OpenClDevice

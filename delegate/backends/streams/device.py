@@ -14,8 +14,8 @@ from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.cpp import render_program
 from delegate.codegen.target import GPU, Limits, Target
 from delegate.errors import DeviceError
-from delegate.executable import Blob, Executable
 from delegate.graph import Array
+from delegate.lowering.executable import Blob, Executable
 from delegate.report import DeviceInfo, DeviceKind
 
 NON_BLOCKING = 1  # the stream does not wait for the user's own work on the default one

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from delegate import numerics
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.integer_products import NARROWEST, WORD, Quads
@@ -15,6 +14,7 @@ from delegate.codegen.kernel import Storage
 from delegate.codegen.target import IntegerProducts
 from delegate.codegen.values import Kind, stack
 from delegate.graph import Array, Tensor
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.ops.product.description import Product
 from delegate.ops.product.tiling import Tile

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from delegate.lowering.memory import Layout, Place
 from delegate.lowering.plan import Allocation, Layer, Plan
-from delegate.memory import Layout, Place
 
 Blob = bytes | memoryview
 HEADER_LENGTH = struct.Struct("<Q")
