@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from delegate import ops
+from delegate.compiler.passes.specialise import specialise
 from delegate.errors import ModelError
 from delegate.graph import Graph
 from delegate.graph.codes import BUILTIN_OPS
-from delegate.passes.specialise import specialise
 from delegate.process import interrupts
 
 # Both are in operations that the interpreter could have done in the same time. They are

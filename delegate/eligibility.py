@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from delegate import ops
+from delegate.compiler.passes.specialise import folded, with_shapes
 from delegate.errors import ModelError, require
 from delegate.graph import Node, Tensor, consumers_of, limits
 from delegate.graph.interval import INT32, Interval
 from delegate.lowering import numerics
 from delegate.ops.base import INDICES
 from delegate.options import Options
-from delegate.passes.specialise import folded, with_shapes
 from delegate.process import interrupts
 
 # Their output shapes depend on the values of their inputs, whatever those are.

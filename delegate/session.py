@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from delegate import ops
 from delegate.backends.base import Device
+from delegate.compiler.passes.specialise import specialise
 from delegate.errors import DeviceError, ModelError
 from delegate.executors import Executor, Float16History, Settings, build_executor
 from delegate.executors.references import ReferenceExecutor
 from delegate.graph import Array, Graph, Shape, Tensor
-from delegate.passes.specialise import specialise
 from delegate.process import forking, interrupts
 from delegate.race import fastest_device
 from delegate.report import LayerProfile

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from delegate import GpuBackend, Options, cache, get_backend
-from delegate.executors.compiling import Compiler
+from delegate.compiler.compile import Compiler
 from delegate.modelbuilder import ModelBuilder
 from tests.conftest import devices_of
 from tests.support import ROOT, check, convolve, small_model

@@ -8,7 +8,7 @@ from delegate import GpuBackend
 from delegate.backends.cpu import device, pool, scheduler
 from delegate.backends.cpu.processor import Processor
 from delegate.codegen.render.llvm import render_module
-from delegate.executors.compiling import Compiler
+from delegate.compiler.compile import Compiler
 from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet
 from tests.ops.cases import check_cases

@@ -9,7 +9,7 @@ import pytest
 
 from delegate import BackendUnavailableError, get_backend
 from delegate.backends.quirks import Quirks, quirks_of
-from delegate.executors.compiling import Compiler
+from delegate.compiler.compile import Compiler
 from delegate.modelbuilder import ModelBuilder
 from tests.conftest import devices_of, unavailable
 from tests.support import check, convolve, create, deep_model, load, run_python, small_model

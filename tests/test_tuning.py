@@ -6,8 +6,8 @@ import pytest
 
 from delegate import GpuBackend, get_backend
 from delegate.codegen.target import GPU, Limits, Target
+from delegate.compiler.compile import Compiler
 from delegate.executors import tuning
-from delegate.executors.compiling import Compiler
 from delegate.modelbuilder import ModelBuilder
 from delegate.ops.weighted import Operands
 from tests.ops.cases import case, check_cases, w, x

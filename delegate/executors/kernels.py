@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from delegate.backends.base import KernelDevice
+from delegate.compiler.compile import Compiler
 from delegate.errors import require
 from delegate.executors.base import Executor
-from delegate.executors.compiling import Compiler
 from delegate.executors.settings import Settings
 from delegate.executors.timing import run_timed
 from delegate.executors.tuning import tune

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from delegate import ops
+from delegate.compiler.passes.choose_float16 import choose_float16
 from delegate.executors.base import Executor
 from delegate.graph import Array, Graph, Node, Tensor
 from delegate.lowering import float16
 from delegate.ops.weighted import Weighted
-from delegate.passes.choose_float16 import choose_float16
 
 
 class ReferenceExecutor(Executor):

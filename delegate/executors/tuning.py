@@ -13,8 +13,8 @@ import numpy as np
 from delegate import ops
 from delegate.cache import Cache
 from delegate.codegen.target import Schedule
+from delegate.compiler.compile import Compiler
 from delegate.errors import DeviceError
-from delegate.executors.compiling import Compiler
 from delegate.executors.timing import run_timed, sample_inputs
 from delegate.graph import Array, Node, fingerprint
 from delegate.lowering.pieces import cut_arrays, piece_bytes

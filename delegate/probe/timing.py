@@ -12,12 +12,12 @@ import numpy as np
 from delegate import registry
 from delegate.backends.base import Device, KernelDevice, Program
 from delegate.backends.cpu.cores import core_count
+from delegate.compiler.compile import compile_plan
+from delegate.compiler.lower import lower_kernels
 from delegate.errors import DeviceError
-from delegate.executors.compiling import compile_plan
 from delegate.executors.timing import repeat_timed
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array, Tensor
-from delegate.lowering.compile import lower_kernels
 from delegate.lowering.plan import Allocation, Plan
 from delegate.probe import KernelClass, KernelPanel, ProbeRow
 from delegate.probe.problems import PROBLEMS, Problem

@@ -8,9 +8,9 @@ import pytest
 from delegate import get_backend
 from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.target import GPU, Limits, Target
-from delegate.executors.compiling import compile_plan
+from delegate.compiler.compile import compile_plan
+from delegate.compiler.lower import lower_kernels
 from delegate.graph import Tensor
-from delegate.lowering.compile import lower_kernels
 from tests.ops.cases import case, check_cases, w, x
 from tests.ops.test_weighted import int8
 

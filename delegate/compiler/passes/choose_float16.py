@@ -3,8 +3,8 @@
 from collections.abc import Set
 
 from delegate import ops
+from delegate.compiler.passes.fuse_tails import bindings_needed
 from delegate.graph import Graph, Tensor
-from delegate.passes.fuse_tails import bindings_needed
 
 
 def choose_float16(graph: Graph, keep_float32: Set[int], bindings: int | None) -> set[Tensor]:

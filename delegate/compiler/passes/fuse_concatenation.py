@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 
 from delegate import ops
+from delegate.compiler.passes.fuse_tails import bindings_needed
 from delegate.graph import Destination, Graph, Node, Tensor, consumers_of
 from delegate.lowering import numerics
-from delegate.passes.fuse_tails import bindings_needed
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 

@@ -7,8 +7,8 @@ each other once instead of twice. A GPU has no fast memory of that size for each
 from dataclasses import replace
 
 from delegate.codegen.target import Target
+from delegate.compiler.passes.fuse_tails import bindings_needed
 from delegate.graph import Graph, Node, consumers_of
-from delegate.passes.fuse_tails import bindings_needed
 
 MOST_WEIGHT_BYTES = 1 << 18  # every few pixels read them all, so they must stay in the cache
 LINES_PER_WORKER = 4  # a fused pair cannot be split by channel

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Set
 
 from delegate.backends.base import KernelDevice
 from delegate.codegen.target import Schedule, Target
+from delegate.compiler.lower import fuse, lower_fused
 from delegate.graph import Graph, Node
-from delegate.lowering.compile import fuse, lower_fused
 from delegate.lowering.executable import Executable
 from delegate.lowering.memory import plan_memory
 from delegate.lowering.plan import Plan

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from delegate import ops
+from delegate.compiler.passes.fuse_padding import pads_channels
 from delegate.graph import Graph, Node, Tensor, consumers_of
-from delegate.passes.fuse_padding import pads_channels
 
 MAX_TAIL = 12  # a tail is repeated for each vector of a tile, so long ones compile slowly
 

@@ -1,12 +1,12 @@
 """Rewrites of a graph, and the order in which they run."""
 
 from delegate.codegen.target import Target
+from delegate.compiler.passes.cancel_transposes import cancel_transposes
+from delegate.compiler.passes.fuse_concatenation import fuse_concatenation
+from delegate.compiler.passes.fuse_depthwise import fuse_depthwise
+from delegate.compiler.passes.fuse_padding import fuse_channel_padding, fuse_padding
+from delegate.compiler.passes.fuse_tails import fuse_tails
 from delegate.graph import Graph
-from delegate.passes.cancel_transposes import cancel_transposes
-from delegate.passes.fuse_concatenation import fuse_concatenation
-from delegate.passes.fuse_depthwise import fuse_depthwise
-from delegate.passes.fuse_padding import fuse_channel_padding, fuse_padding
-from delegate.passes.fuse_tails import fuse_tails
 
 
 def optimise(graph: Graph, target: Target, bindings: int) -> Graph:

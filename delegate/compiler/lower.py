@@ -8,6 +8,8 @@ from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
 from delegate.codegen.target import Schedule, Target
 from delegate.codegen.values import Value
+from delegate.compiler.passes import optimise
+from delegate.compiler.passes.choose_float16 import choose_float16
 from delegate.graph import Graph, Node, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.pieces import piece_bytes
@@ -15,8 +17,6 @@ from delegate.lowering.plan import Allocation, Layer, Plan
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.weighted import Weighted
-from delegate.passes import optimise
-from delegate.passes.choose_float16 import choose_float16
 
 
 def fuse(graph: Graph, target: Target, halving: bool) -> Graph:
