@@ -1,5 +1,6 @@
 """A GPU delegate for TensorFlow Lite. The names here are the public API; modules are internal."""
 
+from delegate.backends.registry import Backend, get_backend, list_backends
 from delegate.compatibility import CompatibilityList
 from delegate.errors import BackendUnavailableError
 from delegate.factory import GpuDelegate, GpuDelegateFactory, load_delegate
@@ -7,7 +8,6 @@ from delegate.gpu_backend import GpuBackend
 from delegate.measuring.choice import Ranking, choose_backend
 from delegate.options import InferencePreference, Options
 from delegate.probe import KernelClass, KernelPanel, ProbeRow
-from delegate.registry import Backend, get_backend, list_backends
 from delegate.report import DeviceInfo, DeviceKind, Report
 
 __version__ = "0.1.0"

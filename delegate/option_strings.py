@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from delegate import registry
+from delegate.backends import registry
 from delegate.gpu_backend import GpuBackend
 from delegate.process import interrupts
 

@@ -9,7 +9,8 @@ from enum import IntEnum
 from numbers import Integral
 from typing import Any, ClassVar
 
-from delegate import gpu_backend, registry
+from delegate import gpu_backend
+from delegate.backends import registry
 
 
 class InferencePreference(IntEnum):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from delegate import registry
+from delegate.backends import registry
 from delegate.backends.base import Device, KernelDevice
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import BackendName, GpuBackend

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from delegate import registry
+from delegate.backends import registry
 from delegate.backends.cpu.cores import core_count
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import GpuBackend

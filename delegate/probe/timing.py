@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate import registry
+from delegate.backends import registry
 from delegate.backends.base import Device, KernelDevice, Program
 from delegate.backends.cpu.cores import core_count
 from delegate.compiler.compile import compile_plan
