@@ -10,7 +10,7 @@ from delegate.errors import DeviceError
 from delegate.executors import Settings
 from delegate.gpu_backend import GpuBackend
 from delegate.options import InferencePreference, Options
-from delegate.partition import Claim, Subset, claim_nodes
+from delegate.partition.claim import Claim, Subset, claim_nodes
 from delegate.process import forking, interrupts
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
 from delegate.selection import Selector

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ctypes import c_int, c_void_p
 from typing import Protocol
 
-from delegate.partition import Claim, Subset
+from delegate.partition.claim import Claim, Subset
 from delegate.process.lifetime import immortal
 from delegate.session import Session
 from delegate.tflite import capi

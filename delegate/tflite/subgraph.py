@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from delegate.graph import Array, Shape
-from delegate.partition import Subset
+from delegate.partition.claim import Subset
 from delegate.tflite import capi
 
 HIGHEST_PLAUSIBLE_CODE = 64  # of a type or an allocation type, with room for future ones

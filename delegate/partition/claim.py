@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from delegate.cost import pays_for_its_copies
-from delegate.eligibility import assess
 from delegate.graph import Graph, Node, Tensor, consumers_of
+from delegate.lowering.sensitivity import sensitive_tensors
 from delegate.options import Options
+from delegate.partition.cost import pays_for_its_copies
+from delegate.partition.eligibility import assess
 from delegate.process.forking import cached_property
-from delegate.sensitivity import sensitive_tensors
 
 
 @dataclass(frozen=True)

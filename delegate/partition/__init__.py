@@ -1,0 +1,1 @@
+"""Which nodes to take, and in which groups."""
