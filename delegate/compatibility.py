@@ -5,7 +5,7 @@ from __future__ import annotations
 from delegate.gpu_backend import GpuBackend
 from delegate.options import Options
 from delegate.report import DeviceInfo
-from delegate.selection import Selector
+from delegate.runtime.selection import Selector
 
 
 class CompatibilityList:

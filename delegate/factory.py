@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from delegate import options as options_module
 from delegate.errors import BackendUnavailableError
 from delegate.report import Report
-from delegate.runtime import Runtime
+from delegate.runtime.runtime import Runtime
 from delegate.tflite.bridge import create_native_delegate
 
 Self = TypeVar("Self", bound="GpuDelegate")

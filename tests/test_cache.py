@@ -7,9 +7,10 @@ import sys
 import numpy as np
 import pytest
 
-from delegate import GpuBackend, Options, cache, get_backend
+from delegate import GpuBackend, Options, get_backend
 from delegate.compiler.compile import Compiler
 from delegate.modelbuilder import ModelBuilder
+from delegate.runtime import cache
 from tests.conftest import devices_of
 from tests.support import ROOT, check, convolve, small_model
 

@@ -5,11 +5,12 @@ import os
 
 import pytest
 
-from delegate import DeviceKind, GpuBackend, choose_backend, get_backend, race
+from delegate import DeviceKind, GpuBackend, choose_backend, get_backend
 from delegate.backends.base import describe
 from delegate.measuring import choice
 from delegate.measuring.timing import Timing
 from delegate.ops.weighted import Operands
+from delegate.runtime import race
 from tests.conftest import devices_of
 from tests.support import check, run_python, small_model
 

@@ -94,13 +94,13 @@ def test_during_compiling_or_tuning(backend, preference, monkeypatch, interrupt)
     device = get_backend(backend).all_devices()[0]
     call = 1 + preference  # tuning compiles its baseline first
     compiles = interrupt(device, "compile", signal.default_int_handler, call)
-    monkeypatch.setattr("delegate.executors.tuning.BUDGET_SECONDS", 3600)
+    monkeypatch.setattr("delegate.runtime.executors.tuning.BUDGET_SECONDS", 3600)
     model, gpu = deep_model(1), create(backend, inference_preference=preference)
     subject = Interpreter(model_content=model.build(), experimental_delegates=[gpu])
     with pytest.raises(KeyboardInterrupt):
         subject.allocate_tensors()
     assert len(compiles) == call
-    monkeypatch.setattr("delegate.executors.tuning.BUDGET_SECONDS", 0)
+    monkeypatch.setattr("delegate.runtime.executors.tuning.BUDGET_SECONDS", 0)
     inputs = noise_for(subject)
     assert_same(infer(subject, inputs), infer(load(model), inputs))
 
@@ -126,7 +126,7 @@ def test_it_is_never_taken_for_a_failure(step, kind, interrupt, monkeypatch, cac
     model.output(unsupported(model, y))
     (cache_folder / "kernels").mkdir(0o700, parents=True)
     monkeypatch.setattr(get_backend("cpu"), "_found", None)
-    monkeypatch.setattr("delegate.selection.TRIED_BY_UNSET", ())
+    monkeypatch.setattr("delegate.runtime.selection.TRIED_BY_UNSET", ())
     owner, _, name = step.replace(":", ".").rpartition(".")
     error, content = kind("mine"), model.build()
     interrupt(pkgutil.resolve_name(owner), name, raising(error))

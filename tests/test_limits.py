@@ -44,7 +44,7 @@ def test_tensors_past_the_buffer_limit_are_split(backend, limit):
 
 def test_split_tensors_fuse_halve_and_tune(backend, limit, monkeypatch):
     limit(buffer_bytes=2304)
-    monkeypatch.setattr("delegate.executors.tuning.BUDGET_SECONDS", 0.5)
+    monkeypatch.setattr("delegate.runtime.executors.tuning.BUDGET_SECONDS", 0.5)
     check(deep_model(3), backend, inference_preference="sustained_speed")
     gpu = create(backend, precision_loss_allowed=True)
     infer(load(deep_model(3), gpu), [noise(1, 16, 16, 4)])

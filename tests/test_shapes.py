@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from delegate import session
 from delegate.modelbuilder import ModelBuilder
+from delegate.runtime import session
 from tests.support import (
     assert_same,
     check,

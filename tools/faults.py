@@ -18,7 +18,7 @@ from delegate import BackendUnavailableError, GpuBackend, get_backend, list_back
 from delegate.errors import DeviceError
 from delegate.measuring import interpreters
 from delegate.modelbuilder import ModelBuilder
-from delegate.selection import TRIED_BY_UNSET
+from delegate.runtime.selection import TRIED_BY_UNSET
 
 MESSAGE = "the driver's own words"
 STEPS = ("context", "compile", "allocate", "launch", "read back")

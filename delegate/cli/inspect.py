@@ -10,10 +10,10 @@ from delegate.cli.framework import Result, delegate_options, subcommand, threads
 from delegate.cli.graph_page import render_page
 from delegate.cli.output import Block
 from delegate.errors import InputError
-from delegate.executors.timing import repeat_timed
 from delegate.measuring import interpreters
 from delegate.measuring.model_file import read_model
 from delegate.measuring.structure import outline
+from delegate.runtime.executors.timing import repeat_timed
 
 PROFILE_SECONDS = 0.5
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 import click
 
 from delegate import InferencePreference, Options, load_delegate
-from delegate.cache import Cache
 from delegate.cli.framework import Result, delegate_options, subcommand, threads_of
 from delegate.cli.output import Block
 from delegate.errors import InputError
 from delegate.measuring import interpreters
 from delegate.measuring.model_file import read_model
+from delegate.runtime.cache import Cache
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from delegate.graph import Node, Tensor
 from delegate.measuring import interpreters
 from delegate.partition.claim import Claim, Subset
-from delegate.session import Session
+from delegate.runtime.session import Session
 from delegate.tflite.bridge import create_native_delegate
 from delegate.tflite.reader import read_nodes
 from delegate.tflite.subgraph import Subgraph

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from delegate.executors.timing import repeat_timed
 from delegate.graph import Array
+from delegate.runtime.executors.timing import repeat_timed
 
 Call = Callable[[], object]
 

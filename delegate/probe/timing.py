@@ -15,13 +15,13 @@ from delegate.backends.cpu.cores import core_count
 from delegate.compiler.compile import compile_plan
 from delegate.compiler.lower import lower_kernels
 from delegate.errors import DeviceError
-from delegate.executors.timing import repeat_timed
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array, Tensor
 from delegate.lowering.plan import Allocation, Plan
 from delegate.probe import KernelClass, KernelPanel, ProbeRow
 from delegate.probe.problems import PROBLEMS, Problem
 from delegate.process import interrupts
+from delegate.runtime.executors.timing import repeat_timed
 
 log = logging.getLogger(__name__)
 

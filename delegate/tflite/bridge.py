@@ -14,7 +14,7 @@ from typing import Protocol
 
 from delegate.partition.claim import Claim, Subset
 from delegate.process.lifetime import immortal
-from delegate.session import Session
+from delegate.runtime.session import Session
 from delegate.tflite import capi
 from delegate.tflite.callbacks import callback
 from delegate.tflite.kernel import DelegateKernel

@@ -1,7 +1,7 @@
 """A delegate node in the interpreter: passes its tensors to and from a session."""
 
 from delegate.graph import Array, Shape, Tensor
-from delegate.session import Session
+from delegate.runtime.session import Session
 from delegate.tflite.subgraph import Subgraph
 
 

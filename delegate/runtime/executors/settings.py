@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from delegate.cache import Cache
+from delegate.runtime.cache import Cache
 
 
 @dataclass(frozen=True)

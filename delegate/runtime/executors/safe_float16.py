@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delegate.executors.base import Executor
 from delegate.graph import Array, Graph
 from delegate.report import LayerProfile
+from delegate.runtime.executors.base import Executor
 
 log = logging.getLogger(__name__)
 

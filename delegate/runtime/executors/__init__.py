@@ -3,12 +3,12 @@
 from collections.abc import Set
 
 from delegate.backends.base import Device, KernelDevice
-from delegate.executors.base import Executor
-from delegate.executors.kernels import KernelExecutor
-from delegate.executors.references import ReferenceExecutor
-from delegate.executors.safe_float16 import Float16History, SafeFloat16Executor
-from delegate.executors.settings import Settings
 from delegate.graph import Graph
+from delegate.runtime.executors.base import Executor
+from delegate.runtime.executors.kernels import KernelExecutor
+from delegate.runtime.executors.references import ReferenceExecutor
+from delegate.runtime.executors.safe_float16 import Float16History, SafeFloat16Executor
+from delegate.runtime.executors.settings import Settings
 
 __all__ = ["Executor", "Float16History", "Settings", "build_executor"]
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from delegate.backends.base import Device
 from delegate.errors import ModelError
-from delegate.executors import Float16History, Settings, build_executor
-from delegate.executors.timing import repeat_timed, sample_inputs
 from delegate.graph import Graph, fingerprint
 from delegate.process import interrupts
-from delegate.selection import Selector
+from delegate.runtime.executors import Float16History, Settings, build_executor
+from delegate.runtime.executors.timing import repeat_timed, sample_inputs
+from delegate.runtime.selection import Selector
 
 SECONDS_EACH = 0.3
 

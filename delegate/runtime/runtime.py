@@ -5,16 +5,16 @@ import os
 from dataclasses import dataclass, field, replace
 
 from delegate.backends.base import KernelDevice
-from delegate.cache import Cache
 from delegate.errors import DeviceError
-from delegate.executors import Settings
 from delegate.gpu_backend import GpuBackend
 from delegate.options import InferencePreference, Options
 from delegate.partition.claim import Claim, Subset, claim_nodes
 from delegate.process import forking, interrupts
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
-from delegate.selection import Selector
-from delegate.session import Observer, Session
+from delegate.runtime.cache import Cache
+from delegate.runtime.executors import Settings
+from delegate.runtime.selection import Selector
+from delegate.runtime.session import Observer, Session
 from delegate.tflite.reader import read_nodes
 from delegate.tflite.subgraph import Subgraph
 

@@ -17,6 +17,7 @@ from delegate.process.forking import cached_property
 
 log = logging.getLogger(__name__)
 
+PACKAGE = Path(__file__).parents[1]  # the code generator is outside this folder
 MAX_BYTES = 1 << 30
 DIGEST_BYTES = hashlib.sha256().digest_size
 SUFFIX = ".entry"
@@ -26,7 +27,7 @@ LABEL_LENGTH = 40
 @cache
 def _own_code() -> bytes:
     """A digest of the package's source, which also changes where a version number would not."""
-    paths = sorted(Path(__file__).parent.rglob("*.py*"))
+    paths = sorted(PACKAGE.rglob("*.py*"))
     sources = (path.read_bytes() for path in paths if path.parent.name != "__pycache__")
     return hashlib.sha256(b"".join(sources)).digest()
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from delegate import ops
 from delegate.compiler.passes.choose_float16 import choose_float16
-from delegate.executors.base import Executor
 from delegate.graph import Array, Graph, Node, Tensor
 from delegate.lowering import float16
 from delegate.ops.weighted import Weighted
+from delegate.runtime.executors.base import Executor
 
 
 class ReferenceExecutor(Executor):

@@ -8,13 +8,13 @@ from delegate import ops
 from delegate.backends.base import Device
 from delegate.compiler.passes.specialise import specialise
 from delegate.errors import DeviceError, ModelError
-from delegate.executors import Executor, Float16History, Settings, build_executor
-from delegate.executors.references import ReferenceExecutor
 from delegate.graph import Array, Graph, Shape, Tensor
 from delegate.process import forking, interrupts
-from delegate.race import fastest_device
 from delegate.report import LayerProfile
-from delegate.selection import Selector
+from delegate.runtime.executors import Executor, Float16History, Settings, build_executor
+from delegate.runtime.executors.references import ReferenceExecutor
+from delegate.runtime.race import fastest_device
+from delegate.runtime.selection import Selector
 
 MAX_PLANS = 8
 

@@ -11,16 +11,16 @@ from contextlib import ExitStack
 import numpy as np
 
 from delegate import ops
-from delegate.cache import Cache
 from delegate.codegen.target import Schedule
 from delegate.compiler.compile import Compiler
 from delegate.errors import DeviceError
-from delegate.executors.timing import run_timed, sample_inputs
 from delegate.graph import Array, Node, fingerprint
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.ops.weighted import Weighted
 from delegate.process import interrupts
+from delegate.runtime.cache import Cache
+from delegate.runtime.executors.timing import run_timed, sample_inputs
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ import numpy as np
 from delegate.backends.base import KernelDevice
 from delegate.compiler.compile import Compiler
 from delegate.errors import require
-from delegate.executors.base import Executor
-from delegate.executors.settings import Settings
-from delegate.executors.timing import run_timed
-from delegate.executors.tuning import tune
 from delegate.graph import Array, Graph, fingerprint
 from delegate.lowering import float16
 from delegate.lowering.executable import Executable
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.report import LayerProfile
+from delegate.runtime.executors.base import Executor
+from delegate.runtime.executors.settings import Settings
+from delegate.runtime.executors.timing import run_timed
+from delegate.runtime.executors.tuning import tune
 
 log = logging.getLogger(__name__)
 

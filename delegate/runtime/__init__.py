@@ -1,0 +1,1 @@
+"""One delegate's state: its device, its sessions, their executors and the cache."""
