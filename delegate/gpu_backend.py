@@ -1,6 +1,12 @@
 """The choice of backend."""
 
 from enum import IntEnum
+from functools import cache
+from typing import Any
+
+from delegate.process import interrupts
+
+ENTRY_POINT_GROUP = "delegate.backends"
 
 
 class GpuBackend(IntEnum):
@@ -37,3 +43,22 @@ class GpuBackend(IntEnum):
 
 
 BackendName = GpuBackend | str  # a string names a backend that another package adds
+
+
+@cache
+def entry_points() -> dict[str, Any]:
+    """Those of the backends that other packages add, by name. None is loaded yet."""
+    # It is slow to import, and our own backends do not need it.
+    find = interrupts.import_late("importlib.metadata").entry_points
+    points = interrupts.shielded(lambda: find(group=ENTRY_POINT_GROUP))
+    return {x.name.lower(): x for x in points if x.name.upper() not in GpuBackend.__members__}
+
+
+def parse_name(text: str) -> BackendName:
+    try:
+        return GpuBackend.parse(text)
+    except ValueError as error:
+        interrupts.reraise(error)
+        if text.strip().lower() in entry_points():
+            return text.strip().lower()
+        raise ValueError(", ".join([str(error), *entry_points()])) from None

@@ -5,18 +5,16 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from delegate.errors import BackendUnavailableError
-from delegate.gpu_backend import BackendName, GpuBackend
+from delegate.gpu_backend import BackendName, GpuBackend, entry_points, parse_name
 from delegate.process import forking, interrupts
 
 if TYPE_CHECKING:
     from delegate.backends.base import Device
     from delegate.probe import KernelClass, KernelPanel, ProbeRow
     from delegate.report import DeviceInfo
-
-ENTRY_POINT_GROUP = "delegate.backends"
 
 
 class Backend(ABC):
@@ -119,33 +117,15 @@ _BUNDLED = [
 
 
 @cache
-def _entry_points() -> dict[str, Any]:
-    # It is slow to import, and our own backends do not need it.
-    find = interrupts.import_late("importlib.metadata").entry_points
-    points = interrupts.shielded(lambda: find(group=ENTRY_POINT_GROUP))
-    return {x.name.lower(): x for x in points if x.name.upper() not in GpuBackend.__members__}
-
-
-@cache
 def _added(name: str) -> Backend:
     try:
         with forking.IMPORTING:
-            backend: Backend = _entry_points()[name].load()()
+            backend: Backend = entry_points()[name].load()()
     except Exception as error:
         interrupts.reraise(error)
         backend = _Broken(error)
     backend.name = name
     return backend
-
-
-def parse_name(text: str) -> BackendName:
-    try:
-        return GpuBackend.parse(text)
-    except ValueError as error:
-        interrupts.reraise(error)
-        if text.strip().lower() in _entry_points():
-            return text.strip().lower()
-        raise ValueError(", ".join([str(error), *_entry_points()])) from None
 
 
 def get_backend(name: BackendName) -> Backend:
@@ -159,4 +139,4 @@ def get_backend(name: BackendName) -> Backend:
 
 def list_backends() -> list[Backend]:
     """All of them, available or not, with the highest priority first."""
-    return sorted([*_BUNDLED, *map(_added, _entry_points())], key=lambda each: -each.priority)
+    return sorted([*_BUNDLED, *map(_added, entry_points())], key=lambda each: -each.priority)

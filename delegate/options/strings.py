@@ -4,8 +4,7 @@ import difflib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from delegate.backends import registry
-from delegate.gpu_backend import GpuBackend
+from delegate.gpu_backend import GpuBackend, parse_name
 from delegate.process import interrupts
 
 CL_ONLY, GL_ONLY, ENABLE_QUANT, ALL_FLAGS = 2, 4, 1, 15
@@ -76,7 +75,7 @@ def parse_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
             raise ValueError(f"option {key} is {value!r}: {error}") from None
     for source, name, value in _implied_by_stock_keys(fields):
         if name == "backend" and isinstance(fields.get(name), str):
-            fields[name] = registry.parse_name(fields[name])
+            fields[name] = parse_name(fields[name])
         if fields.setdefault(name, value) != value:
             raise ValueError(f"options {source} and {name} contradict each other")
     # TFLite's own conventions for these two numbers.

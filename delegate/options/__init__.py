@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 from delegate import gpu_backend
-from delegate.backends import registry
+from delegate.options.strings import parse_entries
 
 
 class InferencePreference(IntEnum):
@@ -50,7 +50,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if isinstance(self.backend, str):
-            object.__setattr__(self, "backend", registry.parse_name(self.backend))
+            object.__setattr__(self, "backend", gpu_backend.parse_name(self.backend))
         else:
             self._choose("backend", gpu_backend.GpuBackend)
         self._choose("inference_preference", InferencePreference)
@@ -80,8 +80,6 @@ class Options:
     @classmethod
     def from_dict(cls, entries: Mapping[str, Any]) -> Options:
         """Takes the field names and the stock GPU delegate's keys, with strings as values."""
-        from delegate.option_strings import parse_entries
-
         return cls(**parse_entries(entries))
 
     def _choose(self, name: str, choices: Any) -> None:
