@@ -5,14 +5,14 @@ import pytest
 
 from delegate import DeviceKind, GpuBackend, KernelClass, KernelPanel, get_backend, list_backends
 from delegate.probe.problems import PROBLEMS, Divergent, Stencil
-from delegate.probe.timing import probe_backends
+from delegate.probe.runner import probe_backends
 
 ODD = KernelPanel(dense_n=37, vector_len=4999, grid_n=1001, nbody_n=70, fft_n=64, mc_steps=1003)
 
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr("delegate.probe.timing.SECONDS_EACH", 0)
+    monkeypatch.setattr("delegate.probe.runner.SECONDS_EACH", 0)
 
 
 def test_every_class_has_rows(target):

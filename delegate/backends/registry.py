@@ -5,16 +5,22 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from functools import cache
-from typing import TYPE_CHECKING
 
+from delegate.backends.base import Device
+from delegate.backends.probing import KernelClass, KernelPanel, ProbeRow
 from delegate.errors import BackendUnavailableError
 from delegate.gpu_backend import BackendName, GpuBackend, entry_points, parse_name
 from delegate.process import forking, interrupts
+from delegate.report import DeviceInfo
 
-if TYPE_CHECKING:
-    from delegate.backends.base import Device
-    from delegate.probe import KernelClass, KernelPanel, ProbeRow
-    from delegate.report import DeviceInfo
+Probe = Callable[["Backend", KernelClass, KernelPanel], list[ProbeRow]]
+_probe: Probe
+
+
+def install_probe(probe: Probe) -> None:
+    """The probe compiles kernels, so it stands above the backends and hands itself down."""
+    global _probe
+    _probe = probe
 
 
 class Backend(ABC):
@@ -54,9 +60,7 @@ class Backend(ABC):
 
     def probe_class(self, kernel_class: KernelClass, panel: KernelPanel) -> list[ProbeRow]:
         """A row for each device on which the class gave the right answer."""
-        from delegate.probe.timing import probe_backend
-
-        return probe_backend(self, kernel_class, panel)
+        return _probe(self, kernel_class, panel)
 
 
 class _Bundled(Backend):

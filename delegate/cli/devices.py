@@ -9,6 +9,7 @@ import click
 from delegate import BackendUnavailableError, KernelClass, KernelPanel, get_backend, list_backends
 from delegate.cli.framework import Result, parse_options, subcommand
 from delegate.cli.output import table
+from delegate.probe import probe_backends
 from delegate.report import as_plain_data
 
 log = logging.getLogger(__name__)
@@ -49,8 +50,6 @@ def devices() -> Result:
 )
 def probe(quick: bool, names: tuple[str, ...], classes: tuple[str, ...]) -> Result:
     """Times eight classes of kernel on each device, after checking their answers."""
-    from delegate.probe.timing import probe_backends
-
     named = [get_backend(parse_options({"backend": name}).backend) for name in names]
     for backend in named:
         backend.devices()  # raises with the cause

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from delegate.backends.probing import KernelClass, KernelPanel
 from delegate.codegen import maths
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
@@ -14,7 +15,6 @@ from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.reducing import SUM, read_from, reduce_axis, write_to
-from delegate.probe import KernelClass, KernelPanel
 
 SCAN_CHUNK = 64
 SAMPLES_PER_THREAD = 32

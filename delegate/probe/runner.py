@@ -12,13 +12,13 @@ import numpy as np
 from delegate.backends import registry
 from delegate.backends.base import Device, KernelDevice, Program
 from delegate.backends.cpu.cores import core_count
+from delegate.backends.probing import KernelClass, KernelPanel, ProbeRow
 from delegate.compiler.compile import compile_plan
 from delegate.compiler.lower import lower_kernels
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array, Tensor
 from delegate.lowering.plan import Allocation, Plan
-from delegate.probe import KernelClass, KernelPanel, ProbeRow
 from delegate.probe.problems import PROBLEMS, Problem
 from delegate.process import interrupts
 from delegate.runtime.executors.timing import repeat_timed
