@@ -1,14 +1,13 @@
 """Lists a model's nodes, as the interpreter offers them to a delegate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from delegate.graph import Node, Tensor
 from delegate.measuring import interpreters
-from delegate.partition.claim import Claim, Subset
+from delegate.partition.claim import Claim, Preview, Subset
 from delegate.runtime.session import Session
 from delegate.tflite.bridge import create_native_delegate
-from delegate.tflite.reader import read_nodes
-from delegate.tflite.subgraph import Subgraph
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,11 @@ class _Reader:
     def _get_native_delegate_pointer(self) -> int:
         return create_native_delegate(self)
 
-    def claim(self, subgraph: Subgraph) -> Claim:
-        self.subgraphs.append(list(map(_outline, read_nodes(subgraph))))
+    def claim(self, subgraph: int, everything: Sequence[Node], preview: Preview) -> Claim:
+        self.subgraphs.append(list(map(_outline, everything)))
         return Claim([], {}, {}, set())
 
-    def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session:
+    def open_session(self, subgraph: int, claim: Claim, subset: Subset, threads: int) -> Session:
         raise AssertionError("no node was claimed")
 
 

@@ -2,21 +2,21 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from delegate.backends.base import KernelDevice
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
+from delegate.graph import Node
 from delegate.options import InferencePreference, Options
-from delegate.partition.claim import Claim, Subset, claim_nodes
+from delegate.partition.claim import Claim, Preview, Subset, claim_nodes
 from delegate.process import forking, interrupts
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
 from delegate.runtime.cache import Cache
 from delegate.runtime.executors import Settings
 from delegate.runtime.selection import Selector
 from delegate.runtime.session import Observer, Session
-from delegate.tflite.reader import read_nodes
-from delegate.tflite.subgraph import Subgraph
 
 log = logging.getLogger(__name__)
 
@@ -69,16 +69,16 @@ class Runtime:
         self.closed, options = False, _with_environment(options)
         self._options = options
         self._selector, self._cache = Selector(options), Cache(options)
-        self._records: dict[int, _Record] = {}  # by the address of the subgraph's context
+        self._records: dict[int, _Record] = {}  # by subgraph
         self._sessions: list[Session] = []
         self._lock = forking.renewed_lock()
 
-    def claim(self, subgraph: Subgraph) -> Claim:
+    def claim(self, subgraph: int, everything: Sequence[Node], preview: Preview) -> Claim:
+        """`subgraph` is any number that tells it from the other live ones."""
         if self.closed:
             raise DeviceError("the delegate has been closed")
-        everything = read_nodes(subgraph)
         if self._options.forces_backend or isinstance(self._selector.device, KernelDevice):
-            claim = claim_nodes(everything, self._options, subgraph.preview)
+            claim = claim_nodes(everything, self._options, preview)
         else:
             claim = Claim(everything, {}, {node.index: NO_COMPILER for node in everything}, set())
         left = tuple(
@@ -89,17 +89,18 @@ class Runtime:
         log.info("taking %d of %d nodes", len(claim.nodes), len(everything))
         with self._lock:
             # The interpreter offers a subgraph again after some resizes, and it keeps its place.
-            self._records[subgraph.address] = _Record(len(everything), left)
+            self._records[subgraph] = _Record(len(everything), left)
             self._records = {at: each for at, each in self._records.items() if not each.is_finished}
             self._sessions = [session for session in self._sessions if not session.closed]
         return claim
 
-    def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session:
+    def open_session(self, subgraph: int, claim: Claim, subset: Subset, threads: int) -> Session:
+        """`threads` is the interpreter's own number."""
         options = self._options
         sustained = options.inference_preference is InferencePreference.SUSTAINED_SPEED
         settings = Settings(
             self._cache,
-            threads=options.num_threads or subgraph.threads,
+            threads=options.num_threads or threads,
             precision_loss_allowed=options.precision_loss_allowed,
             sensitive=claim.sensitive if options.precision_loss_allowed else frozenset(),
             tuning=sustained,
@@ -108,7 +109,7 @@ class Runtime:
         )
         session = Session(claim.graph(subset), self._selector, settings)
         with self._lock:
-            self._records[subgraph.address].sessions.append((subset, session))
+            self._records[subgraph].sessions.append((subset, session))
             self._sessions.append(session)
         return session
 

@@ -8,16 +8,18 @@ import ctypes
 import itertools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_int, c_void_p
 from typing import Protocol
 
-from delegate.partition.claim import Claim, Subset
+from delegate.graph import Node
+from delegate.partition.claim import Claim, Preview, Subset
 from delegate.process.lifetime import immortal
 from delegate.runtime.session import Session
 from delegate.tflite import capi
 from delegate.tflite.callbacks import callback
-from delegate.tflite.kernel import DelegateKernel
+from delegate.tflite.delegate_node import DelegateNode
+from delegate.tflite.reader import read_nodes
 from delegate.tflite.subgraph import InterpreterError, Subgraph, read_subset
 
 INIT_FAILED = ctypes.c_void_p(-1).value or 0
@@ -26,14 +28,16 @@ INIT_FAILED = ctypes.c_void_p(-1).value or 0
 class Owner(Protocol):
     """The delegate's Python side."""
 
-    def claim(self, subgraph: Subgraph) -> Claim: ...
+    def claim(self, subgraph: int, everything: Sequence[Node], preview: Preview) -> Claim: ...
 
-    def open_session(self, subgraph: Subgraph, claim: Claim, subset: Subset) -> Session: ...
+    def open_session(
+        self, subgraph: int, claim: Claim, subset: Subset, threads: int
+    ) -> Session: ...
 
 
 _handles = itertools.count(1)
 _owners: weakref.WeakValueDictionary[int, Owner] = weakref.WeakValueDictionary()
-_kernels: dict[int, DelegateKernel] = {}
+_nodes: dict[int, DelegateNode] = {}
 _claims_being_applied: dict[int, tuple[Owner, Claim]] = {}  # by context
 
 
@@ -47,14 +51,14 @@ def create_native_delegate(owner: Owner) -> int:
 
 @callback(c_int, capi.ERROR)
 def _apply(context: int, delegate: int, interrupted: bool) -> int:
-    if interrupted and any(x.subgraph.address == context for x in list(_kernels.values())):
+    if interrupted and any(x.subgraph.address == context for x in list(_nodes.values())):
         return capi.OK  # the first try got as far as replacing the nodes
     owner = _owners.get(capi.Delegate.from_address(delegate).data)
     if owner is None:
         raise InterpreterError("the delegate no longer exists")
     subgraph = Subgraph(context)
     subgraph.check_layout()
-    claim = owner.claim(subgraph)
+    claim = owner.claim(context, read_nodes(subgraph), subgraph.preview)
     if claim.nodes:
         _claims_being_applied[context] = owner, claim
         try:
@@ -69,7 +73,8 @@ def _init(context: int, params: int, _interrupted: bool) -> int:
     (owner, claim), subgraph = _claims_being_applied[context], Subgraph(context)
     subset = read_subset(capi.DelegateParams.from_address(params))
     handle = next(_handles)
-    _kernels[handle] = DelegateKernel(subgraph, owner.open_session(subgraph, claim, subset))
+    session = owner.open_session(context, claim, subset, subgraph.threads)
+    _nodes[handle] = DelegateNode(subgraph, session)
     return handle
 
 
@@ -78,28 +83,28 @@ def _free(
     _context: int, handle: int, _interrupted: bool, exiting: Callable[[], bool] = sys.is_finalizing
 ) -> int:
     # At exit this module's names and the drivers may be gone, and the system frees everything.
-    if not exiting() and handle in _kernels:
-        _kernels[handle].session.close()
-        del _kernels[handle]
+    if not exiting() and handle in _nodes:
+        _nodes[handle].session.close()
+        del _nodes[handle]
     return 0
 
 
-def _kernel_of(node: int) -> DelegateKernel:
-    kernel = _kernels.get(capi.Node.from_address(node).user_data)
-    if kernel is None:
+def _node_of(node: int) -> DelegateNode:
+    found = _nodes.get(capi.Node.from_address(node).user_data)
+    if found is None:
         raise InterpreterError("a partition failed to initialise")
-    return kernel
+    return found
 
 
 @callback(c_int, capi.ERROR)
 def _prepare(_context: int, node: int, interrupted: bool) -> int:
-    _kernel_of(node).prepare(may_compile=not interrupted)
+    _node_of(node).prepare(may_compile=not interrupted)
     return capi.OK
 
 
 @callback(c_int, capi.ERROR)
 def _invoke(_context: int, node: int, interrupted: bool) -> int:
-    _kernel_of(node).invoke(may_compile=not interrupted)
+    _node_of(node).invoke(may_compile=not interrupted)
     return capi.OK
 
 

@@ -5,7 +5,7 @@ from delegate.runtime.session import Session
 from delegate.tflite.subgraph import Subgraph
 
 
-class DelegateKernel:
+class DelegateNode:
     def __init__(self, subgraph: Subgraph, session: Session) -> None:
         self.subgraph, self.session = subgraph, session
         self._inputs, self._outputs = session.graph.inputs, session.graph.outputs
