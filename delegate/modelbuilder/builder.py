@@ -10,7 +10,7 @@ import numpy as np
 
 from delegate import ops
 from delegate.graph import Array, Node, Quantization, Shape, Tensor
-from delegate.modelbuilder.serialise import serialise
+from delegate.modelbuilder.serialise import Subgraph, serialise
 from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS, INTS
 
 Operand = Tensor | Array | Sequence[Any] | int | float | None
@@ -19,17 +19,7 @@ Operand = Tensor | Array | Sequence[Any] | int | float | None
 DEFAULTS_BY_PREFIX = {"stride_": 1, "dilation_": 1, "depth_multiplier": 1, "beta": 1.0}
 
 
-class SubgraphBuilder:
-    def __init__(self, index: int) -> None:
-        self.index = index
-        self.tensors: list[Tensor] = []
-        self.nodes: list[Node] = []
-        self.inputs: list[Tensor] = []
-        self.outputs: list[Tensor] = []
-        self.sparse_blocks: dict[Tensor, int] = {}
-        self.names: dict[Tensor, str] = {}
-        self.signature: str | None = None
-
+class SubgraphBuilder(Subgraph):
     def tensor(self, shape: Shape, dtype: str = "float32", **fields: Any) -> Tensor:
         """Other fields are Tensor's. With `has_unknown_size`, every axis is marked resizable."""
         self.tensors.append(Tensor(dtype, tuple(shape), len(self.tensors), **fields))

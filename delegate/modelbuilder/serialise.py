@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -12,9 +12,6 @@ import numpy as np
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.codes import BUILTIN_OPS, FILE_TYPES
 from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS, Layout
-
-if TYPE_CHECKING:
-    from delegate.modelbuilder.builder import SubgraphBuilder
 
 SCHEMA_VERSION = 3
 BUFFER_ALIGNMENT = 16
@@ -24,12 +21,24 @@ INT32_VECTOR = np.uint8(1)  # in the SparseIndexVector union
 Table = dict[int, Any]
 
 
+@dataclass(eq=False)
+class Subgraph:
+    index: int
+    tensors: list[Tensor] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    sparse_blocks: dict[Tensor, int] = field(default_factory=dict)
+    names: dict[Tensor, str] = field(default_factory=dict)
+    signature: str | None = None
+
+
 @dataclass(frozen=True)
 class _AlignedBytes:
     content: bytes
 
 
-def serialise(subgraphs: Sequence[SubgraphBuilder]) -> bytes:
+def serialise(subgraphs: Sequence[Subgraph]) -> bytes:
     codes: dict[tuple[str, int], int] = {}
     buffers: list[Table] = [{}]  # the first is by convention empty
     tables = [
@@ -57,7 +66,7 @@ def _indices(tensors: Sequence[Tensor | None]) -> Array:
     return np.array([tensor.index if tensor else -1 for tensor in tensors], np.int32)
 
 
-def _tensor(tensor: Tensor, graph: SubgraphBuilder, buffers: list[Table]) -> Table:
+def _tensor(tensor: Tensor, graph: Subgraph, buffers: list[Table]) -> Table:
     table: Table = {
         0: np.array(tensor.shape, np.int32),
         1: np.int8(FILE_TYPES.index(tensor.dtype)),
@@ -133,7 +142,7 @@ def _as_table(node: Node, layout: Layout) -> Table:
     return table
 
 
-def _signature(graph: SubgraphBuilder) -> Table:
+def _signature(graph: Subgraph) -> Table:
     def named(prefix: str, tensors: Sequence[Tensor]) -> list[Table]:
         return [{0: f"{prefix}{i}", 1: np.uint32(each.index)} for i, each in enumerate(tensors)]
 
@@ -156,13 +165,11 @@ def _write(builder: Any, value: Any) -> int:
         for offset in reversed(offsets):
             builder.PrependUOffsetTRelative(offset)
         return builder.EndVector()
-    scalars = {slot: field for slot, field in value.items() if isinstance(field, np.generic)}
-    children = {
-        slot: _write(builder, field) for slot, field in value.items() if slot not in scalars
-    }
+    scalars = {slot: item for slot, item in value.items() if isinstance(item, np.generic)}
+    children = {slot: _write(builder, item) for slot, item in value.items() if slot not in scalars}
     builder.StartObject(max(value, default=-1) + 1)
     for slot, offset in children.items():
         builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
-    for slot, field in scalars.items():
-        getattr(builder, f"Prepend{field.dtype.name.capitalize()}Slot")(slot, field.item(), None)
+    for slot, item in scalars.items():
+        getattr(builder, f"Prepend{item.dtype.name.capitalize()}Slot")(slot, item.item(), None)
     return builder.EndObject()

@@ -2,24 +2,29 @@
 
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from delegate.backends.base import Program
 from delegate.backends.opencl.driver import cl, driver_errors
+from delegate.backends.quirks import Quirks
 from delegate.graph import Array
 from delegate.lowering.executable import Executable
 from delegate.lowering.memory import Place
 
-if TYPE_CHECKING:
-    from delegate.backends.opencl import OpenClDevice
-
 VECTOR_ALIGNMENT = 64
 
 
+class OpenDevice(Protocol):
+    context: Any
+    quirks: Quirks
+
+    def check_process(self) -> None: ...
+
+
 class OpenClProgram(Program):
-    def __init__(self, device: "OpenClDevice", executable: Executable, program: Any) -> None:
+    def __init__(self, device: OpenDevice, executable: Executable, program: Any) -> None:
         super().__init__(executable)
         self._device, self._queue = device, cl.CommandQueue(device.context)
         # A kernel's arguments do not keep its buffers alive.
