@@ -17,6 +17,13 @@ class DeviceError(Exception):
     """A driver failed, or the work is past one of its limits. Another device may succeed."""
 
 
+class RenderError(DeviceError):
+    """A kernel says something that a device's language cannot."""
+
+    def __init__(self, language: str, what: str) -> None:
+        super().__init__(f"our {language} renderer cannot spell {what}")
+
+
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise ModelError(reason)

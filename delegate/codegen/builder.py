@@ -12,6 +12,7 @@ from delegate.codegen.kernel import (
     Binding,
     Compute,
     Kernel,
+    Load,
     Loop,
     Read,
     Space,
@@ -21,12 +22,13 @@ from delegate.codegen.kernel import (
     View,
     When,
 )
+from delegate.codegen.scalars import BOOL, ScalarType
 from delegate.codegen.target import Target
 from delegate.codegen.unrolling import fit_loop_limit
-from delegate.codegen.values import Condition, Kind, Value
+from delegate.codegen.values import Condition, Name, Value, Variable
 from delegate.errors import DeviceError
 
-THREAD, GROUP, MEMBER = (Value("name", Kind.INT, detail=x) for x in ("thread", "group", "member"))
+THREAD, GROUP, MEMBER = Name("thread"), Name("group"), Name("member")
 THREADS_PER_WORKER = 16  # where threads loop: enough for a slow worker's share to go to others
 UNROLLED_VECTORS = 4  # a thread that loops takes an axis of up to this many whole
 
@@ -47,13 +49,18 @@ def cover(count: int, lanes: int, narrowest: int = 1) -> list[tuple[int, int]]:
     return [(i * lanes, lanes) for i in range(whole)] + [(count - last, last)] * bool(rest)
 
 
+def _require_type(value: Value, wanted: ScalarType) -> None:
+    if value.type is not wanted:
+        raise TypeError(f"a value is {value.type.dtype} where {wanted.dtype} is needed")
+
+
 @dataclass(frozen=True, kw_only=True)
 class _ArrayView(View):
     """Stores and barriers change what it holds, so its loads stay where they were written."""
 
-    read: Callable[[Value], Value]
+    read: Callable[[Load], Value]
 
-    def _loaded(self, load: Value) -> Value:
+    def _loaded(self, load: Load) -> Value:
         return self.read(load)
 
 
@@ -84,22 +91,22 @@ class KernelBuilder:
     def argument(self, extent: int) -> Index:
         """An integer in `range(extent)` that each launch chooses."""
         self._arguments += 1
-        value = Value("name", Kind.INT, detail=f"argument{self._arguments - 1}")
+        value = Name(f"argument{self._arguments - 1}")
         return Index.bounded(value, 0, extent - 1)
 
-    def variable(self, initial: Value) -> Value:
-        variable = Value("variable", initial.kind, initial.lanes, detail=self._name("v"))
+    def variable(self, initial: Value) -> Variable:
+        variable = Variable(self._name("v"), initial.type, initial.lanes)
         self._body.append(Assign(variable, initial, declares=True))
         return variable
 
-    def thread_variable(self, initial: Value) -> Value:
+    def thread_variable(self, initial: Value) -> Variable:
         """A variable that lasts for the whole thread, wherever it is first needed."""
         variable = self.variable(initial)
         self._outermost.insert(0, self._body.pop())
         return variable
 
-    def assign(self, variable: Value, value: Value) -> None:
-        assert value.kind is variable.kind
+    def assign(self, variable: Variable, value: Value) -> None:
+        _require_type(value, variable.type)
         self._body.append(Assign(variable, value.splat(variable.lanes)))
 
     def hoist(self, *values: Index | Condition) -> None:
@@ -109,12 +116,13 @@ class KernelBuilder:
                 self._body.append(Compute(value.value if isinstance(value, Index) else value))
 
     def store(self, view: View, index: Index, value: Value) -> None:
-        assert view.binding.writable and value.kind is view.storage.kind
+        assert view.binding.writable
+        _require_type(value, view.storage.arithmetic)
         self._body.append(Store(view.access(index, value.lanes), value))
 
     @contextmanager
     def loop(self, count: int, unroll: int = 1) -> Iterator[Index]:
-        counter = Value("name", Kind.INT, detail=self._name("i"))
+        counter = Name(self._name("i"))
         with self._block() as body:
             yield Index.bounded(counter, 0, count - 1)
         if count == 1:
@@ -127,6 +135,7 @@ class KernelBuilder:
         with self._block() as body:
             yield
         if isinstance(condition, Value):
+            _require_type(condition, BOOL)
             self._body.append(When(condition, body))
         elif condition:
             self._body.extend(body)
@@ -221,8 +230,8 @@ class KernelBuilder:
         memory = tuple(self._bindings), tuple(self._arrays)
         return Kernel(*memory, self._arguments, self.threads, self.group_size, self._body)
 
-    def _read(self, load: Value) -> Value:
-        name = Value("name", load.kind, load.lanes, detail=self._name("r"))
+    def _read(self, load: Load) -> Value:
+        name = Name(self._name("r"), load.type, load.lanes)
         self._body.append(Read(name, load))
         return name
 

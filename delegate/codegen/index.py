@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from delegate.codegen.maths import clamp, maximum, minimum, where
-from delegate.codegen.values import Condition, Kind, Value, apply, literal
+from delegate.codegen.operations import Operation
+from delegate.codegen.scalars import INT32
+from delegate.codegen.values import Condition, Value, apply, literal
 from delegate.process.forking import cached_property
 
 
@@ -48,7 +50,7 @@ class Index:
     def value(self) -> Value:
         parts = [u.value if factor == 1 else u.value * factor for u, factor in self._terms.items()]
         if self.offset or not parts:
-            parts.append(literal(self.offset, Kind.INT))
+            parts.append(literal(self.offset, INT32))
         return sum(parts[1:], parts[0])
 
     @property
@@ -88,8 +90,10 @@ class Index:
         quotient, rest = Index(shift, whole), rest - shift * divisor
         if rest.high < divisor:
             return quotient, rest
-        carry = Index.bounded(apply("quotient", rest.value, divisor), 0, rest.high // divisor)
-        remainder = Index.bounded(apply("remainder", rest.value, divisor), 0, divisor - 1)
+        carry = Index.bounded(
+            apply(Operation.QUOTIENT, rest.value, divisor), 0, rest.high // divisor
+        )
+        remainder = Index.bounded(apply(Operation.REMAINDER, rest.value, divisor), 0, divisor - 1)
         return quotient + carry, remainder
 
     def __floordiv__(self, divisor: int) -> Index:

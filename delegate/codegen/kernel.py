@@ -9,11 +9,12 @@ from enum import Enum
 import numpy as np
 
 from delegate.codegen.index import Index
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
+from delegate.codegen.values import Name, Value, Variable
 
 
 class Storage(Enum):
-    """How elements lie in memory. Loads and stores convert to and from the arithmetic kind."""
+    """How elements lie in memory. Loads and stores convert to and from the arithmetic type."""
 
     FLOAT32 = "float32"
     FLOAT16 = "float16"
@@ -22,8 +23,8 @@ class Storage(Enum):
     UINT8 = "uint8"
 
     @property
-    def kind(self) -> Kind:
-        return Kind.FLOAT if self in (Storage.FLOAT32, Storage.FLOAT16) else Kind.INT
+    def arithmetic(self) -> ScalarType:
+        return FLOAT32 if self in (Storage.FLOAT32, Storage.FLOAT16) else INT32
 
     @property
     def itemsize(self) -> int:
@@ -66,15 +67,13 @@ class View:
         return access
 
     def load(self, index: Index, lanes: int = 1) -> Value:
-        access = self.access(index, lanes)
-        return self._loaded(Value("load", self.storage.kind, lanes, (access.index.value,), access))
+        return self._loaded(Load(self.access(index, lanes), self.storage.arithmetic, lanes))
 
     def load_word(self, index: Index) -> Value:
         """Four 8-bit elements as one integer, from any address. Only processors can do this."""
-        access = self.access(index, 4)
-        return self._loaded(Value("load_word", Kind.INT, 1, (access.index.value,), access))
+        return self._loaded(LoadWord(self.access(index, 4), INT32, 1))
 
-    def _loaded(self, load: Value) -> Value:
+    def _loaded(self, load: Load) -> Value:
         """Memory that never changes can be read wherever the value is first needed."""
         assert not self.binding.writable, "a kernel never reads device memory that it writes"
         return load
@@ -92,6 +91,18 @@ class Access:
         return self.lanes % elements == 0 and self.index.is_multiple_of(elements)
 
 
+class Load(Value):
+    __slots__ = ("access",)
+
+    def __init__(self, access: Access, type_: ScalarType, lanes: int) -> None:
+        super().__init__(type_, lanes, (access.index.value,))
+        self.access = access
+
+
+class LoadWord(Load):
+    """See View.load_word."""
+
+
 @dataclass
 class Compute:
     """Computes a value here, so that loops and branches below can share it."""
@@ -103,13 +114,13 @@ class Compute:
 class Read:
     """Loads from an array at just this point, and names what it held."""
 
-    name: Value
-    load: Value
+    name: Name
+    load: Load
 
 
 @dataclass
 class Assign:
-    variable: Value
+    variable: Variable
     value: Value
     declares: bool = False
 
@@ -122,7 +133,7 @@ class Store:
 
 @dataclass
 class Loop:
-    counter: Value
+    counter: Name
     count: int
     body: list[Statement]
     unroll: int = 1

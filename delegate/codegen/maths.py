@@ -9,51 +9,52 @@ from typing import Any
 
 import numpy as np
 
-from delegate.codegen.values import Kind, Value, apply, unify
+from delegate.codegen.operations import Operation
+from delegate.codegen.scalars import FLOAT32, INT32, Kind
+from delegate.codegen.values import Value, apply, convert, unify
 
 Number = Any  # a kernel Value, a NumPy array or a Python number
 
-# Adding this to a small float rounds it to an integer, which is then the sum's lowest bits.
+# Floats from 2**23 to 2**24 lie 1 apart. So adding this to a small float rounds it to an integer,
+# and the sum's bits less ROUNDER_BITS are that integer.
 ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
 
-def _function(
-    op: str, on_arrays: Callable[..., Any], kind: Kind | None = None
-) -> Callable[..., Any]:
+def _function(operation: Operation, on_arrays: Callable[..., Any]) -> Callable[..., Any]:
     def function(*operands: Number) -> Number:
         if any(isinstance(operand, Value) for operand in operands):
-            return apply(op, *operands, kind=kind)
+            return apply(operation, *operands)
         return on_arrays(*operands)
 
     return function
 
 
-floor = _function("floor", np.floor)
-ceil = _function("ceil", np.ceil)
-round_even = _function("round_even", np.rint)
-sqrt = _function("sqrt", np.sqrt)
-rsqrt = _function("rsqrt", lambda x: 1 / np.sqrt(x))
-exp = _function("exp", np.exp)
-log = _function("log", np.log)
-sin = _function("sin", np.sin)
-cos = _function("cos", np.cos)
-tanh = _function("tanh", np.tanh)
-erf = _function("erf", np.vectorize(math.erf, otypes=[np.float32]))
-power = _function("power", np.power)
+floor = _function(Operation.FLOOR, np.floor)
+ceil = _function(Operation.CEIL, np.ceil)
+round_even = _function(Operation.ROUND_EVEN, np.rint)
+sqrt = _function(Operation.SQRT, np.sqrt)
+rsqrt = _function(Operation.RSQRT, lambda x: 1 / np.sqrt(x))
+exp = _function(Operation.EXP, np.exp)
+log = _function(Operation.LOG, np.log)
+sin = _function(Operation.SIN, np.sin)
+cos = _function(Operation.COS, np.cos)
+tanh = _function(Operation.TANH, np.tanh)
+erf = _function(Operation.ERF, np.vectorize(math.erf, otypes=[np.float32]))
+power = _function(Operation.POWER, np.power)
 # These three are exact, where the `/` operator may be a little off.
-divide = _function("divide_exactly", np.divide)
-floor_divide = _function("floor_divide", lambda a, b: np.floor(np.divide(a, b, dtype=np.float64)))
-fmod = _function("fmod", np.fmod)
-atan2 = _function("atan2", np.arctan2)
-equal = _function("equal", np.equal, Kind.BOOL)
-multiply_add = _function("multiply_add", lambda a, b, c: a * b + c)
-float_bits = _function("float_bits", lambda x: np.asarray(x, np.float32).view(np.int32), Kind.INT)
-bits_as_float = _function("bits_as_float", lambda x: np.asarray(x).view(np.float32), Kind.FLOAT)
-# These two give their first operand when either one is NaN.
-maximum = _function("maximum", lambda a, b: np.where(a < b, b, a))
-minimum = _function("minimum", lambda a, b: np.where(b < a, b, a))
-# Rounds towards zero. The divisor must not be zero.
-divide_integers = _function("divide_integers", lambda a, b: (a - np.fmod(a, b)) // b)
+divide = _function(Operation.DIVIDE_EXACTLY, np.divide)
+floor_divide = _function(
+    Operation.FLOOR_DIVIDE, lambda a, b: np.floor(np.divide(a, b, dtype=np.float64))
+)
+fmod = _function(Operation.FMOD, np.fmod)
+atan2 = _function(Operation.ATAN2, np.arctan2)
+equal = _function(Operation.EQUAL, np.equal)
+multiply_add = _function(Operation.MULTIPLY_ADD, lambda a, b, c: a * b + c)
+float_bits = _function(Operation.FLOAT_BITS, lambda x: np.asarray(x, np.float32).view(np.int32))
+bits_as_float = _function(Operation.BITS_AS_FLOAT, lambda x: np.asarray(x).view(np.float32))
+maximum = _function(Operation.MAXIMUM, lambda a, b: np.where(a < b, b, a))
+minimum = _function(Operation.MINIMUM, lambda a, b: np.where(b < a, b, a))
+divide_integers = _function(Operation.DIVIDE_INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b)
 
 
 def kind_of(x: Number) -> Kind:
@@ -64,8 +65,7 @@ def kind_of(x: Number) -> Kind:
 
 def where(condition: Number, if_true: Number, if_false: Number) -> Number:
     if isinstance(condition, Value):
-        arms = unify([if_true, if_false], condition.lanes)
-        return Value("select", arms[0].kind, arms[0].lanes, (condition, *arms))
+        return apply(Operation.SELECT, condition, if_true, if_false)
     if isinstance(condition, bool):
         arms = [if_true, if_false]
         if any(isinstance(arm, Value) for arm in arms):
@@ -83,7 +83,7 @@ def to_float(x: Number) -> Number:
         return np.asarray(x).astype(np.float32, copy=False)
     if x.kind is Kind.BOOL:
         return where(x, 1.0, 0.0)
-    return x if x.kind is Kind.FLOAT else apply("convert", x, kind=Kind.FLOAT)
+    return convert(x, FLOAT32)
 
 
 def to_int(x: Number) -> Number:
@@ -92,7 +92,7 @@ def to_int(x: Number) -> Number:
         return np.asarray(x).astype(np.int32, copy=False)
     if x.kind is Kind.BOOL:
         return where(x, 1, 0)
-    return x if x.kind is Kind.INT else apply("convert", x, kind=Kind.INT)
+    return convert(x, INT32)
 
 
 def sigmoid(x: Number) -> Number:

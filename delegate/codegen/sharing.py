@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import is_dataclass
+from enum import Enum
 from typing import Any
 
 from delegate.codegen.index import Index
@@ -23,6 +24,8 @@ def digest_of(kernel: Kernel) -> bytes:
     def spell(field: Any) -> Any:
         if field is None or isinstance(field, str | int | float):
             return field
+        if isinstance(field, Enum):
+            return field.name
         if isinstance(field, list | tuple):
             return tuple(map(spell, field))
         is_part = isinstance(field, Value | Index | Barrier) or is_dataclass(field)
@@ -31,9 +34,9 @@ def digest_of(kernel: Kernel) -> bytes:
     lines: list[Any] = []
     for part in parts:  # the list grows meanwhile, so a long expression needs no recursion
         if isinstance(part, Value):
-            lines.append(
-                (part.op, part.kind.value, part.lanes, spell(part.detail), *map(refer, part.args))
-            )
+            own = (spell(getattr(part, name)) for name in part.__slots__)  # its subclass's fields
+            common = type(part).__name__, part.type.dtype, part.lanes
+            lines.append((*common, *own, *map(refer, part.args)))
         elif isinstance(part, Index):
             lines.append((part.offset, part.low, part.high, spell(part.terms)))
         else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.maths import Number
-from delegate.codegen.values import Kind
+from delegate.codegen.scalars import Kind
 from delegate.graph import Node, Quantization, Tensor
 
 EIGHT_BIT = ("int8", "uint8")

@@ -9,8 +9,9 @@ from delegate.codegen import maths
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage, View
+from delegate.codegen.scalars import INT32
 from delegate.codegen.target import Limits
-from delegate.codegen.values import Condition, Kind, Value, literal, stack
+from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Array
 from delegate.lowering.memory import ALIGNMENT
 from delegate.lowering.plan import Allocation
@@ -61,13 +62,13 @@ class PiecedView:
         for view, at, inside in self._candidates(index):
             loaded = view.load(at.or_zero(inside), lanes)
             value = loaded if value is None else maths.where(inside, loaded, value)
-        return literal(0, self.storage.kind, lanes) if value is None else value
+        return literal(0, self.storage.arithmetic, lanes) if value is None else value
 
     def load_word(self, index: Index) -> Value:
         *low, top = (self.load(index + lane) for lane in range(4))
         word: Value = maths.where(top > 127, top - 256, top)
         for byte in reversed(low):
-            word = word * 256 + (byte & literal(255, Kind.INT))
+            word = word * 256 + (byte & literal(255, INT32))
         return word
 
     def store(self, k: KernelBuilder, index: Index, value: Value) -> None:

@@ -12,7 +12,8 @@ from delegate.codegen import maths
 from delegate.codegen.builder import THREAD, KernelBuilder
 from delegate.codegen.index import Index, broadcast_position
 from delegate.codegen.kernel import Binding, Space, Storage, View
-from delegate.codegen.values import Condition, Kind, Value, literal, stack
+from delegate.codegen.scalars import FLOAT32, INT32
+from delegate.codegen.values import Condition, Value, Variable, literal, stack
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering import float16, numerics
 from delegate.lowering.pieces import PiecedView
@@ -56,14 +57,14 @@ class TensorKernel(KernelBuilder):
         self._constant_views: dict[Tensor, View | PiecedView] = {}
         self._constants = bytearray()
         self._constants_binding: Binding | None = None
-        self._largest: dict[Tensor, Value] = {}  # this thread's magnitudes, by float16 tensor
+        self._largest: dict[Tensor, Variable] = {}  # this thread's magnitudes, by float16 tensor
         self.own_arguments: list[int] = []  # follow the op's, in every launch
 
     def load(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
         """Stored elements, without dequantizing."""
         if tensor.size == 0 or (tensor.data is not None and tensor.size == 1):
             only = to_storage(tensor.data).item() if tensor.size and tensor.data is not None else 0
-            return literal(only, STORAGE[tensor.dtype].kind, lanes)
+            return literal(only, STORAGE[tensor.dtype].arithmetic, lanes)
         view, index = self._locate(tensor, position, writable=False)
         value = view.load(index, lanes)
         return value - 128 if _is_shifted(tensor, view) else value
@@ -166,7 +167,7 @@ class TensorKernel(KernelBuilder):
     def _flag_when(self, condition: Value, word: Index) -> None:
         view = View(self._binding(self._lowering.plan.status, writable=True), Storage.INT32)
         with self.when(condition):
-            self.store(view, word, literal(1, Kind.INT))
+            self.store(view, word, literal(1, INT32))
 
     def _store(self, tensor: Tensor, position: Index, value: Value) -> None:
         view, index = self._locate(tensor, position, writable=True)
@@ -177,7 +178,7 @@ class TensorKernel(KernelBuilder):
             self.store(view, index, stored)
         if view.storage is Storage.FLOAT16 and tensor.dtype == "float32":
             if tensor not in self._largest:
-                self._largest[tensor] = self.thread_variable(literal(0, Kind.FLOAT, value.lanes))
+                self._largest[tensor] = self.thread_variable(literal(0, FLOAT32, value.lanes))
             largest, magnitude = self._largest[tensor], abs(value)
             if magnitude.lanes != largest.lanes:
                 magnitude = reduce(maths.maximum, map(magnitude.part, range(magnitude.lanes)))

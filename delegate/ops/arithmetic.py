@@ -10,7 +10,8 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.maths import Number, where
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import Kind
+from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import Interval

@@ -7,7 +7,7 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.maths import Number
-from delegate.codegen.values import Kind
+from delegate.codegen.scalars import Kind
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.interval import Interval

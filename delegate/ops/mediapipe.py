@@ -7,7 +7,8 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number, where
-from delegate.codegen.values import Kind, literal
+from delegate.codegen.scalars import FLOAT32, INT32
+from delegate.codegen.values import literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.lowering.context import Lowering
@@ -41,8 +42,8 @@ class MaxPoolWithIndices(MaxPool):
         down, across = slides = pool_slides(node, source.shape)
         with lowering.kernel() as k:
             for (image, y, x, channel), lanes in k.sweep(shape):
-                best = k.variable(literal(-np.inf, Kind.FLOAT, lanes))
-                tap = k.variable(literal(0, Kind.INT, lanes))
+                best = k.variable(literal(-np.inf, FLOAT32, lanes))
+                tap = k.variable(literal(0, INT32, lanes))
                 with k.loop(down.taps) as tap_y, k.loop(across.taps) as tap_x:
                     pixel, inside = locate(slides, image, (y, x), (tap_y, tap_x))
                     with k.when(inside):
@@ -134,7 +135,7 @@ class Resampler(Op):
         _, height, width, channels = image.shape
         with lowering.kernel() as k:
             for (*pixel, channel), lanes in k.sweep(shape):
-                point, total = flatten(pixel, shape[:3]), literal(0, Kind.FLOAT, lanes)
+                point, total = flatten(pixel, shape[:3]), literal(0, FLOAT32, lanes)
                 for y, y_inside, y_share in _neighbours(k.load(points, point * 2 + 1), height):
                     for x, x_inside, x_share in _neighbours(k.load(points, point * 2), width):
                         row, column = (

@@ -7,7 +7,8 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import FLOAT32
+from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering import numerics
@@ -54,7 +55,7 @@ class RowNormalisation(Op):
         if self.subtracts_maximum:
             maxima = lowering.scratch((rows,))
             read, write = read_from(source), write_to(maxima)
-            reduce_axis(lowering, reducing.MAXIMUM, Kind.FLOAT, (rows, length, 1), read, write)
+            reduce_axis(lowering, reducing.MAXIMUM, FLOAT32, (rows, length, 1), read, write)
 
         def shifted(k: TensorKernel, at: Index, lanes: int) -> Value:
             x = k.load_real(source, at, lanes)
@@ -64,7 +65,7 @@ class RowNormalisation(Op):
             return self.term(node, shifted(k, at, lanes))
 
         totals = lowering.scratch((rows,))
-        reduce_axis(lowering, reducing.SUM, Kind.FLOAT, (rows, length, 1), term, write_to(totals))
+        reduce_axis(lowering, reducing.SUM, FLOAT32, (rows, length, 1), term, write_to(totals))
         with lowering.kernel() as k:
             for (row, column), lanes in k.sweep((rows, length)):
                 at = row * length + column

@@ -7,7 +7,8 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
-from delegate.codegen.values import Condition, Kind, Value, literal, stack
+from delegate.codegen.scalars import INT32
+from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering import numerics
@@ -77,7 +78,7 @@ class Pad(Padding):
         inside = column < size
         if not (size % lanes == 0 and column.is_multiple_of(lanes)) and column.high + lanes > size:
             k.allow_overread(source, lanes)
-            columns = stack([literal(lane, Kind.INT) for lane in range(lanes)]) + column.value
+            columns = stack([literal(lane, INT32) for lane in range(lanes)]) + column.value
             inside = inside & (columns < size)
         stored = k.load(source, row * size + column.or_zero(column < size), lanes)
         result: Value = maths.where(inside, stored, numerics.zero_of(source))

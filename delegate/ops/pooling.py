@@ -9,7 +9,8 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import FLOAT32
+from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.lowering.context import Lowering
@@ -74,7 +75,7 @@ class Pool(Op):
             return
         with lowering.kernel() as k:
             for (image, y, x, channel), lanes in k.sweep(output.shape):
-                total = k.variable(self.reducer.identity(Kind.FLOAT, lanes))
+                total = k.variable(self.reducer.identity(FLOAT32, lanes))
                 with k.loop(slides[0].taps) as tap_y, k.loop(slides[1].taps) as tap_x:
                     pixel, inside = locate(slides, image, (y, x), (tap_y, tap_x))
                     with k.when(inside):
@@ -94,7 +95,7 @@ class Pool(Op):
         def write(k: TensorKernel, at: Index, total: Value) -> None:
             k.write(node.output, at, self.result(total, shape[1]))
 
-        reducing.reduce_axis(lowering, self.reducer, Kind.FLOAT, shape, read, write)
+        reducing.reduce_axis(lowering, self.reducer, FLOAT32, shape, read, write)
 
 
 @register("MAX_POOL_2D")

@@ -8,7 +8,8 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.maths import where
-from delegate.codegen.values import Kind, Value, stack
+from delegate.codegen.scalars import INT32, Kind
+from delegate.codegen.values import Value, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import EXTENT, Interval
@@ -55,8 +56,8 @@ class ArgExtreme(Op):
     def lower(self, node: Node, lowering: Lowering) -> None:
         source = node.input(0)
         outer, count, inner = shape = split_at(source.shape, self.axis(node))
-        kind = STORAGE[source.dtype].kind
-        best = lowering.scratch((outer, inner), f"{kind.value}32")
+        type_ = STORAGE[source.dtype].arithmetic
+        best = lowering.scratch((outer, inner), type_.dtype)
         reducer = reducing.MAXIMUM if node.op == "ARG_MAX" else reducing.MINIMUM
 
         def stored(k: TensorKernel, at: Index, lanes: int) -> Value:
@@ -72,8 +73,8 @@ class ArgExtreme(Op):
         def write(k: TensorKernel, at: Index, index: Value) -> None:
             k.write(node.output, at, where(index < count, index, 0))  # all NaN matches nothing
 
-        reducing.reduce_axis(lowering, reducer, kind, shape, stored, reducing.write_to(best))
-        reducing.reduce_axis(lowering, reducing.MINIMUM, Kind.INT, shape, index_if_best, write)
+        reducing.reduce_axis(lowering, reducer, type_, shape, stored, reducing.write_to(best))
+        reducing.reduce_axis(lowering, reducing.MINIMUM, INT32, shape, index_if_best, write)
 
 
 @register("TOPK_V2")

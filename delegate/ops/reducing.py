@@ -9,7 +9,8 @@ from delegate.codegen import maths
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
-from delegate.codegen.values import Kind, Value, literal
+from delegate.codegen.scalars import Kind, ScalarType
+from delegate.codegen.values import Value, literal
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -24,9 +25,9 @@ class Reducer:
     float_identity: float
     int_identity: int
 
-    def identity(self, kind: Kind, lanes: int = 1) -> Value:
+    def identity(self, type_: ScalarType, lanes: int = 1) -> Value:
         return literal(
-            self.float_identity if kind is Kind.FLOAT else self.int_identity, kind, lanes
+            self.float_identity if type_.kind is Kind.FLOAT else self.int_identity, type_, lanes
         )
 
 
@@ -47,7 +48,7 @@ def write_to(tensor: Tensor) -> Write:
 def reduce_axis(
     lowering: Lowering,
     reducer: Reducer,
-    kind: Kind,
+    type_: ScalarType,
     shape: tuple[int, int, int],
     read: Read,
     write: Write,
@@ -59,12 +60,12 @@ def reduce_axis(
     lanes = schedule.lanes if inner == 1 and count >= schedule.lanes else 1
     steps, chunk = count // lanes, schedule.reduction_chunk
     parts = max(ceil_div(steps, chunk), 1)
-    partial = lowering.scratch((outer, parts, inner), f"{kind.value}32")
+    partial = lowering.scratch((outer, parts, inner), type_.dtype)
     write_part = write if parts == 1 else write_to(partial)
     with lowering.kernel() as k:
         for (row, part, column), width in k.sweep((outer, parts, inner)):
             first = row * (count * inner) + column
-            total = k.variable(reducer.identity(kind, width * lanes))
+            total = k.variable(reducer.identity(type_, width * lanes))
             with k.loop(min(steps, chunk)) as turn:
                 step = part * chunk + turn
                 with k.when(step < steps):
@@ -77,4 +78,4 @@ def reduce_axis(
                         k.assign(total, reducer.combine(total, read(k, first + position, 1)))
             write_part(k, (row * parts + part) * inner + column, total)
     if parts > 1:
-        reduce_axis(lowering, reducer, kind, (outer, parts, inner), read_from(partial), write)
+        reduce_axis(lowering, reducer, type_, (outer, parts, inner), read_from(partial), write)

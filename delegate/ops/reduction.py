@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from delegate.codegen.index import Index
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import FLOAT32, INT32
+from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
@@ -66,7 +67,7 @@ class Reduction(Op):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, axes = node.input(0), _axes(node)
-        kind = Kind.FLOAT if source.dtype in REAL else Kind.INT
+        type_ = FLOAT32 if source.dtype in REAL else INT32
         # Neighbouring reduced axes are one run, and each run takes one pass.
         marked = [(axis in axes, size) for axis, size in enumerate(source.shape) if size != 1]
         runs = [
@@ -85,9 +86,9 @@ class Reduction(Op):
         for position in reversed(passes):
             shape = split_at(tuple(sizes), position)
             sizes[position] = 1
-            partial = lowering.scratch(tuple(sizes), f"{kind.value}32")
+            partial = lowering.scratch(tuple(sizes), type_.dtype)
             write = write_result if position == passes[0] else write_to(partial)
-            reduce_axis(lowering, self.reducer, kind, shape, read, write)
+            reduce_axis(lowering, self.reducer, type_, shape, read, write)
             read = read_from(partial)
 
 
@@ -155,10 +156,10 @@ class CumulativeSum(Op):
     def lower(self, node: Node, lowering: Lowering) -> None:
         source = node.input(0)
         outer, count, inner = split_at(source.shape, self.axis(node))
-        kind = Kind.FLOAT if source.dtype == "float32" else Kind.INT
+        type_ = FLOAT32 if source.dtype == "float32" else INT32
         with lowering.kernel() as k:
             for (row, column), lanes in k.sweep((outer, inner)):
-                total = k.variable(reducing.SUM.identity(kind, lanes))
+                total = k.variable(reducing.SUM.identity(type_, lanes))
                 with k.loop(count) as turn:
                     step = count - 1 - turn if node.params["reverse"] else turn
                     at = (row * count + step) * inner + column

@@ -11,7 +11,8 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index
-from delegate.codegen.values import Kind, Value, literal
+from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
+from delegate.codegen.values import Value, literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.lowering import numerics
@@ -28,8 +29,8 @@ class Operands:
     output: Tensor
 
     @property
-    def kind(self) -> Kind:
-        return Kind.FLOAT if self.source.dtype == "float32" else Kind.INT
+    def accumulator(self) -> ScalarType:
+        return FLOAT32 if self.source.dtype == "float32" else INT32
 
     @cached_property
     def scales(self) -> Array | None:
@@ -48,22 +49,22 @@ class Operands:
         return Tensor.constant(np.minimum(factors, np.finfo(np.float32).max).astype(np.float32))
 
     def centred(self, tensor: Tensor, stored: Value) -> Value:
-        """Stored elements less their zero point, in the kind that is summed."""
+        """Stored elements less their zero point, in the type that is summed."""
         zero = numerics.zero_of(tensor)
         value: Value = stored - zero if zero else stored
-        return maths.to_float(value) if self.kind is Kind.FLOAT else value
+        return maths.to_float(value) if self.accumulator is FLOAT32 else value
 
     def initial(self, k: TensorKernel, position: Index, lanes: int) -> Value:
         """What a sum starts from: the bias, unless the sum must be scaled first."""
-        if self.bias is None or (self.kind is Kind.FLOAT and self._factors):
-            return literal(0, self.kind, lanes)
+        if self.bias is None or (self.accumulator is FLOAT32 and self._factors):
+            return literal(0, self.accumulator, lanes)
         return k.load_broadcast(self.bias, position, lanes, self.output.shape)
 
     def write(self, k: TensorKernel, position: Index, total: Value) -> None:
         def per_channel(tensor: Tensor) -> Value:
             return k.load_broadcast(tensor, position, total.lanes, self.output.shape)
 
-        if self._factors and self.kind is Kind.INT:
+        if self._factors and self.accumulator is INT32:
             activation, total = k.node.params.get("activation", "NONE"), maths.to_float(total)
             stored = numerics.quantize(self.output, total, per_channel(self._factors), activation)
             k.write_finished(self.output, position, stored)
@@ -77,7 +78,7 @@ class Operands:
         """The reference's counterpart of `initial` and `write`."""
         scales = np.float32(1 if self.scales is None else self.scales)
         added = np.float32(0) if bias is None else bias
-        if self.kind is Kind.INT:
+        if self.accumulator is INT32:
             return (total + added).astype(np.float32) * scales
         return total * scales + added
 
@@ -134,7 +135,7 @@ class Weighted(Op):
         padded: list[Any] = [*values, None]
         source, weights, bias = (padded[position] for position in self.positions)
         # float64 holds sums of 8-bit products exactly, and NumPy has no fast integer product.
-        dtype = np.float32 if operands.kind is Kind.FLOAT else np.float64
+        dtype = np.float32 if operands.accumulator is FLOAT32 else np.float64
         source, weights = (
             np.subtract(data, zero, dtype=dtype) if zero else data.astype(dtype, copy=False)
             for data, zero in (

@@ -10,7 +10,8 @@ from delegate.codegen import maths
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
-from delegate.codegen.values import Kind, Value, literal, stack
+from delegate.codegen.scalars import FLOAT32, INT32
+from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -27,7 +28,7 @@ def _noise(*shape: int, low: float = -1) -> Array:
 
 def _sum(lowering: Lowering, values: Tensor, total: Tensor) -> None:
     shape = 1, values.size, 1
-    reduce_axis(lowering, SUM, Kind.FLOAT, shape, read_from(values), write_to(total))
+    reduce_axis(lowering, SUM, FLOAT32, shape, read_from(values), write_to(total))
 
 
 class Problem(ABC):
@@ -119,8 +120,8 @@ class AllPairs(Problem):
         by_body = lowering.scratch((count,))
         with lowering.kernel() as k, k.grid(count) as (body,):
             own = [k.variable(k.load(source, body + axis * count)) for axis in range(3)]
-            offsets = stack([literal(lane, Kind.INT) for lane in range(lanes)])
-            total = k.variable(literal(0, Kind.FLOAT, lanes))
+            offsets = stack([literal(lane, INT32) for lane in range(lanes)])
+            total = k.variable(literal(0, FLOAT32, lanes))
             with k.loop(count // lanes) as step, k.when((step + 1) * lanes - body >= 2):
                 first = step * lanes
                 x, y, z = (k.load(source, first + i * count, lanes) - own[i] for i in range(3))
@@ -182,7 +183,7 @@ class Scan(Problem):
         sums, carries = (lowering.scratch((chunks - 1,)) for _ in range(2))
         if sums.size:
             shape = sums.size, SCAN_CHUNK, 1
-            reduce_axis(lowering, SUM, Kind.FLOAT, shape, read_from(source), write_to(sums))
+            reduce_axis(lowering, SUM, FLOAT32, shape, read_from(source), write_to(sums))
             self.lower(lowering, sums, carries)
         with lowering.kernel() as k, k.grid(chunks) as (chunk,):
             total = k.variable(k.load_or(carries, chunk - 1, 1, chunk >= 1, 0.0))
@@ -211,7 +212,7 @@ class Divergent(Problem):
         _sum(lowering, by_thread, result)
 
     def _count(self, k: TensorKernel, seed: Value, thread: Index) -> Value:
-        hits = k.variable(literal(0, Kind.FLOAT))
+        hits = k.variable(literal(0, FLOAT32))
         with k.loop(SAMPLES_PER_THREAD) as step:
             counter = thread * SAMPLES_PER_THREAD + step
             with k.when(_is_inside(counter.value, seed) & (counter < self._steps)):

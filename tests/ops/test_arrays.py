@@ -8,9 +8,7 @@ import pytest
 from delegate import get_backend
 from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.target import GPU, Limits, Target
-from delegate.compiler.compile import compile_plan
-from delegate.compiler.lower import lower_kernels
-from delegate.graph import Tensor
+from tests.codegen.running import run_kernel
 from tests.ops.cases import case, check_cases, w, x
 from tests.ops.test_weighted import int8
 
@@ -49,25 +47,21 @@ def read_before_it_is_overwritten(k, array, own, other, value):
 )
 def test_a_load_gives_what_the_array_holds_at_that_point(backend, steps, factor):
     """Each `yield` is a barrier. A processor has no groups, so each thread has its own array."""
-    device, shared = get_backend(backend).all_devices()[0], str(backend) != "CPU"
+    shared = str(backend) != "CPU"
 
-    def add(lowering, source, result):
-        with lowering.kernel() as k:
-            (_, own), _ = k.patches(1, GROUP, patch=(1, GROUP))
-            array = k.array(Space.SHARED if shared else Space.PRIVATE, Storage.FLOAT32, GROUP)
-            other = GROUP - 1 - own if shared else own
-            running = steps(k, array, own, other, k.load(source, own))
-            try:
-                while next(running) is None:
-                    k.barrier() if shared else None
-            except StopIteration as end:
-                k.write(result, other, end.value)
+    def build(k, source, result):
+        (_, own), _ = k.patches(1, GROUP, patch=(1, GROUP))
+        array = k.array(Space.SHARED if shared else Space.PRIVATE, Storage.FLOAT32, GROUP)
+        other = GROUP - 1 - own if shared else own
+        running = steps(k, array, own, other, k.load(source, own))
+        try:
+            while next(running) is None:
+                k.barrier() if shared else None
+        except StopIteration as end:
+            k.write(result, other, end.value)
 
-    plan = lower_kernels(device.target, *(Tensor("float32", (GROUP,)) for _ in range(2)), add)
-    program = device.load(compile_plan(plan, device), 1)
-    values, got = np.arange(1, GROUP + 1, dtype=np.float32), np.empty(GROUP, np.float32)
-    program.run([values], [got], range(1))
-    program.release()
+    values = np.arange(1, GROUP + 1, dtype=np.float32)
+    got = run_kernel(backend, build, values, (GROUP,))
     if shared and steps is not read_before_it_is_overwritten:
         got = got[::-1]
     assert got.tolist() == (values * factor).tolist()

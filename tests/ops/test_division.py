@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from delegate.codegen import maths
+from delegate.codegen.operations import Operation
 from delegate.codegen.render import opencl
 from delegate.codegen.values import Value, apply
 from delegate.modelbuilder import ModelBuilder
@@ -35,7 +36,7 @@ def loose_division(request, backend, monkeypatch):
         pytest.skip("its division is correctly rounded")
 
     def loose(a, b):
-        quotient = apply("div", a, b)
+        quotient = apply(Operation.DIVIDE, a, b)
         moved = maths.bits_as_float(maths.float_bits(quotient) + request.param)
         return maths.where((abs(quotient) > 1e-37) & (abs(quotient) < 3e38), moved, quotient)
 

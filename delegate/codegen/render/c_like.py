@@ -16,6 +16,8 @@ from delegate.codegen.kernel import (
     Binding,
     Compute,
     Kernel,
+    Load,
+    LoadWord,
     Loop,
     Read,
     Space,
@@ -23,28 +25,40 @@ from delegate.codegen.kernel import (
     Store,
     When,
 )
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.operations import Operation
+from delegate.codegen.scalars import INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.values import Apply, Literal, Name, Part, Splat, Stack, Value, Variable
+from delegate.errors import RenderError
+
+Syntax = dict[Operation | tuple[Operation, Kind], str]  # the kind is the result's
 
 # {0}, {1} and {2} are the operands, which are always names or literals; {type} is the result's.
-COMMON_SYNTAX = {
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "div": "{0} / {1}",
-    "neg": "-{0}",
-    "multiply_add": "{0} * {1} + {2}",
-    "wrapping_multiply_add": "{0} * {1} + {2}",
-    "less": "{0} < {1}",
-    "less_equal": "{0} <= {1}",
-    "equal": "{0} == {1}",
-    "and": "{0} && {1}",
-    "or": "{0} || {1}",
-    "not": "!{0}",
-    "bit_and": "{0} & {1}",
-    "bit_xor": "{0} ^ {1}",
-    "shift_right": "{0} >> {1}",
-    "select": "{0} ? {1} : {2}",
-    **{name: name + "({0})" for name in ("floor", "ceil", "sqrt", "exp", "log", "sin", "cos")},
+COMMON_SYNTAX: Syntax = {
+    Operation.ADD: "{0} + {1}",
+    Operation.SUBTRACT: "{0} - {1}",
+    Operation.MULTIPLY: "{0} * {1}",
+    Operation.DIVIDE: "{0} / {1}",
+    Operation.NEGATE: "-{0}",
+    Operation.MULTIPLY_ADD: "{0} * {1} + {2}",
+    Operation.WRAPPING_MULTIPLY_ADD: "{0} * {1} + {2}",
+    Operation.LESS: "{0} < {1}",
+    Operation.LESS_EQUAL: "{0} <= {1}",
+    Operation.EQUAL: "{0} == {1}",
+    Operation.AND: "{0} && {1}",
+    Operation.OR: "{0} || {1}",
+    Operation.NOT: "!{0}",
+    Operation.BIT_AND: "{0} & {1}",
+    Operation.BIT_OR: "{0} | {1}",
+    Operation.BIT_XOR: "{0} ^ {1}",
+    Operation.SHIFT_RIGHT: "{0} >> {1}",
+    Operation.SELECT: "{0} ? {1} : {2}",
+    Operation.FLOOR: "floor({0})",
+    Operation.CEIL: "ceil({0})",
+    Operation.SQRT: "sqrt({0})",
+    Operation.EXP: "exp({0})",
+    Operation.LOG: "log({0})",
+    Operation.SIN: "sin({0})",
+    Operation.COS: "cos({0})",
 }
 
 
@@ -55,11 +69,17 @@ def memory_name(binding: Binding) -> str:
 class CLikeRenderer(ABC):
     """Renders one kernel. Subclasses give the syntax tables and the memory accesses."""
 
-    syntax: ClassVar[Mapping[str, str]]
+    language: ClassVar[str]
+    syntax: ClassVar[Syntax]
+    scalars: ClassVar[Mapping[ScalarType, str]]
     barrier: ClassVar[str]
-    rewrites: Mapping[str, Callable[..., Value]] = {}  # ops made of simpler ones
+    array_spaces: ClassVar[tuple[Space, ...]] = (Space.SHARED,)
+    rewrites: Mapping[Operation, Callable[..., Value]] = {}  # operations made of simpler ones
 
     def __init__(self, kernel: Kernel) -> None:
+        for array in kernel.arrays:
+            if array.space not in self.array_spaces:
+                raise RenderError(self.language, f"a {array.space.name.lower()} array")
         self.kernel = kernel
         self._lines: list[str] = []
         self._depth = 1
@@ -69,10 +89,10 @@ class CLikeRenderer(ABC):
         self._known_in_statement: dict[Value, str] = {}
 
     @abstractmethod
-    def type_name(self, kind: Kind, lanes: int) -> str: ...
+    def vector_type(self, type_: ScalarType, lanes: int) -> str: ...
 
     @abstractmethod
-    def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
+    def vector(self, type_: ScalarType, lanes: int, elements: list[str]) -> str:
         """A vector of one scalar repeated, or of one scalar per lane."""
 
     @abstractmethod
@@ -87,12 +107,23 @@ class CLikeRenderer(ABC):
     @abstractmethod
     def store(self, access: Access, index: str, value: str) -> None: ...
 
+    def load_word(self, access: Access, index: str) -> str:
+        raise RenderError(self.language, "a load of four bytes from any address")
+
+    def type_name(self, type_: ScalarType, lanes: int) -> str:
+        if type_ not in self.scalars:
+            raise RenderError(self.language, f"{type_.dtype} arithmetic")
+        return self.scalars[type_] if lanes == 1 else self.vector_type(type_, lanes)
+
     def declaration(self, type_name: str, name: str, changes: bool) -> str:
         return f"{type_name} {name}"
 
-    def operation(self, value: Value, operands: list[str]) -> str:
-        template = self.syntax.get(f"{value.op}:{value.kind.value}") or self.syntax[value.op]
-        own, integer = (self.type_name(kind, value.lanes) for kind in (value.kind, Kind.INT))
+    def operation(self, value: Apply, operands: list[str]) -> str:
+        operation = value.operation
+        template = self.syntax.get((operation, value.kind)) or self.syntax.get(operation)
+        if template is None:
+            raise RenderError(self.language, operation.name)
+        own, integer = (self.type_name(type_, value.lanes) for type_ in (value.type, INT32))
         return template.format(*operands, type=own, integer_type=integer)
 
     def body(self) -> str:
@@ -117,38 +148,49 @@ class CLikeRenderer(ABC):
 
     def name(self, value: Value) -> str:
         """Emits whatever computes the value, and returns the name or literal that holds it."""
-        if value.op in ("name", "variable"):
-            return str(value.detail)
-        if value.op == "literal":
-            return self.literal(value.kind, value.detail)
+        if isinstance(value, Name | Variable):
+            return value.name
+        if isinstance(value, Literal):
+            return self.literal(value.type, value.number)
         known: Any = self._known_in_statement if value.mutable else self._known
         if value not in known:
-            if value.op in self.rewrites:
-                known[value] = self.name(self.rewrites[value.op](*value.args))
+            if isinstance(value, Apply) and value.operation in self.rewrites:
+                known[value] = self.name(self.rewrites[value.operation](*value.args))
             else:
-                expression = self._expression(value, [self.name(arg) for arg in value.args])
-                type_name = self.type_name(value.kind, value.lanes)
+                expression = self._expression(value)
+                type_name = self.type_name(value.type, value.lanes)
                 known[value] = self.temporary(type_name, expression, not value.mutable)
         return str(known[value])
 
-    def _expression(self, value: Value, operands: list[str]) -> str:
-        if value.op == "load":
-            return self.load(value.detail, operands[0])
-        if value.op == "part":
-            return self.swizzle(operands[0], value.detail, value.lanes)
-        if value.op in ("splat", "stack"):
-            return self.vector(value.kind, value.lanes, operands)
-        return self.operation(value, operands)
+    def _expression(self, value: Value) -> str:
+        operands = [self.name(arg) for arg in value.args]
+        match value:
+            case Apply():
+                return self.operation(value, operands)
+            case LoadWord():
+                return self.load_word(value.access, operands[0])
+            case Load():
+                return self.load(value.access, operands[0])
+            case Part():
+                return self.swizzle(operands[0], value.start, value.lanes)
+            case Splat() | Stack():
+                return self.vector(value.type, value.lanes, operands)
+        raise RenderError(self.language, type(value).__name__)
 
-    def literal(self, kind: Kind, number: Any) -> str:
-        if kind is Kind.BOOL:
+    def literal(self, type_: ScalarType, number: float) -> str:
+        own = self.type_name(type_, 1)
+        if type_.kind is Kind.BOOL:
             return "true" if number else "false"
-        if kind is Kind.FLOAT and not math.isfinite(number):
+        if type_.kind is Kind.FLOAT and not math.isfinite(number):
             return self.float_from_bits(int(np.float32(number).view(np.uint32)))
-        if kind is Kind.INT and number == -(2**31):
-            return "(-2147483647 - 1)"
-        text = f"{number!r}f" if kind is Kind.FLOAT else str(number)
-        return f"({text})" if text.startswith("-") else text
+        if type_.kind is Kind.FLOAT:
+            text = f"{number!r}f"
+        elif number == -(2 ** (type_.bits - 1)):  # C negates a literal that is too large
+            text = f"{number + 1} - 1"
+        else:
+            text = str(number)
+        text = f"({text})" if text.startswith("-") else text
+        return f"(({own}){text})" if type_ in (INT16, INT64) else text
 
     def _statements(self, statements: list[Statement]) -> None:
         for statement in statements:
@@ -157,13 +199,12 @@ class CLikeRenderer(ABC):
                 case Compute(value):
                     self.name(value)
                 case Read(name, load):
-                    loaded = self._expression(load, [self.name(arg) for arg in load.args])
-                    own = self.type_name(name.kind, name.lanes)
-                    self.emit(f"{self.declaration(own, name.detail, changes=False)} = {loaded};")
+                    loaded, own = self._expression(load), self.type_name(name.type, name.lanes)
+                    self.emit(f"{self.declaration(own, name.name, changes=False)} = {loaded};")
                 case Assign(variable, value, declares):
-                    own = self.type_name(variable.kind, variable.lanes)
-                    declared = self.declaration(own, variable.detail, changes=True)
-                    self.emit(f"{declared if declares else variable.detail} = {self.name(value)};")
+                    own = self.type_name(variable.type, variable.lanes)
+                    declared = self.declaration(own, variable.name, changes=True)
+                    self.emit(f"{declared if declares else variable.name} = {self.name(value)};")
                 case Store(access, value):
                     self.store(access, self.name(access.index.value), self.name(value))
                 case When(condition, body):
@@ -173,9 +214,11 @@ class CLikeRenderer(ABC):
                     self._loop(statement)
                 case Barrier():
                     self.emit(self.barrier)
+                case _:
+                    raise RenderError(self.language, type(statement).__name__)
 
     def _loop(self, loop: Loop) -> None:
-        counter, step = loop.counter.detail, loop.unroll
+        counter, step = loop.counter.name, loop.unroll
         if step == 1:
             with self._counting(counter, loop.count, 1):
                 self._statements(loop.body)
@@ -190,12 +233,12 @@ class CLikeRenderer(ABC):
             self._iteration(loop, str(position))
 
     def _counting(self, counter: str, end: int, step: int) -> AbstractContextManager[None]:
-        declared = self.declaration(self.type_name(Kind.INT, 1), counter, changes=True)
+        declared = self.declaration(self.type_name(INT32, 1), counter, changes=True)
         return self._scope(f"for ({declared} = 0; {counter} < {end}; {counter} += {step}) ")
 
     def _iteration(self, loop: Loop, position: str) -> None:
         with self._scope(""):
-            counter = self.declaration(self.type_name(Kind.INT, 1), loop.counter.detail, False)
+            counter = self.declaration(self.type_name(INT32, 1), loop.counter.name, False)
             self.emit(f"{counter} = {position};")
             self._statements(loop.body)
 

@@ -1,11 +1,14 @@
 """Renders kernels as C++ that NVRTC and hiprtc both compile, with no headers."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from delegate.codegen.kernel import Access, Kernel, Storage, render_distinct
+from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.render.portable_maths import FOR_IEEE_DIVISION
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import BOOL, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.values import Apply
 
 ELEMENT_TYPES = {
     Storage.FLOAT32: "float",
@@ -14,7 +17,7 @@ ELEMENT_TYPES = {
     Storage.INT8: "signed char",
     Storage.UINT8: "unsigned char",
 }
-MATHS = "floor ceil sqrt rsqrt exp log sin cos tanh erf".split()
+MATHS = [Operation[name] for name in "FLOOR CEIL SQRT RSQRT EXP LOG SIN COS TANH ERF".split()]
 
 # A GPU thread has no vector arithmetic, so a vector is only a way to move its lanes together.
 PRELUDE = """\
@@ -65,26 +68,34 @@ def render_program(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
 
 
 class _Renderer(CLikeRenderer):
+    language = "C++"
+    scalars: ClassVar = {
+        BOOL: "bool",
+        INT16: "short",
+        INT32: "int",
+        INT64: "long long",
+        FLOAT32: "float",
+    }
     syntax = (
         COMMON_SYNTAX
-        | {name: name + "f({0})" for name in MATHS}
+        | {each: each.name.lower() + "f({0})" for each in MATHS}
         | {
-            "abs:float": "fabsf({0})",
-            "abs:int": "{0} < 0 ? -{0} : {0}",
-            "maximum": "{0} < {1} ? {1} : {0}",
-            "minimum": "{1} < {0} ? {1} : {0}",
-            "round_even": "rintf({0})",
-            "power": "powf({0}, {1})",
-            "fmod": "fmodf({0}, {1})",
-            "atan2": "atan2f({0}, {1})",
-            "convert:float": "float({0})",
-            "convert:int": "int({0})",
-            "float_bits": "__float_as_int({0})",
-            "bits_as_float": "__int_as_float({0})",
-            "wrapping_multiply_add": "int(unsigned({0}) * unsigned({1}) + unsigned({2}))",
-            "divide_integers": "{0} / {1}",
-            "quotient": "int(unsigned({0}) / {1}u)",
-            "remainder": "int(unsigned({0}) % {1}u)",
+            (Operation.ABS, Kind.FLOAT): "fabsf({0})",
+            (Operation.ABS, Kind.INT): "{0} < 0 ? -{0} : {0}",
+            Operation.MAXIMUM: "{0} < {1} ? {1} : {0}",
+            Operation.MINIMUM: "{1} < {0} ? {1} : {0}",
+            Operation.ROUND_EVEN: "rintf({0})",
+            Operation.POWER: "powf({0}, {1})",
+            Operation.FMOD: "fmodf({0}, {1})",
+            Operation.ATAN2: "atan2f({0}, {1})",
+            (Operation.CONVERT, Kind.FLOAT): "float({0})",
+            (Operation.CONVERT, Kind.INT): "int({0})",
+            Operation.FLOAT_BITS: "__float_as_int({0})",
+            Operation.BITS_AS_FLOAT: "__int_as_float({0})",
+            Operation.WRAPPING_MULTIPLY_ADD: "int(unsigned({0}) * unsigned({1}) + unsigned({2}))",
+            Operation.DIVIDE_INTEGERS: "{0} / {1}",
+            Operation.QUOTIENT: "int(unsigned({0}) / {1}u)",
+            Operation.REMAINDER: "int(unsigned({0}) % {1}u)",
         }
     )
     rewrites = FOR_IEEE_DIVISION
@@ -112,10 +123,10 @@ class _Renderer(CLikeRenderer):
             ]
         )
 
-    def type_name(self, kind: Kind, lanes: int) -> str:
-        return kind.value if lanes == 1 else f"Lanes<{kind.value}, {lanes}>"
+    def vector_type(self, type_: ScalarType, lanes: int) -> str:
+        return f"Lanes<{self.scalars[type_]}, {lanes}>"
 
-    def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
+    def vector(self, type_: ScalarType, lanes: int, elements: list[str]) -> str:
         return "{{" + ", ".join(elements * (lanes // len(elements))) + "}}"
 
     def swizzle(self, vector: str, start: int, lanes: int) -> str:
@@ -125,18 +136,27 @@ class _Renderer(CLikeRenderer):
     def float_from_bits(self, bits: int) -> str:
         return f"__int_as_float(int({bits:#x}u))"
 
-    def operation(self, value: Value, operands: list[str]) -> str:
+    def operation(self, value: Apply, operands: list[str]) -> str:
         if value.lanes == 1:
-            return super().operation(value, operands)
+            return self._on_scalars(value, operands)
         elements = []
         for lane in range(value.lanes):
             pairs = zip(operands, value.args, strict=True)
             scalars = [name if arg.lanes == 1 else f"{name}.at[{lane}]" for name, arg in pairs]
-            elements.append(super().operation(value, scalars))
-        return self.vector(value.kind, value.lanes, elements)
+            elements.append(self._on_scalars(value, scalars))
+        return self.vector(value.type, value.lanes, elements)
+
+    def _on_scalars(self, value: Apply, operands: list[str]) -> str:
+        if value.type is INT64 and value.operation is Operation.CONVERT:
+            return f"(long long){operands[0]}"
+        result = super().operation(value, operands)
+        return f"short({result})" if value.type is INT16 else result  # C++ computes it as an int
 
     def load(self, access: Access, index: str) -> str:
-        element, address = access.view.storage.kind.value, self._address(access, index)
+        element, address = (
+            self.scalars[access.view.storage.arithmetic],
+            self._address(access, index),
+        )
         if access.lanes == 1:
             return f"{element}(*({address}))"
         return f"load<{element}, {access.lanes}, {_together(access)}>({address})"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from delegate.codegen import maths
 from delegate.codegen.maths import Number, to_float, to_int, where
+from delegate.codegen.operations import Operation
 from delegate.codegen.values import Value, apply
 
 ONE = 1 << 23  # the mantissa of 1.0, and the lowest bit of the exponent
@@ -81,8 +82,8 @@ def _divide_product(x: Value, y: Number, divisor: Value) -> tuple[Value, Value]:
     The product overflows, but the remainder is small, so the low 32 bits are all that count.
     """
     times = to_int(to_float(x) * (to_float(y) if isinstance(y, Value) else y) / to_float(divisor))
-    rest = apply("wrapping_multiply_add", x, y, 0)
-    rest = apply("wrapping_multiply_add", times, -divisor, rest)
+    rest = apply(Operation.WRAPPING_MULTIPLY_ADD, x, y, 0)
+    rest = apply(Operation.WRAPPING_MULTIPLY_ADD, times, -divisor, rest)
     more = to_int(maths.round_even(to_float(rest) / to_float(divisor)))
     return times + more, rest - more * divisor
 

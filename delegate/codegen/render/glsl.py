@@ -3,16 +3,19 @@
 from typing import ClassVar
 
 from delegate.codegen.kernel import Kernel, Storage
+from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, memory_name
 from delegate.codegen.render.shader import LANE_NAMES, WIDE_BYTES, WORD_BYTES, ShaderRenderer
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import BOOL, FLOAT32, INT32, ScalarType
+from delegate.codegen.values import Apply
 
 VECTOR_SYNTAX = {
-    "less": "lessThan({0}, {1})",
-    "less_equal": "lessThanEqual({0}, {1})",
-    "equal": "equal({0}, {1})",
-    "not": "not({0})",
+    Operation.LESS: "lessThan({0}, {1})",
+    Operation.LESS_EQUAL: "lessThanEqual({0}, {1})",
+    Operation.EQUAL: "equal({0}, {1})",
+    Operation.NOT: "not({0})",
 }
+LANE_BY_LANE = (Operation.AND, Operation.OR, Operation.SELECT)  # they take only scalar conditions
 
 
 def render_shader(kernel: Kernel, embedded: bool) -> str:
@@ -25,15 +28,17 @@ def without_readonly(shader: str) -> str:
 
 
 class _Renderer(ShaderRenderer):
+    language = "GLSL"
+    scalars: ClassVar = {BOOL: "bool", INT32: "int", FLOAT32: "float"}
     syntax = COMMON_SYNTAX | {
-        "abs": "abs({0})",
-        "round_even": "roundEven({0})",
-        "rsqrt": "inversesqrt({0})",
-        "convert": "{type}({0})",
-        "float_bits": "floatBitsToInt({0})",
-        "bits_as_float": "intBitsToFloat({0})",
-        "quotient": "int(uint({0}) / {1}u)",
-        "remainder": "int(uint({0}) % {1}u)",
+        Operation.ABS: "abs({0})",
+        Operation.ROUND_EVEN: "roundEven({0})",
+        Operation.RSQRT: "inversesqrt({0})",
+        Operation.CONVERT: "{type}({0})",
+        Operation.FLOAT_BITS: "floatBitsToInt({0})",
+        Operation.BITS_AS_FLOAT: "intBitsToFloat({0})",
+        Operation.QUOTIENT: "int(uint({0}) / {1}u)",
+        Operation.REMAINDER: "int(uint({0}) % {1}u)",
     }
     barrier = "memoryBarrierShared(); barrier();"
     word_type = "uint"
@@ -84,29 +89,23 @@ class _Renderer(ShaderRenderer):
             ]
         )
 
-    def type_name(self, kind: Kind, lanes: int) -> str:
-        if lanes == 1:
-            return kind.value
-        return {Kind.FLOAT: "vec", Kind.INT: "ivec", Kind.BOOL: "bvec"}[kind] + str(lanes)
-
-    def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
-        return f"{self.type_name(kind, lanes)}({', '.join(elements)})"
+    def vector_type(self, type_: ScalarType, lanes: int) -> str:
+        return {FLOAT32: "vec", INT32: "ivec", BOOL: "bvec"}[type_] + str(lanes)
 
     def float_from_bits(self, bits: int) -> str:
         return f"uintBitsToFloat({bits:#x}u)"
 
-    def operation(self, value: Value, operands: list[str]) -> str:
-        if value.args[0].lanes > 1 and value.op in VECTOR_SYNTAX:
-            return VECTOR_SYNTAX[value.op].format(*operands)
-        if value.args[0].lanes > 1 and value.op in ("and", "or", "select"):
-            # These operators take only scalar conditions.
+    def operation(self, value: Apply, operands: list[str]) -> str:
+        if value.args[0].lanes > 1 and value.operation in VECTOR_SYNTAX:
+            return VECTOR_SYNTAX[value.operation].format(*operands)
+        if value.args[0].lanes > 1 and value.operation in LANE_BY_LANE:
             lanes = [[f"{name}.{lane}" for name in operands] for lane in LANE_NAMES[: value.lanes]]
-            elements = [self.syntax[value.op].format(*lane) for lane in lanes]
-            return self.vector(value.kind, value.lanes, elements)
-        if value.op == "divide_unsigned":
+            elements = [self.syntax[value.operation].format(*lane) for lane in lanes]
+            return self.vector(value.type, value.lanes, elements)
+        if value.operation is Operation.DIVIDE_UNSIGNED:
             unsigned = f"uvec{value.lanes}" if value.lanes > 1 else "uint"
             quotient = " / ".join(f"{unsigned}({operand})" for operand in operands)
-            return f"{self.type_name(Kind.INT, value.lanes)}({quotient})"
+            return f"{self.type_name(INT32, value.lanes)}({quotient})"
         return super().operation(value, operands)
 
     def atomic(self, function: str, word: str, value: str) -> None:

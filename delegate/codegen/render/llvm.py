@@ -9,6 +9,8 @@ from delegate.codegen.kernel import (
     Binding,
     Compute,
     Kernel,
+    Load,
+    LoadWord,
     Loop,
     Read,
     Space,
@@ -21,7 +23,8 @@ from delegate.codegen.kernel import (
 from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
 from delegate.codegen.render.llvm_instructions import ELEMENTS, Instructions, constant, vector_of
 from delegate.codegen.render.portable_maths import FOR_PROCESSORS
-from delegate.codegen.values import Value
+from delegate.codegen.values import Apply, Literal, Name, Value, Variable
+from delegate.errors import RenderError
 
 # Each storage's element type, and the casts from and to the arithmetic type.
 STORED = {
@@ -52,7 +55,7 @@ def _assigned(statements: list[Statement]) -> list[str]:
     names: list[str] = []
     for statement in statements:
         if isinstance(statement, Assign) and not statement.declares:
-            names.append(statement.variable.detail)
+            names.append(statement.variable.name)
         elif isinstance(statement, Loop | When):
             names += _assigned(statement.body)
     return list(dict.fromkeys(names))
@@ -72,16 +75,17 @@ class _Renderer:
         for binding in kernel.bindings:
             self._memory[binding] = self._from_table("ptr", binding.slot)
         for array in kernel.arrays:
-            assert array.space is Space.PRIVATE, "threads run one after another"
+            if array.space is not Space.PRIVATE:
+                raise RenderError("LLVM", "a shared array")
             self._memory[array] = Operand("ptr", f"%array{array.slot}")
             body.emit(f"%array{array.slot} = alloca [{array.nbytes} x i8], align 64")
         for position in range(kernel.arguments):
             word = self._from_table("i64", len(kernel.bindings) + position)
             self._names[f"argument{position}"] = self._spell.cast("trunc", word, "i32")
         size = constant("i32", 1, kernel.group_size)
-        self._names[THREAD.detail] = thread
-        self._names[GROUP.detail] = self._spell.binary("udiv", thread, size)
-        self._names[MEMBER.detail] = self._spell.binary("urem", thread, size)
+        self._names[THREAD.name] = thread
+        self._names[GROUP.name] = self._spell.binary("udiv", thread, size)
+        self._names[MEMBER.name] = self._spell.binary("urem", thread, size)
         self._statements(kernel.body)
         return body.text
 
@@ -96,9 +100,9 @@ class _Renderer:
                 case Compute(value):
                     self._value(value)
                 case Read(name, load):
-                    self._names[name.detail] = self._load(load)
+                    self._names[name.name] = self._load(load)
                 case Assign(variable, value):
-                    self._body.variables[variable.detail] = self._value(value)
+                    self._body.variables[variable.name] = self._value(value)
                 case Store(access, value):
                     self._store(access, self._value(value))
                 case When(condition, body):
@@ -106,6 +110,8 @@ class _Renderer:
                         self._statements(body)
                 case Loop():
                     self._loop(statement)
+                case _:  # such as a barrier: threads run one after another
+                    raise RenderError("LLVM", f"a {type(statement).__name__.lower()}")
 
     def _loop(self, loop: Loop) -> None:
         step = loop.unroll
@@ -118,26 +124,26 @@ class _Renderer:
             self._iteration(loop, constant("i64", 1, 0), position)
 
     def _iteration(self, loop: Loop, counter: Operand, offset: int) -> None:
-        self._counters[loop.counter.detail] = counter, offset
+        self._counters[loop.counter.name] = counter, offset
         if loop.unroll > 1:
             self._body.forget(Value)  # they were computed for another turn
         self._statements(loop.body)
 
     def _value(self, value: Value) -> Operand:
-        if value.op == "variable":
-            return self._body.variables[value.detail]
-        if value.op == "literal":
-            return constant(ELEMENTS[value.kind], 1, value.detail)
-        if value.op == "name":
-            return self._names.get(value.detail) or self._counter(value.detail)
+        if isinstance(value, Variable):
+            return self._body.variables[value.name]
+        if isinstance(value, Literal):
+            return constant(ELEMENTS[value.type], 1, value.number)
+        if isinstance(value, Name):
+            return self._names.get(value.name) or self._counter(value.name)
         if known := self._in_statement.get(value) if value.mutable else self._body.recall(value):
             return known
-        if value.op in ("load", "load_word"):
+        if isinstance(value, Load):
             result = self._load(value)
-        elif value.op in FOR_PROCESSORS:
-            result = self._value(FOR_PROCESSORS[value.op](*value.args))
+        elif isinstance(value, Apply) and value.operation in FOR_PROCESSORS:
+            result = self._value(FOR_PROCESSORS[value.operation](*value.args))
         else:
-            result = self._spell.operation(value, [self._value(arg) for arg in value.args])
+            result = self._spell.value(value, [self._value(arg) for arg in value.args])
         if value.mutable:
             self._in_statement[value] = result
             return result
@@ -152,8 +158,8 @@ class _Renderer:
         """Adds the slowest-changing terms first, so that loops are left with the least to do."""
         itemsize, offset, terms = access.view.storage.itemsize, access.index.offset, []
         for value, factor in access.index.terms:
-            if value.op == "name" and value.detail in self._counters:
-                wide, ahead = self._counters[value.detail]
+            if isinstance(value, Name) and value.name in self._counters:
+                wide, ahead = self._counters[value.name]
                 offset += ahead * factor
             else:
                 wide = self._spell.cast("sext", self._value(value), "i64")
@@ -167,18 +173,16 @@ class _Renderer:
             return pointer
         return self._body.here("ptr", f"getelementptr i8, {pointer}, i64 {offset * itemsize}")
 
-    def _load(self, value: Value) -> Operand:
-        access: Access = value.detail
-        element, widen, _ = STORED[
-            Storage.INT32 if value.op == "load_word" else access.view.storage
-        ]
+    def _load(self, value: Load) -> Operand:
+        access, is_word = value.access, isinstance(value, LoadWord)
+        element, widen, _ = STORED[Storage.INT32 if is_word else access.view.storage]
         stored = vector_of(element, value.lanes)
         expression = f"load {stored}, {self._address(access)}, align 1"
         if access.view.binding.writable:
             loaded = self._body.afresh(stored, expression)
         else:
             loaded = self._body.here(stored, f"{expression}, !invariant.load !0")
-        own = vector_of(ELEMENTS[value.kind], value.lanes)
+        own = vector_of(ELEMENTS[value.type], value.lanes)
         return self._spell.cast(widen, loaded, own) if widen else loaded
 
     def _store(self, access: Access, value: Operand) -> None:

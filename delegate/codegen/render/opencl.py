@@ -1,11 +1,14 @@
 """Renders kernels as OpenCL C 1.2."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from delegate.codegen.kernel import Access, Binding, Kernel, Space, Storage, render_distinct
+from delegate.codegen.operations import WIDENED, Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.render.portable_maths import FOR_LOOSE_DIVISION, FOR_PROCESSORS
-from delegate.codegen.values import Kind, Value
+from delegate.codegen.scalars import BOOL, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.values import Apply
 
 ELEMENT_TYPES = {
     Storage.FLOAT32: "float",
@@ -64,31 +67,43 @@ def _converted(element: str, lanes: int, value: str) -> str:
 
 
 class _Renderer(CLikeRenderer):
+    language = "OpenCL C"
+    scalars: ClassVar = {
+        BOOL: "int",
+        INT16: "short",
+        INT32: "int",
+        INT64: "long",
+        FLOAT32: "float",
+    }
+    array_spaces = (Space.SHARED, Space.PRIVATE)
     syntax = COMMON_SYNTAX | {
-        "abs:float": "as_{type}(as_{integer_type}({0}) & 0x7fffffff)",
-        "abs:int": "as_{type}(abs({0}))",
+        (Operation.ABS, Kind.FLOAT): "as_{type}(as_{integer_type}({0}) & 0x7fffffff)",
+        (Operation.ABS, Kind.INT): "as_{type}(abs({0}))",
         # One instruction on a processor, where fmax takes several.
-        "maximum": "{0} < {1} ? {1} : {0}",
-        "minimum": "{1} < {0} ? {1} : {0}",
-        "round_even": "rint({0})",
-        "rsqrt": "rsqrt({0})",
-        "tanh": "tanh({0})",
-        "erf": "erf({0})",
-        "power": "pow({0}, {1})",
-        "fmod": "fmod({0}, {1})",
-        "bits_as_float": "as_{type}({0})",
-        "atan2": "atan2({0}, {1})",
-        "float_bits": "as_{type}({0})",
-        "wrapping_multiply_add": "as_{type}(as_u{type}({0}) * as_u{type}({1}) + as_u{type}({2}))",
-        "divide_integers": "{0} / {1}",
-        "quotient": "(int)((uint){0} / {1}u)",
-        "remainder": "(int)((uint){0} % {1}u)",
+        Operation.MAXIMUM: "{0} < {1} ? {1} : {0}",
+        Operation.MINIMUM: "{1} < {0} ? {1} : {0}",
+        Operation.ROUND_EVEN: "rint({0})",
+        Operation.RSQRT: "rsqrt({0})",
+        Operation.TANH: "tanh({0})",
+        Operation.ERF: "erf({0})",
+        Operation.POWER: "pow({0}, {1})",
+        Operation.FMOD: "fmod({0}, {1})",
+        Operation.BITS_AS_FLOAT: "as_{type}({0})",
+        Operation.ATAN2: "atan2({0}, {1})",
+        Operation.FLOAT_BITS: "as_{type}({0})",
+        Operation.WRAPPING_MULTIPLY_ADD: (
+            "as_{type}(as_u{type}({0}) * as_u{type}({1}) + as_u{type}({2}))"
+        ),
+        Operation.DIVIDE_INTEGERS: "{0} / {1}",
+        Operation.QUOTIENT: "(int)((uint){0} / {1}u)",
+        Operation.REMAINDER: "(int)((uint){0} % {1}u)",
     }
 
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
 
     def __init__(self, kernel: Kernel, for_processor: bool) -> None:
         super().__init__(kernel)
+        self._for_processor = for_processor
         self.rewrites = FOR_PROCESSORS if for_processor else FOR_LOOSE_DIVISION
 
     def function(self) -> str:
@@ -120,13 +135,13 @@ class _Renderer(CLikeRenderer):
             lines.append(f"  {_space(array)} uchar {name} __attribute__((aligned(64)));")
         return "\n".join([*lines, self.body()])
 
-    def type_name(self, kind: Kind, lanes: int) -> str:
-        return ("float" if kind is Kind.FLOAT else "int") + _suffix(lanes)
+    def vector_type(self, type_: ScalarType, lanes: int) -> str:
+        return f"{self.scalars[type_]}{lanes}"
 
-    def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
+    def vector(self, type_: ScalarType, lanes: int, elements: list[str]) -> str:
         # True is 1 in a scalar and -1 in a vector.
-        sign = "-" if kind is Kind.BOOL else ""
-        return f"{sign}({self.type_name(kind, lanes)})({', '.join(elements)})"
+        sign = "-" if type_ is BOOL else ""
+        return f"{sign}({self.type_name(type_, lanes)})({', '.join(elements)})"
 
     def swizzle(self, vector: str, start: int, lanes: int) -> str:
         return vector + ".s" + "".join(f"{lane:x}" for lane in range(start, start + lanes))
@@ -134,23 +149,32 @@ class _Renderer(CLikeRenderer):
     def float_from_bits(self, bits: int) -> str:
         return f"as_float({bits:#x}u)"
 
-    def operation(self, value: Value, operands: list[str]) -> str:
-        lanes = value.lanes
-        if value.op == "convert":
-            return _converted(value.kind.value, lanes, operands[0])
-        if value.op == "load_word":
-            space = _space(value.detail.view.binding)
-            return f"LOAD({space}, int, , {self._address(value.detail, operands[0])})"
-        if value.op == "pair_products":
+    def operation(self, value: Apply, operands: list[str]) -> str:
+        operation, lanes = value.operation, value.lanes
+        if operation is Operation.CONVERT:
+            return _converted(self.type_name(value.type, 1), lanes, operands[0])
+        if self._for_processor and operation is Operation.DOT2_S16:
             pairs = (f"__builtin_astype({each}, short_pairs{lanes})" for each in operands)
             return f"as_int{lanes}(__builtin_ia32_pmaddwd{32 * lanes}({', '.join(pairs)}))"
-        if value.op == "widen_bytes":
-            half, signed, zero = value.detail
+        if self._for_processor and operation in WIDENED:
+            odd, signed = WIDENED[operation]
             element = "short" if signed else "ushort"
             pairs_type = f"{element}_pairs{lanes}"
-            shifted = f"__builtin_astype({operands[0]}, {pairs_type}) << {8 - 8 * half} >> 8"
-            return f"__builtin_astype(({shifted}) - ({element})({zero}), int{lanes})"
+            # An even byte moves to the top of its 16 bits first. Shifting down then extends it.
+            shifted = f"__builtin_astype({operands[0]}, {pairs_type}) << {0 if odd else 8} >> 8"
+            return f"__builtin_astype(({shifted}) - ({element})({value.constant}), int{lanes})"
+        # A vector's mask is as wide as what it compares or selects, and ours always have 32 bits.
+        if value.args[-1].type in (INT16, INT64) and value.args[0].lanes > 1:
+            if operation is Operation.SELECT:
+                operands = [_converted(self.scalars[value.type], lanes, operands[0]), *operands[1:]]
+            elif value.type is BOOL:
+                return _converted("int", lanes, f"({super().operation(value, operands)})")
         return super().operation(value, operands)
+
+    def load_word(self, access: Access, index: str) -> str:
+        if not self._for_processor:
+            return super().load_word(access, index)
+        return f"LOAD({_space(access.view.binding)}, int, , {self._address(access, index)})"
 
     def load(self, access: Access, index: str) -> str:
         storage, lanes, address = access.view.storage, access.lanes, self._address(access, index)

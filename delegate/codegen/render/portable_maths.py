@@ -7,8 +7,10 @@ from operator import truediv
 
 from delegate.codegen import maths
 from delegate.codegen.maths import Number, where
+from delegate.codegen.operations import Operation
 from delegate.codegen.render import division
-from delegate.codegen.values import Kind, Value, apply
+from delegate.codegen.scalars import Kind
+from delegate.codegen.values import Value, apply
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Number:
@@ -78,22 +80,29 @@ def _atan2(y: Value, x: Value) -> Number:
 
 
 def _divide_integers(dividend: Value, divisor: Value) -> Number:
-    magnitude = apply("divide_unsigned", abs(dividend), abs(divisor))
+    magnitude = apply(Operation.DIVIDE_UNSIGNED, abs(dividend), abs(divisor))
     return where((dividend ^ divisor) < 0, -magnitude, magnitude)
 
 
-Rewrites = dict[str, Callable[..., Value]]
+Rewrites = dict[Operation, Callable[..., Value]]
 
-FOR_IEEE_DIVISION: Rewrites = {"divide_exactly": truediv, "floor_divide": division.floor_divide}
-FOR_LOOSE_DIVISION: Rewrites = FOR_IEEE_DIVISION | {"divide_exactly": division.divide}
-FOR_PROCESSORS: Rewrites = FOR_IEEE_DIVISION | {"exp": _exp, "tanh": _tanh, "erf": _erf}
+FOR_IEEE_DIVISION: Rewrites = {
+    Operation.DIVIDE_EXACTLY: truediv,
+    Operation.FLOOR_DIVIDE: division.floor_divide,
+}
+FOR_LOOSE_DIVISION: Rewrites = FOR_IEEE_DIVISION | {Operation.DIVIDE_EXACTLY: division.divide}
+FOR_PROCESSORS: Rewrites = FOR_IEEE_DIVISION | {
+    Operation.EXP: _exp,
+    Operation.TANH: _tanh,
+    Operation.ERF: _erf,
+}
 FOR_SHADERS: Rewrites = FOR_LOOSE_DIVISION | {
-    "maximum": lambda a, b: _keeping_nan(where(a < b, b, a), a),
-    "minimum": lambda a, b: _keeping_nan(where(b < a, b, a), a),
-    "tanh": _tanh,
-    "erf": _erf,
-    "power": _power,
-    "fmod": division.fmod,
-    "atan2": _atan2,
-    "divide_integers": _divide_integers,
+    Operation.MAXIMUM: lambda a, b: _keeping_nan(where(a < b, b, a), a),
+    Operation.MINIMUM: lambda a, b: _keeping_nan(where(b < a, b, a), a),
+    Operation.TANH: _tanh,
+    Operation.ERF: _erf,
+    Operation.POWER: _power,
+    Operation.FMOD: division.fmod,
+    Operation.ATAN2: _atan2,
+    Operation.DIVIDE_INTEGERS: _divide_integers,
 }

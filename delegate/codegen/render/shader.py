@@ -7,6 +7,8 @@ from typing import ClassVar
 from delegate.codegen.kernel import Access, Binding, Kernel, Storage
 from delegate.codegen.render import portable_maths
 from delegate.codegen.render.c_like import CLikeRenderer, memory_name
+from delegate.codegen.scalars import ScalarType
+from delegate.errors import RenderError
 
 WORD_BYTES, WIDE_BYTES = 4, 16
 LANE_NAMES = "xyzw"
@@ -31,6 +33,14 @@ class ShaderRenderer(CLikeRenderer):
         super().__init__(kernel)
         self.wide = {binding: _is_wide(binding) for binding in kernel.bindings + kernel.arrays}
 
+    def type_name(self, type_: ScalarType, lanes: int) -> str:
+        if lanes > len(LANE_NAMES):
+            raise RenderError(self.language, f"a vector of {lanes} lanes")
+        return super().type_name(type_, lanes)
+
+    def vector(self, type_: ScalarType, lanes: int, elements: list[str]) -> str:
+        return f"{self.type_name(type_, lanes)}({', '.join(elements)})"
+
     def unsigned(self, integer: str) -> str:
         return f"{self.word_type}({integer})"
 
@@ -53,7 +63,7 @@ class ShaderRenderer(CLikeRenderer):
             if lane % per_word == 0 or not access.index.is_multiple_of(per_word):
                 word = self.temporary(self.word_type, place, reusable=False)
             elements.append(self.unpack[storage].format(word=word, bit=bit))
-        return self.vector(storage.kind, access.lanes, elements)
+        return self.vector(storage.arithmetic, access.lanes, elements)
 
     def store(self, access: Access, index: str, value: str) -> None:
         storage, binding, lanes = access.view.storage, access.view.binding, access.lanes

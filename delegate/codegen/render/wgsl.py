@@ -1,13 +1,13 @@
 """Renders kernels as WGSL compute shaders."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from delegate.codegen.kernel import Binding, Kernel, Storage
+from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, memory_name
 from delegate.codegen.render.shader import WIDE_BYTES, WORD_BYTES, ShaderRenderer
-from delegate.codegen.values import Kind, Value
-
-ELEMENTS = {Kind.FLOAT: "f32", Kind.INT: "i32", Kind.BOOL: "bool"}
+from delegate.codegen.scalars import BOOL, FLOAT32, INT32, ScalarType
+from delegate.codegen.values import Apply
 
 
 def render_shader(kernel: Kernel) -> str:
@@ -25,18 +25,20 @@ def _is_atomic(binding: Binding) -> bool:
 
 
 class _Renderer(ShaderRenderer):
+    language = "WGSL"
+    scalars: ClassVar = {BOOL: "bool", INT32: "i32", FLOAT32: "f32"}
     syntax = COMMON_SYNTAX | {
-        "and": "{0} & {1}",
-        "or": "{0} | {1}",
-        "select": "select({2}, {1}, {0})",
-        "abs": "abs({0})",
-        "round_even": "round({0})",
-        "rsqrt": "inverseSqrt({0})",
-        "convert": "{type}({0})",
-        "float_bits": "bitcast<{type}>({0})",
-        "bits_as_float": "bitcast<{type}>({0})",
-        "quotient": "i32(u32({0}) / u32({1}))",
-        "remainder": "i32(u32({0}) % u32({1}))",
+        Operation.AND: "{0} & {1}",
+        Operation.OR: "{0} | {1}",
+        Operation.SELECT: "select({2}, {1}, {0})",
+        Operation.ABS: "abs({0})",
+        Operation.ROUND_EVEN: "round({0})",
+        Operation.RSQRT: "inverseSqrt({0})",
+        Operation.CONVERT: "{type}({0})",
+        Operation.FLOAT_BITS: "bitcast<{type}>({0})",
+        Operation.BITS_AS_FLOAT: "bitcast<{type}>({0})",
+        Operation.QUOTIENT: "i32(u32({0}) / u32({1}))",
+        Operation.REMAINDER: "i32(u32({0}) % u32({1}))",
     }
     barrier = "workgroupBarrier();"
     word_type = "u32"
@@ -103,26 +105,23 @@ class _Renderer(ShaderRenderer):
     def declaration(self, type_name: str, name: str, changes: bool) -> str:
         return f"{'var' if changes else 'let'} {name}: {type_name}"
 
-    def type_name(self, kind: Kind, lanes: int) -> str:
-        return ELEMENTS[kind] if lanes == 1 else f"vec{lanes}<{ELEMENTS[kind]}>"
+    def vector_type(self, type_: ScalarType, lanes: int) -> str:
+        return f"vec{lanes}<{self.scalars[type_]}>"
 
-    def vector(self, kind: Kind, lanes: int, elements: list[str]) -> str:
-        return f"{self.type_name(kind, lanes)}({', '.join(elements)})"
-
-    def literal(self, kind: Kind, number: Any) -> str:
+    def literal(self, type_: ScalarType, number: float) -> str:
         # Arithmetic on bare literals is done while compiling, where an infinity is an error.
-        return self.temporary(ELEMENTS[kind], super().literal(kind, number))
+        return self.temporary(self.type_name(type_, 1), super().literal(type_, number))
 
     def float_from_bits(self, bits: int) -> str:
         return f"bitcast<f32>({self.temporary('u32', f'{bits:#x}u')})"
 
-    def operation(self, value: Value, operands: list[str]) -> str:
+    def operation(self, value: Apply, operands: list[str]) -> str:
         unsigned = "u32" if value.lanes == 1 else f"vec{value.lanes}<u32>"
-        if value.op == "shift_right":
+        if value.operation is Operation.SHIFT_RIGHT:
             return f"{operands[0]} >> {unsigned}({operands[1]})"
-        if value.op == "divide_unsigned":
+        if value.operation is Operation.DIVIDE_UNSIGNED:
             quotient = " / ".join(f"{unsigned}({operand})" for operand in operands)
-            return f"{self.type_name(Kind.INT, value.lanes)}({quotient})"
+            return f"{self.type_name(INT32, value.lanes)}({quotient})"
         return super().operation(value, operands)
 
     def store_word(self, binding: Binding, word: str, value: str) -> None:

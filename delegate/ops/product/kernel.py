@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from delegate.codegen import maths
@@ -10,8 +10,9 @@ from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index, block_start, flatten, unflatten
 from delegate.codegen.integer_products import NARROWEST, WORD, multiply_add_small
 from delegate.codegen.kernel import Space, Storage
+from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.target import IntegerProducts
-from delegate.codegen.values import Condition, Kind, Value, literal, stack
+from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.product.description import Product
@@ -143,7 +144,7 @@ class _ProductKernel:
 
     def _sum_elements(
         self, rows: list[list[Index]], block: Index, initial: list[Value]
-    ) -> list[list[Value]]:
+    ) -> Sequence[Sequence[Value]]:
         k, product, operands = self.k, self.product, self.operands
         sums = [[k.variable(value) for value in initial] for _ in rows]
         lanes = math.gcd(k.schedule.depth_lanes, k.schedule.lanes, product.depth)
@@ -182,7 +183,7 @@ class _ProductKernel:
                 yield turn * lanes, lambda step: [load(step, block, *place) for place in places]
             return
         shape, width = (self.shared_steps, self.patch_blocks, tile.stride), tile.vectors[0][1]
-        storage = Storage.FLOAT32 if self.operands.kind is Kind.FLOAT else Storage.INT32
+        storage = Storage.FLOAT32 if self.operands.accumulator is FLOAT32 else Storage.INT32
         shared, count = k.array(Space.SHARED, storage, math.prod(shape)), math.prod(shape) // width
         with k.loop(depth // shape[0]) as chunk:
             base = chunk * shape[0]
@@ -203,7 +204,7 @@ class _ProductKernel:
 
     def _sum_words(
         self, words: Words, rows: list[list[Index]], block: Index, initial: list[Value]
-    ) -> list[list[Value]]:
+    ) -> Sequence[Sequence[Value]]:
         k, product, tile = self.k, self.product, self.tile
         weight_set, widths = product.weight_set_of(self.group), [n for _, n in tile.vectors]
         places = list(zip(tile.slots, widths, strict=True))
@@ -212,7 +213,7 @@ class _ProductKernel:
             value + k.load(self.constant_term, term + slot, lanes)
             for value, (slot, lanes) in zip(initial, places, strict=True)
         ]
-        initial += [literal(0, Kind.INT, NARROWEST)] * bool(words.weight_zero)
+        initial += [literal(0, INT32, NARROWEST)] * bool(words.weight_zero)
         sums = [[k.variable(value) for value in initial] for _ in rows]
         padding = _as_int32(words.source_zero % 256 * EVERY_BYTE)
         whole, rest = divmod(product.depth, WORD)
@@ -222,7 +223,7 @@ class _ProductKernel:
                 at = self.packed.at(weight_set, tap, step, block)
                 weights = [k.load(self.packed.tensor, at + slot, lanes) for slot, lanes in places]
                 ones = EVERY_BYTE << 8 * (WORD - fresh_bytes) & EVERY_BYTE
-                weights += [literal(ones, Kind.INT, NARROWEST)] * bool(words.weight_zero)
+                weights += [literal(ones, INT32, NARROWEST)] * bool(words.weight_zero)
                 for (start, exists), vectors in zip(starts, sums, strict=True):
                     word = k.load_word(self.operands.source, start + depth).splat(widths[0])
                     word = maths.where(exists, word, padding)

@@ -9,10 +9,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index, block_start, flatten
-from delegate.codegen.integer_products import NARROWEST, WORD, Quads
+from delegate.codegen.integer_products import NARROWEST, WORD, Dot4
 from delegate.codegen.kernel import Storage
+from delegate.codegen.scalars import INT32
 from delegate.codegen.target import IntegerProducts
-from delegate.codegen.values import Kind, stack
+from delegate.codegen.values import stack
 from delegate.graph import Array, Tensor
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
@@ -43,7 +44,7 @@ class Words:
     source if w0 is not zero, and the last term is a constant.
     """
 
-    quads: Quads
+    quads: Dot4
     weight_shift: int  # added to each weight, to give it the sign that the instruction needs
     source_zero: int
     weight_zero: int
@@ -66,13 +67,13 @@ class Words:
         source_zero = numerics.zero_of(source) + 128 * ((source.dtype == "int8") - signed_source)
         zero = numerics.zero_of(weights) + shift
         subtracted = zero if products is IntegerProducts.PAIRS else 0
-        quads = Quads(products, signed_source, signed_weights, subtracted)
+        quads = Dot4(products, signed_source, signed_weights, subtracted)
         return cls(quads, shift, source_zero, zero - subtracted)
 
 
 def takes_words(lowering: Lowering, operands: Operands, columns: int) -> bool:
     return (
-        operands.kind is Kind.INT
+        operands.accumulator is INT32
         and lowering.target.limits.integer_products is not IntegerProducts.PLAIN
         and operands.source.data is None
         and operands.source.size > 0

@@ -1,0 +1,23 @@
+"""Runs one formula as a kernel."""
+
+import numpy as np
+
+from delegate import get_backend
+from delegate.compiler.compile import compile_plan
+from delegate.compiler.lower import lower_kernels
+from delegate.graph import Tensor
+
+
+def run_kernel(backend, build, data, result_shape):
+    """`build` takes the kernel, its input and its output, which has the input's type."""
+    device, dtype = get_backend(backend).all_devices()[0], data.dtype.name
+
+    def add(lowering, source, result):
+        with lowering.kernel() as k:
+            build(k, source, result)
+
+    plan = lower_kernels(device.target, Tensor(dtype, data.shape), Tensor(dtype, result_shape), add)
+    program, got = device.load(compile_plan(plan, device), 1), np.empty(result_shape, dtype)
+    program.run([data], [got], range(1))
+    program.release()
+    return got

@@ -1,0 +1,77 @@
+"""A renderer spells all that its devices are given, and fails loudly on anything else."""
+
+from functools import partial
+
+import pytest
+
+from delegate.codegen.builder import KernelBuilder
+from delegate.codegen.index import Index
+from delegate.codegen.kernel import Space, Storage, View
+from delegate.codegen.operations import DOT4, WIDENED, Operation
+from delegate.codegen.render.llvm import render_module
+from delegate.codegen.scalars import BOOL, FLOAT32, INT32
+from delegate.codegen.target import GPU, Limits, Target
+from delegate.codegen.values import apply
+from delegate.errors import RenderError
+from delegate.extension import render_cpp, render_glsl, render_opencl, render_wgsl
+
+RENDERERS = {
+    "llvm": lambda kernel: render_module([kernel])[0],
+    "opencl": lambda kernel: render_opencl([kernel], for_processor=False)[0],
+    "cpp": lambda kernel: render_cpp([kernel])[0],
+    "glsl": partial(render_glsl, embedded=True),
+    "wgsl": render_wgsl,
+}
+FOR_GPUS, SHADERS = "opencl cpp glsl wgsl", "glsl wgsl"
+PACKED = (Operation.DOT2_S16, *DOT4.values(), *WIDENED)
+
+
+def kernel_of(build):
+    k = KernelBuilder(Target(Limits(), GPU))
+    with k.grid(64):
+        build(k, View(k.bind(writable=False), Storage.INT8))
+    return k.finish()
+
+
+def applying(operation):
+    def build(k, view):
+        typing, whole = operation.typing, view.load(Index(), 4)
+        samples = {INT32: whole, FLOAT32: apply(Operation.BITS_AS_FLOAT, whole), BOOL: whole < 0}
+        operands = [next(samples[each] for each in typing.operands if each in samples)]
+        operands = [whole < 1] * typing.condition + operands * typing.arity + [3] * typing.constant
+        k.variable(apply(operation, *operands))
+
+    return kernel_of(build)
+
+
+@pytest.mark.parametrize("language", RENDERERS)
+def test_every_operation_is_spelled_unless_a_device_must_declare_it(language):
+    render, refused = RENDERERS[language], set()
+    for operation in Operation:
+        try:
+            render(applying(operation))
+        except RenderError as error:
+            assert operation.name in str(error)
+            refused.add(operation)
+    wanted = set(PACKED if language in FOR_GPUS else ())
+    # Only the shaders' own signed division is made of it.
+    assert refused == wanted | ({Operation.DIVIDE_UNSIGNED} if language not in SHADERS else set())
+
+
+@pytest.mark.parametrize(
+    ("build", "what", "refusing"),
+    [
+        (lambda k, _: k.barrier(), "a barrier", "llvm"),
+        (lambda k, _: k.array(Space.SHARED, Storage.INT32, 4), "a shared array", "llvm"),
+        (lambda k, _: k.array(Space.PRIVATE, Storage.INT32, 4), "a private array", "cpp glsl wgsl"),
+        (lambda k, view: k.variable(view.load_word(Index(1))), "four bytes", FOR_GPUS),
+        (lambda k, view: k.variable(view.load(Index(), 8)), "8 lanes", SHADERS),
+    ],
+)
+@pytest.mark.parametrize("language", RENDERERS)
+def test_what_a_language_lacks_is_an_error(language, build, what, refusing):
+    if language in refusing:
+        with pytest.raises(RenderError, match=what):
+            RENDERERS[language](kernel_of(build))
+    else:
+        assert RENDERERS[language](kernel_of(build)) != RENDERERS[language](kernel_of(lambda *_: 0))
