@@ -5,6 +5,7 @@ import pytest
 
 from delegate.errors import require
 from delegate.graph import Quantization
+from delegate.graph.params import Activation
 from delegate.modelbuilder import ModelBuilder
 from delegate.ops.convolution import Convolution
 from tests.support import (
@@ -29,7 +30,7 @@ def sandwich(monkeypatch):
     usual_check = Convolution.check
 
     def refuse_relu6(op, node):
-        require(node.params["activation"] != "RELU6", "the test refuses it")
+        require(node.activation is not Activation.RELU6, "the test refuses it")
         usual_check(op, node)
 
     def build(weights):

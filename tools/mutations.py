@@ -13,7 +13,7 @@ import numpy as np
 
 from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
-from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS
+from delegate.tflite.layouts import CUSTOM_LAYOUTS, layout_of
 
 INTEGERS = (0, 0, 1, -1, 2, -2, 3, 7, -9, 255, 65_535, 2**20, 2**31 - 1, -(2**31))
 FLOATS = (0.0, -1.0, 1e-38, 1e38, math.inf, math.nan)
@@ -112,15 +112,15 @@ def role(random: Random, model: ModelBuilder) -> None:
 
 def parameter(random: Random, model: ModelBuilder) -> None:
     def change(node: Any) -> dict[str, Any]:
-        layout = BUILTIN_LAYOUTS.get(node.op) or CUSTOM_LAYOUTS.get(node.op)
+        layout = layout_of(node.op)
         if layout is None or (node.op in CUSTOM_LAYOUTS and random.random() < 0.3):
-            return {"params": {**node.params, "options": random.randbytes(random.randrange(40))}}
+            return {"params": replace(node.params, options=random.randbytes(random.randrange(40)))}
         name, kind = random.choice(list(layout.fields.items()))
         by_type = {"float32": FLOATS, "int32": INTEGERS, "int8": (0, 1), "bool": (False, True)}
         value: Any = random.choice(kind.file_names or by_type[kind.file_type])
-        if isinstance(node.params[name], tuple):
-            value = _edited(random, node.params[name], value)
-        return {"params": {**node.params, name: value}}
+        if isinstance(node.params.fields[name], tuple):
+            value = _edited(random, node.params.fields[name], value)
+        return {"params": replace(node.params, fields={**node.params.fields, name: value})}
 
     _change_node(random, model, change)
 

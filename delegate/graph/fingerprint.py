@@ -25,7 +25,7 @@ def of_graph(graph: Graph) -> str:
 
     for node in graph.nodes:
         wiring = [*map(number, node.inputs)], [*map(number, node.outputs)]
-        digest.update(repr((node.index, node.op, node.params, wiring)).encode())
+        digest.update(repr((node.index, node.op, node.params, node.activation, wiring)).encode())
     digest.update(repr(([*map(number, graph.inputs)], [*map(number, graph.outputs)])).encode())
     return digest.hexdigest()
 
@@ -33,7 +33,10 @@ def of_graph(graph: Graph) -> str:
 def of_layer(node: Node) -> str:
     """Covers what decides a fused node's speed, which its weights' values do not."""
     members = [
-        (x.op, x.params, [(each.dtype, each.shape, each.data is None) for each in x.present_inputs])
+        (
+            (x.op, x.params, x.activation, x.fused_padding),
+            [(each.dtype, each.shape, each.data is None) for each in x.present_inputs],
+        )
         for x in node.members
     ]
     return hashlib.sha256(repr(members).encode()).hexdigest()[:24]

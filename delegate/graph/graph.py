@@ -6,14 +6,16 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from delegate.errors import ModelError
+from delegate.graph.params import Activation, Params
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
+Family = TypeVar("Family", bound=Params)
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,20 @@ class Node:
     op: str
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
-    params: Mapping[str, Any] = field(default_factory=dict)
+    params: Params = field(default_factory=Params)
+    activation: Activation = Activation.NONE  # fused in the file
     fault: str | None = None  # why the node could not be read, if it could not
+    must_fold: bool = False  # it follows from shapes, and its values may not fit a kernel's
+    # The passes fill in the rest.
     tail: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
     head: Node | None = None  # makes input 0 inside this node's kernel
     destination: Destination | None = None
-    must_fold: bool = False  # it follows from shapes, and its values may not fit a kernel's
+    fused_padding: tuple[tuple[int, int], ...] = ()  # zeros before and after each axis of the image
+    inputs_in_place: tuple[Tensor, ...] = ()  # their makers store them in this node's output
+
+    def params_as(self, family: type[Family]) -> Family:
+        assert isinstance(self.params, family), f"{self} has no {family.__name__}"
+        return self.params
 
     def optional(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None

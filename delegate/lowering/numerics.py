@@ -8,13 +8,14 @@ from delegate.codegen import maths
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import Kind
 from delegate.graph import Node, Quantization, Tensor
+from delegate.graph.params import Activation
 
 EIGHT_BIT = ("int8", "uint8")
 ACTIVATION_RANGES = {
-    "NONE": (None, None),
-    "RELU": (0, None),
-    "RELU_N1_TO_1": (-1, 1),
-    "RELU6": (0, 6),
+    Activation.NONE: (None, None),
+    Activation.RELU: (0, None),
+    Activation.RELU_N1_TO_1: (-1, 1),
+    Activation.RELU6: (0, 6),
 }
 
 
@@ -52,7 +53,9 @@ def encode(tensor: Tensor, value: Number) -> Number:
     return quantize(tensor, value, 1 / quantization.scales[0])
 
 
-def quantize(tensor: Tensor, value: Number, factor: Number, activation: str = "NONE") -> Number:
+def quantize(
+    tensor: Tensor, value: Number, factor: Number, activation: Activation = Activation.NONE
+) -> Number:
     """The stored element `value * factor` steps from zero, within the activation's range."""
     assert tensor.quantization
     limits, zero, scale = np.iinfo(tensor.dtype), zero_of(tensor), tensor.quantization.scales[0]
@@ -69,7 +72,7 @@ def quantize(tensor: Tensor, value: Number, factor: Number, activation: str = "N
 
 def finish(node: Node, value: Number, position: int = 0) -> Number:
     """What a node stores for a result: its fused activation applied, then encoded."""
-    output, activation = node.outputs[position], node.params.get("activation", "NONE")
+    output, activation = node.outputs[position], node.activation
     if (quantization := quantization_of(output)) and maths.kind_of(value) is Kind.FLOAT:
         return quantize(output, value, 1 / quantization.scales[0], activation)
     low, high = ACTIVATION_RANGES[activation]

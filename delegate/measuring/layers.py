@@ -21,6 +21,7 @@ from delegate.modelbuilder import ModelBuilder
 from delegate.ops.weighted import Weighted
 from delegate.options import Options
 from delegate.process import interrupts
+from delegate.tflite.layouts import layout_of
 from delegate.tflite.reader import SLICE_OFFSET_VERSION
 
 FLOAT_STEP, FLOAT16_STEP = 2e-4, 4e-3  # as shares of a tensor's largest value
@@ -144,8 +145,9 @@ def _as_model(
             copy(tensor)
         results = [tensor for tensor in node.outputs if not tensor.is_variable]
         outputs += [tensor for tensor in results if wanted is None or tensor in wanted]
-        version = {"version": SLICE_OFFSET_VERSION} if node.params.get("offset") else {}
-        ends = tuple(each and copy(each) for each in node.inputs), tuple(map(copy, results))
-        model.nodes.append(Node(len(model.nodes), node.op, *ends, {**node.params, **version}))
+        fields = dict(layout.fields_of(node)) if (layout := layout_of(node.op)) else {}
+        if fields.get("offset"):
+            fields["version"] = SLICE_OFFSET_VERSION
+        model.add(node.op, [x and copy(x) for x in node.inputs], [*map(copy, results)], **fields)
     model.inputs, model.outputs = list(map(copy, inputs)), list(map(copy, outputs))
     return model.build(), inputs, outputs

@@ -10,8 +10,8 @@ import numpy as np
 
 from delegate import ops
 from delegate.graph import Array, Node, Quantization, Shape, Tensor
-from delegate.modelbuilder.serialise import Subgraph, serialise
-from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS, INTS
+from delegate.modelbuilder.serialise import FileParams, Subgraph, serialise
+from delegate.tflite.layouts import INTS, by_axis, layout_of
 
 Operand = Tensor | Array | Sequence[Any] | int | float | None
 
@@ -99,6 +99,8 @@ class SubgraphBuilder(Subgraph):
         return Node(len(self.nodes), op, tuple(tensors), tuple(outputs), _all_params(op, params))
 
     def _shapes(self, node: Node, count: int) -> list[Shape]:
+        if layout := layout_of(node.op):
+            node = layout.apply(node.params_as(FileParams).fields, node)
         return ops.lookup(node).shapes(replace(node, outputs=(Tensor("float32", ()),) * count))
 
 
@@ -117,20 +119,19 @@ class ModelBuilder(SubgraphBuilder):
         return serialise(self._subgraphs)
 
 
-def _all_params(op: str, given: dict[str, Any]) -> dict[str, Any]:
-    layout = BUILTIN_LAYOUTS.get(op) or CUSTOM_LAYOUTS.get(op)
+def _all_params(op: str, given: dict[str, Any]) -> FileParams:
+    layout = layout_of(op)
     params: dict[str, Any] = {}
     for name, kind in layout.fields.items() if layout else ():
         defaults = [value for key, value in DEFAULTS_BY_PREFIX.items() if name.startswith(key)]
         params[name] = [*defaults, *kind.file_names, () if kind is INTS else 0][0]
     for name, value in given.items():
-        per_axis = [key for key in (f"{name}_d", f"{name}_h", f"{name}_w") if key in params]
-        if per_axis:
+        if per_axis := by_axis(name, params):
             params.update(
                 zip(per_axis, np.broadcast_to(value, len(per_axis)).tolist(), strict=True)
             )
-        elif name in params or name in ("options", "version"):
+        elif name in params:
             params[name] = value
-        else:
+        elif name not in ("options", "version"):
             raise TypeError(f"{op} has no parameter {name!r}; it has {', '.join(params) or 'none'}")
-    return params
+    return FileParams(params, given.get("version", 1), given.get("options"))

@@ -11,7 +11,8 @@ import numpy as np
 
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.codes import BUILTIN_OPS, FILE_TYPES
-from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS, Layout
+from delegate.graph.params import Params
+from delegate.tflite.layouts import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS, Fields, Layout
 
 SCHEMA_VERSION = 3
 BUFFER_ALIGNMENT = 16
@@ -19,6 +20,15 @@ LAST_ONE_BYTE_CODE = 127
 INT32_VECTOR = np.uint8(1)  # in the SparseIndexVector union
 
 Table = dict[int, Any]
+
+
+@dataclass(frozen=True)
+class FileParams(Params):
+    """A node's parameters as a file has them, which may make no sense."""
+
+    fields: Fields
+    version: int = 1
+    options: bytes | None = None  # a custom op's raw bytes, in place of the fields
 
 
 @dataclass(eq=False)
@@ -112,28 +122,29 @@ def _operator_code(op: str, version: int) -> Table:
 
 
 def _operator(node: Node, codes: dict[tuple[str, int], int]) -> Table:
-    code = codes.setdefault((node.op, node.params.get("version", 1)), len(codes))
+    params = node.params_as(FileParams)
+    code = codes.setdefault((node.op, params.version), len(codes))
     table: Table = {0: np.uint32(code), 1: _indices(node.inputs), 2: _indices(node.outputs)}
-    if "options" in node.params:
-        table[5] = _AlignedBytes(node.params["options"])
+    if params.options is not None:
+        table[5] = _AlignedBytes(params.options)
     elif layout := CUSTOM_LAYOUTS.get(node.op):
-        table[5] = _AlignedBytes(_as_struct(node, layout))
+        table[5] = _AlignedBytes(_as_struct(params.fields, layout))
     elif layout := BUILTIN_LAYOUTS.get(node.op):
-        table[3], table[4] = np.uint8(layout.tag), _as_table(node, layout)
+        table[3], table[4] = np.uint8(layout.tag), _as_table(params.fields, layout)
     return table
 
 
-def _as_struct(node: Node, layout: Layout) -> bytes:
-    values = {name: node.params[name] for name in layout.fields}
+def _as_struct(fields: Fields, layout: Layout) -> bytes:
+    values = {name: fields[name] for name in layout.fields}
     for name, kind in layout.fields.items():
         values[name] = kind.c_names.index(values[name]) if kind.c_names else values[name]
     return bytes(layout.struct(**values)) + bytes(16)  # the C structs end in fields we never read
 
 
-def _as_table(node: Node, layout: Layout) -> Table:
+def _as_table(fields: Fields, layout: Layout) -> Table:
     table: Table = {}
     for name, kind in layout.fields.items():
-        value = node.params[name]
+        value = fields[name]
         value = kind.file_names.index(value) if kind.file_names else value
         if kind.file_type == "string":
             table[layout.slots[name]] = value or ""

@@ -15,6 +15,7 @@ from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import Interval
+from delegate.graph.params import GeluParams, LeakyReluParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -178,12 +179,12 @@ class LeakyRelu(Elementwise):
 
     def check(self, node: Node) -> None:
         super().check(node)
-        fits = node.output.dtype == "float32" or abs(node.params["alpha"]) < 2**16
+        fits = node.output.dtype == "float32" or abs(node.params_as(LeakyReluParams).alpha) < 2**16
         require(fits, "its alpha would overflow the stock kernel's 8-bit arithmetic")
 
     def formula(self, node: Node, *operands: Number) -> Number:
         (x,) = operands
-        return where(x < 0, x * node.params["alpha"], x)
+        return where(x < 0, x * node.params_as(LeakyReluParams).alpha, x)
 
 
 @register("GELU")
@@ -192,7 +193,7 @@ class Gelu(Elementwise):
 
     def formula(self, node: Node, *operands: Number) -> Number:
         (x,) = operands
-        if node.params["approximate"]:
+        if node.params_as(GeluParams).approximate:
             return x * maths.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
         return 0.5 * x * (1.0 + maths.erf(x * math.sqrt(0.5)))
 

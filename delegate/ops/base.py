@@ -14,6 +14,7 @@ from delegate.codegen.values import Value
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import Interval
+from delegate.graph.params import Activation
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -116,13 +117,12 @@ class Op(ABC):
         for position in (*self.static_inputs, *self.index_inputs):
             if tensor := node.optional(position):
                 check_type(tensor, self.static_types)
-        for name, value in node.params.items():
+        for name, value in vars(node.params).items():
             require(not isinstance(value, float) or math.isfinite(value), f"its {name} is {value}")
-        activation = node.params.get("activation", "NONE")
         require(
-            activation in numerics.ACTIVATION_RANGES,
-            f"its fused activation is {activation}, which the stock kernels ignore or reject; "
-            f"we take {', '.join(numerics.ACTIVATION_RANGES)}",
+            node.activation in numerics.ACTIVATION_RANGES,
+            f"its fused activation is {node.activation.name}, which the stock kernels ignore or "
+            f"reject; we take {', '.join(each.name for each in numerics.ACTIVATION_RANGES)}",
         )
 
 
@@ -190,9 +190,12 @@ def check_quantization(tensor: Tensor, channel_axis: int | None = None) -> None:
         )
 
 
-def check_positive(node: Node, *names: str) -> None:
-    for name in names:
-        require(node.params[name] > 0, f"its {name} is {node.params[name]}, and must be positive")
+def check_positive(name: str, value: int) -> None:
+    require(value > 0, f"its {name} is {value}, and must be positive")
+
+
+def check_no_activation(node: Node) -> None:
+    require(node.activation is Activation.NONE, "it cannot have a fused activation")
 
 
 def normalise_axis(axis: int, rank: int) -> int:

@@ -1,11 +1,11 @@
 """Builds a small graph of other ops, for an op that is best written as one."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from delegate.graph import Array, Graph, Node, Tensor
+from delegate.graph.params import Params
 from delegate.ops.dispatch import evaluate, lookup
 
 
@@ -14,13 +14,15 @@ class Composer:
         self._parent = parent
         self._nodes: list[Node] = []
 
-    def __call__(self, op: str, *inputs: Tensor | Array | float | None, **params: Any) -> Tensor:
+    def __call__(
+        self, op: str, *inputs: Tensor | Array | float | None, params: Params | None = None
+    ) -> Tensor:
         """Adds a node with one float32 output. One that reads only constants folds at once."""
         tensors = tuple(
             each if isinstance(each, Tensor | None) else Tensor.constant(_as_array(each))
             for each in inputs
         )
-        node = Node(self._parent.index, op, tensors, (Tensor("float32", ()),), params)
+        node = Node(self._parent.index, op, tensors, (Tensor("float32", ()),), params or Params())
         (shape,) = lookup(node).shapes(node)
         node = replace(node, outputs=(Tensor("float32", shape),))
         if lookup(node).can_fold(node):

@@ -7,6 +7,7 @@ import numpy as np
 from delegate.codegen.index import Index, broadcast_position
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
+from delegate.graph.params import FullyConnectedParams, MatmulParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import register
 from delegate.ops.product import Product, Source, lower_product
@@ -19,14 +20,17 @@ class FullyConnected(Weighted):
 
     def check(self, node: Node) -> None:
         super().check(node)
-        require(node.params["weights_format"] == 0, "its weights are in a shuffled format")
+        require(
+            node.params_as(FullyConnectedParams).weights_format == 0,
+            "its weights are in a shuffled format",
+        )
 
     def shapes(self, node: Node) -> list[Shape]:
         source, weights = node.input(0), node.input(1)
         require(weights.rank == 2 and weights.shape[1], "its weights must be a matrix")
         channels, depth = weights.shape
         self.check_bias(node, channels)
-        if node.params["keep_num_dims"]:
+        if node.params_as(FullyConnectedParams).keep_num_dims:
             require(source.shape[-1:] == (depth,), f"its input's last axis must be {depth}")
             return [(*source.shape[:-1], channels)]
         require(source.size % depth == 0, f"its input does not divide into rows of {depth}")
@@ -59,7 +63,7 @@ class BatchMatmul(Weighted):
     arity = (2, 2)
 
     def channel_axis(self, node: Node) -> int:
-        return node.input(1).rank - (2 if node.params["adj_y"] else 1)
+        return node.input(1).rank - (2 if node.params_as(MatmulParams).adj_y else 1)
 
     def work(self, node: Node) -> int:
         return node.output.size * self.sizes(node)[1]
@@ -68,8 +72,8 @@ class BatchMatmul(Weighted):
         """Rows, depth and columns."""
         left, right = node.input(0).shape, node.input(1).shape
         require(len(left) >= 2 and len(right) >= 2, "its inputs must have rank 2 or more")
-        rows, depth = left[-2:][:: -1 if node.params["adj_x"] else 1]
-        inner, columns = right[-2:][:: -1 if node.params["adj_y"] else 1]
+        rows, depth = left[-2:][:: -1 if node.params_as(MatmulParams).adj_x else 1]
+        inner, columns = right[-2:][:: -1 if node.params_as(MatmulParams).adj_y else 1]
         require(depth == inner, f"its inner sizes differ: {depth} and {inner}")
         return rows, depth, columns
 
@@ -79,13 +83,13 @@ class BatchMatmul(Weighted):
         return [(*batch, rows, columns)]
 
     def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
-        left = source.swapaxes(-1, -2) if node.params["adj_x"] else source
-        return left @ (weights.swapaxes(-1, -2) if node.params["adj_y"] else weights)
+        left = source.swapaxes(-1, -2) if node.params_as(MatmulParams).adj_x else source
+        return left @ (weights.swapaxes(-1, -2) if node.params_as(MatmulParams).adj_y else weights)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         rows, depth, columns = self.sizes(node)
         batch, left, right = (each.shape[:-2] for each in (node.output, *node.present_inputs))
-        row_stride, depth_stride = (1, rows) if node.params["adj_x"] else (depth, 1)
+        row_stride, depth_stride = (1, rows) if node.params_as(MatmulParams).adj_x else (depth, 1)
 
         def source_at(group: Index, row: list[Index], taps: list[Index]) -> Source:
             matrix = broadcast_position(group, batch, left)
@@ -104,6 +108,6 @@ class BatchMatmul(Weighted):
             weight_sets=math.prod(right),
             weight_set_of=lambda group: broadcast_position(group, batch, right),
             weights_at=lambda weight_set, tap: (weight_set * (depth * columns), True),
-            weight_strides=(1, depth) if node.params["adj_y"] else (columns, 1),
+            weight_strides=(1, depth) if node.params_as(MatmulParams).adj_y else (columns, 1),
         )
         lower_product(lowering, product)

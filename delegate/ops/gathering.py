@@ -10,6 +10,7 @@ from delegate.codegen.index import Index, flatten, strides_of
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.params import AxisParams, GatherParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import (
     ANY,
@@ -40,12 +41,13 @@ class Gather(Indexing):
     def axes(self, node: Node) -> tuple[int, int]:
         """How many leading axes the indices share with the source, and the gathered axis."""
         source, indices = node.present_inputs
-        axis, shared = normalise_axis(node.params["axis"], source.rank), node.params["batch_dims"]
+        params = node.params_as(GatherParams)
+        axis, shared = normalise_axis(params.axis, source.rank), params.batch_dims
         shared += indices.rank if shared < 0 else 0
         require(
             0 <= shared <= min(axis, indices.rank)
             and source.shape[:shared] == indices.shape[:shared],
-            f"its inputs do not share {node.params['batch_dims']} batch axes",
+            f"its inputs do not share {params.batch_dims} batch axes",
         )
         return shared, axis
 
@@ -170,7 +172,7 @@ class OneHot(Movement):
     static_inputs = (1,)
 
     def axis(self, node: Node) -> int:
-        return normalise_axis(node.params["axis"], node.input(0).rank + 1)
+        return normalise_axis(node.params_as(AxisParams).axis, node.input(0).rank + 1)
 
     def shapes(self, node: Node) -> list[Shape]:
         shape, axis, (depth,) = node.input(0).shape, self.axis(node), node.integers(1)

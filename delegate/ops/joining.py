@@ -8,9 +8,17 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, Movement, check_quantization, normalise_axis, register
+from delegate.ops.base import (
+    ANY,
+    Movement,
+    check_no_activation,
+    check_quantization,
+    normalise_axis,
+    register,
+)
 
 
 def _rescaled(node: Node, part: Tensor) -> bool:
@@ -23,7 +31,7 @@ class Join(Movement):
 
     def check(self, node: Node) -> None:
         super().check(node)
-        require(node.params.get("activation", "NONE") == "NONE", "it cannot have an activation")
+        check_no_activation(node)
         for part in node.present_inputs:
             if _rescaled(node, part):
                 check_quantization(part)
@@ -31,7 +39,7 @@ class Join(Movement):
 
     def _outer(self, node: Node) -> int:
         shape = node.output.shape
-        return math.prod(shape[: normalise_axis(node.params["axis"], len(shape))])
+        return math.prod(shape[: normalise_axis(node.params_as(AxisParams).axis, len(shape))])
 
     def reference(self, node: Node, *values: Any) -> Array:
         rows = []
@@ -46,7 +54,7 @@ class Join(Movement):
         lengths = [part.size // outer for part in node.present_inputs]
         unit, offsets = math.gcd(*lengths), itertools.accumulate(lengths, initial=0)
         for part, length, offset in zip(node.present_inputs, lengths, offsets, strict=False):
-            if not length or part in node.params.get("in_place", ()):
+            if not length or part in node.inputs_in_place:
                 continue
             # The offset is an argument so that parts of one size share a kernel.
             with lowering.kernel(offset // unit) as k:
@@ -61,7 +69,7 @@ class Join(Movement):
 class Concatenation(Join):
     def shapes(self, node: Node) -> list[Shape]:
         shapes = [part.shape or (1,) for part in node.present_inputs]
-        axis = normalise_axis(node.params["axis"], len(shapes[0]))
+        axis = normalise_axis(node.params_as(AxisParams).axis, len(shapes[0]))
         others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}
         require(len(others) == 1, f"its inputs may differ only along axis {axis}")
         ((_, before, after),) = others
@@ -75,5 +83,5 @@ class Pack(Join):
     def shapes(self, node: Node) -> list[Shape]:
         shape = node.input(0).shape
         require(all(part.shape == shape for part in node.present_inputs), "they must be equal")
-        axis = normalise_axis(node.params["axis"], len(shape) + 1)
+        axis = normalise_axis(node.params_as(AxisParams).axis, len(shape) + 1)
         return [(*shape[:axis], len(node.inputs), *shape[axis:])]

@@ -7,6 +7,7 @@ import numpy as np
 from delegate.codegen.index import Index
 from delegate.errors import require
 from delegate.graph import Array, Graph, Node, Shape, Tensor
+from delegate.graph.params import AxisParams, FullyConnectedParams, LstmParams, ReduceParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import Op, register
 from delegate.ops.composite import Composer, run_graph
@@ -28,7 +29,7 @@ class SequenceLstm(Op):
 
     def check(self, node: Node) -> None:
         super().check(node)
-        activation = node.params["cell_activation"]
+        activation = node.params_as(LstmParams).cell_activation.name
         # With NONE the stock kernel skips a step, and its answer is not an LSTM's.
         known = ("RELU", "RELU_N1_TO_1", "RELU6", "TANH")
         require(activation in known, f"its activation is {activation}; we take {', '.join(known)}")
@@ -53,7 +54,7 @@ class SequenceLstm(Op):
         return [(*source.shape[:2], step.outputs[0].shape[1]), *(state.shape for state in states)]
 
     def reference(self, node: Node, *values: Any) -> list[Array]:
-        step, time_axis = _time_step(node), 0 if node.params["time_major"] else 1
+        step, time_axis = _time_step(node), 0 if node.params_as(LstmParams).time_major else 1
         known = {tensor: value for tensor, value in zip(node.inputs, values, strict=True) if tensor}
         states = [
             values[position].reshape(tensor.shape)
@@ -69,12 +70,11 @@ class SequenceLstm(Op):
     def lower(self, node: Node, lowering: Lowering) -> None:
         step, source = _time_step(node), node.input(0)
         frame, *states = step.inputs
-        steps = source.shape[0 if node.params["time_major"] else 1]
+        time_major = node.params_as(LstmParams).time_major
+        steps = source.shape[0 if time_major else 1]
 
         def row_at(time: Index, batch: Index) -> Index:
-            return (
-                time * frame.shape[0] + batch if node.params["time_major"] else batch * steps + time
-            )
+            return time * frame.shape[0] + batch if time_major else batch * steps + time
 
         _copy(lowering, [node.input(position) for position in self.state_inputs], states)
         with lowering.repeat(steps) as timed:
@@ -111,25 +111,29 @@ def _gates(node: Node) -> range:
 
 def _time_step(node: Node) -> Graph:
     """From (one frame, output state, cell state) to (output state, cell state)."""
-    shape, add = node.input(0).shape, Composer(node)
-    batch = shape[1 if node.params["time_major"] else 0]
+    shape, params, add = node.input(0).shape, node.params_as(LstmParams), Composer(node)
+    batch = shape[1 if params.time_major else 0]
     units, outputs = node.input(RECURRENT_WEIGHTS + OUTPUT).shape
     frame, hidden, cell = (Tensor("float32", (batch, size)) for size in (shape[2], outputs, units))
-    both = add("CONCATENATION", frame, hidden, axis=1)
+    both = add("CONCATENATION", frame, hidden, params=AxisParams(1))
 
     def dense(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-        return add("FULLY_CONNECTED", x, weights, bias, keep_num_dims=True)
+        return add(
+            "FULLY_CONNECTED", x, weights, bias, params=FullyConnectedParams(keep_num_dims=True)
+        )
 
     def gate(which: int, seen_cell: Tensor) -> Tensor:
         halves = node.input(INPUT_WEIGHTS + which), node.input(RECURRENT_WEIGHTS + which)
         bias, norm = node.input(BIASES + which), node.optional(NORM_WEIGHTS + which)
-        total = dense(both, add("CONCATENATION", *halves, axis=1), None if norm else bias)
+        total = dense(
+            both, add("CONCATENATION", *halves, params=AxisParams(1)), None if norm else bias
+        )
         if peephole := (node.optional(PEEPHOLES[which]) if which in PEEPHOLES else None):
             total = add("ADD", total, add("MUL", seen_cell, peephole))
         return add("ADD", add("MUL", _standardised(add, total), norm), bias) if norm else total
 
     def activated(x: Tensor) -> Tensor:
-        return add(node.params["cell_activation"], x)
+        return add(params.cell_activation.name, x)
 
     def clipped(x: Tensor, limit: float) -> Tensor:
         return add("MINIMUM", add("MAXIMUM", x, -limit), limit) if limit > 0 else x
@@ -137,16 +141,16 @@ def _time_step(node: Node) -> Graph:
     forget = add("LOGISTIC", gate(FORGET, cell))
     admit = add("LOGISTIC", gate(INPUT, cell)) if INPUT in _gates(node) else add("SUB", 1.0, forget)
     admitted = add("MUL", activated(gate(CANDIDATE, cell)), admit)
-    new_cell = clipped(add("ADD", admitted, add("MUL", forget, cell)), node.params["cell_clip"])
+    new_cell = clipped(add("ADD", admitted, add("MUL", forget, cell)), params.cell_clip)
     result = add("MUL", add("LOGISTIC", gate(OUTPUT, new_cell)), activated(new_cell))
     if projection := node.optional(PROJECTION_WEIGHTS):
         result = dense(result, projection, node.optional(PROJECTION_BIAS))
-        result = clipped(result, node.params["projection_clip"])
+        result = clipped(result, params.projection_clip)
     return add.graph((frame, hidden, cell), (result, new_cell))
 
 
 def _standardised(add: Composer, x: Tensor) -> Tensor:
     last_axis = np.array([1], np.int32)
-    centred = add("SUB", x, add("MEAN", x, last_axis, keep_dims=True))
-    variance = add("MEAN", add("SQUARE", centred), last_axis, keep_dims=True)
+    centred = add("SUB", x, add("MEAN", x, last_axis, params=ReduceParams(keep_dims=True)))
+    variance = add("MEAN", add("SQUARE", centred), last_axis, params=ReduceParams(keep_dims=True))
     return add("MUL", centred, add("RSQRT", add("ADD", variance, NORM_EPSILON)))

@@ -11,8 +11,9 @@ from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
+from delegate.graph.params import PoolParams
 from delegate.lowering.context import Lowering
-from delegate.ops.base import FLOAT, Op, register
+from delegate.ops.base import FLOAT, Op, check_no_activation, register
 from delegate.ops.pooling import MaxPool, pool_slides
 from delegate.ops.window import check_window, locate, shifted_images
 
@@ -27,7 +28,7 @@ class MaxPoolWithIndices(MaxPool):
 
     def check(self, node: Node) -> None:
         super().check(node)
-        require(node.params["activation"] == "NONE", "it cannot have a fused activation")
+        check_no_activation(node)
 
     def shapes(self, node: Node) -> list[Shape]:
         return super().shapes(node) * 2
@@ -59,15 +60,15 @@ class MaxPoolWithIndices(MaxPool):
 class MaxUnpool(Op):
     arity = (2, 2)
 
-    def window(self, node: Node) -> tuple[int, int]:
-        return node.params["filter_h"], node.params["filter_w"]
+    def window(self, node: Node) -> tuple[int, ...]:
+        return node.params_as(PoolParams).filter
 
     def check(self, node: Node) -> None:
         super().check(node)
         check_window(node)
-        strides = node.params["stride_h"], node.params["stride_w"]
+        strides = node.params_as(PoolParams).stride
         require(strides == self.window(node), "its strides must equal its window")
-        require(node.params["activation"] == "NONE", "it cannot have a fused activation")
+        check_no_activation(node)
 
     def shapes(self, node: Node) -> list[Shape]:
         (batch, height, width, channels), (down, across) = node.input(0).shape, self.window(node)

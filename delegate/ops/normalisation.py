@@ -11,11 +11,12 @@ from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.params import SoftmaxParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing
-from delegate.ops.base import REAL, Op, register
+from delegate.ops.base import REAL, Op, check_no_activation, register
 from delegate.ops.reducing import read_from, reduce_axis, write_to
 
 
@@ -79,7 +80,7 @@ class Softmax(RowNormalisation):
     output_scale = 1 / 256
 
     def term(self, node: Node, x: Number) -> Number:
-        return maths.exp(x * node.params["beta"])
+        return maths.exp(x * node.params_as(SoftmaxParams).beta)
 
     def result(self, node: Node, x: Number, total: Number) -> Number:
         return self.term(node, x) * (1.0 / total)
@@ -103,7 +104,7 @@ class L2Normalisation(RowNormalisation):
 
     def check(self, node: Node) -> None:
         super().check(node)
-        require(node.params["activation"] == "NONE", "it cannot have a fused activation")
+        check_no_activation(node)
 
     def term(self, node: Node, x: Number) -> Number:
         return x * x

@@ -11,6 +11,7 @@ from delegate.codegen.scalars import INT32
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.params import MirrorMode, MirrorPadParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -35,7 +36,7 @@ def _merged_axes(shape: Shape, margins: list[tuple[int, int]]) -> list[tuple[int
     return axes
 
 
-class Padding(Movement):
+class Margins(Movement):
     types = ANY
     arity: tuple[int, int] = (2, 2)
     static_inputs = (1,)
@@ -47,7 +48,7 @@ class Padding(Movement):
 
 
 @register("PAD", "PADV2")
-class Pad(Padding):
+class Pad(Margins):
     arity = (2, 3)
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -114,24 +115,24 @@ def lower_padding(
 
 
 @register("MIRROR_PAD")
-class MirrorPad(Padding):
-    def check(self, node: Node) -> None:
-        super().check(node)
-        require(node.params["mode"] in ("REFLECT", "SYMMETRIC"), "its mode is unknown")
+class MirrorPad(Margins):
+    def mode(self, node: Node) -> MirrorMode:
+        return node.params_as(MirrorPadParams).mode
 
     def shapes(self, node: Node) -> list[Shape]:
-        skipped = node.params["mode"] == "REFLECT"
+        skipped = self.mode(node) is MirrorMode.REFLECT
         for size, margins in zip(node.input(0).shape, _margins(node), strict=True):
             require(max(margins) <= max(size - skipped, 0), "it pads by more than it can mirror")
         return super().shapes(node)
 
     def reference(self, node: Node, *values: Any) -> Array:
         x: Array = values[0]
-        return np.pad(x, _margins(node), node.params["mode"].lower()) if x.ndim else x
+        mode: Any = self.mode(node).name.lower()
+        return np.pad(x, _margins(node), mode) if x.ndim else x
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, output, margins = node.input(0), node.output, _margins(node)
-        repeated = int(node.params["mode"] == "SYMMETRIC")  # whether the edge appears twice
+        repeated = int(self.mode(node) is MirrorMode.SYMMETRIC)  # whether the edge appears twice
 
         def mirrored(coordinate: Index, size: int, before: int) -> Index:
             own = coordinate - before

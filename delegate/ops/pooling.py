@@ -13,6 +13,7 @@ from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
+from delegate.graph.params import PoolParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing
@@ -22,7 +23,7 @@ from delegate.ops.window import Slide, check_window, locate, shifted_images, sli
 
 def pool_slides(node: Node, image: Shape) -> list[Slide]:
     require(len(image) == 4, "its input must have rank 4")
-    return slides_of(node, image[1:3], (node.params["filter_h"], node.params["filter_w"]))
+    return slides_of(node, image[1:3], node.params_as(PoolParams).filter)
 
 
 def _trimmed_slides(node: Node) -> list[Slide]:
@@ -51,7 +52,7 @@ class Pool(Op):
         check_window(node)
 
     def work(self, node: Node) -> int:
-        return node.output.size * node.params["filter_h"] * node.params["filter_w"]
+        return node.output.size * math.prod(node.params_as(PoolParams).filter)
 
     def shapes(self, node: Node) -> list[Shape]:
         shape = node.input(0).shape

@@ -12,6 +12,7 @@ from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.params import CumsumParams, ReduceParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reducing
@@ -45,7 +46,7 @@ class Reduction(Op):
 
     def shapes(self, node: Node) -> list[Shape]:
         axes, extents = _axes(node), enumerate(node.input(0).shape)
-        if node.params["keep_dims"]:
+        if node.params_as(ReduceParams).keep_dims:
             return [tuple(1 if axis in axes else extent for axis, extent in extents)]
         return [tuple(extent for axis, extent in extents if axis not in axes)]
 
@@ -146,10 +147,10 @@ class CumulativeSum(Op):
         return [node.input(0).shape]
 
     def reference(self, node: Node, *values: Any) -> Array:
-        direction = -1 if node.params["reverse"] else 1
+        direction = -1 if node.params_as(CumsumParams).reverse else 1
         x = np.moveaxis(values[0], self.axis(node), 0)[::direction]
         sums = np.cumsum(x, axis=0, dtype=x.dtype)
-        if node.params["exclusive"]:
+        if node.params_as(CumsumParams).exclusive:
             sums = np.concatenate([np.zeros_like(x[:1]), sums[:-1]])
         return np.moveaxis(sums[::direction], 0, self.axis(node))
 
@@ -157,12 +158,13 @@ class CumulativeSum(Op):
         source = node.input(0)
         outer, count, inner = split_at(source.shape, self.axis(node))
         type_ = FLOAT32 if source.dtype == "float32" else INT32
+        params = node.params_as(CumsumParams)
         with lowering.kernel() as k:
             for (row, column), lanes in k.sweep((outer, inner)):
                 total = k.variable(reducing.SUM.identity(type_, lanes))
                 with k.loop(count) as turn:
-                    step = count - 1 - turn if node.params["reverse"] else turn
+                    step = count - 1 - turn if params.reverse else turn
                     at = (row * count + step) * inner + column
                     following = total + k.load(source, at, lanes)
-                    k.write(node.output, at, total if node.params["exclusive"] else following)
+                    k.write(node.output, at, total if params.exclusive else following)
                     k.assign(total, following)

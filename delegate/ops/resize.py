@@ -8,6 +8,7 @@ from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.params import ResizeParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import REAL, Op, register
@@ -29,9 +30,9 @@ class Resize(Op):
     def centres(self, node: Node, axis: int) -> Array:
         """Where each output pixel falls in the input, in float32 as in the stock kernels."""
         size, outputs = node.input(0).shape[axis], node.output.shape[axis]
-        corner = int(node.params["align_corners"] and outputs > 1)
+        corner = int(node.params_as(ResizeParams).align_corners and outputs > 1)
         scale = np.float32(size - corner) / np.float32(outputs - corner)
-        half = np.float32(0.5 if node.params["half_pixel_centers"] else 0)
+        half = np.float32(0.5 if node.params_as(ResizeParams).half_pixel_centers else 0)
         return (np.arange(outputs, dtype=np.float32) + half) * scale
 
 
@@ -47,13 +48,15 @@ def _blend(first: Number, second: Number, share: Number) -> Number:
 class ResizeBilinear(Resize):
     def check(self, node: Node) -> None:
         super().check(node)
-        both = node.params["align_corners"] and node.params["half_pixel_centers"]
+        params = node.params_as(ResizeParams)
+        both = params.align_corners and params.half_pixel_centers
         require(not both, "align_corners and half_pixel_centers exclude each other")
 
     def neighbours(self, node: Node, axis: int) -> tuple[Array, Array, Array]:
         """The input pixels on either side of each output pixel, and the second one's share."""
         last = node.input(0).shape[axis] - 1
-        centres = self.centres(node, axis) - np.float32(node.params["half_pixel_centers"] / 2)
+        half = np.float32(node.params_as(ResizeParams).half_pixel_centers / 2)
+        centres = self.centres(node, axis) - half
         centres = np.clip(centres, 0, last)
         before = np.floor(centres)
         return before.astype(np.int32), np.ceil(centres).astype(np.int32), centres - before
@@ -94,7 +97,7 @@ class ResizeNearest(Resize):
 
     def nearest(self, node: Node, axis: int) -> Array:
         centres = self.centres(node, axis).astype(np.float64)
-        pixels = np.floor(centres + (0.5 if node.params["align_corners"] else 0))
+        pixels = np.floor(centres + (0.5 if node.params_as(ResizeParams).align_corners else 0))
         return np.clip(pixels, 0, node.input(0).shape[axis] - 1).astype(np.int32)
 
     def reference(self, node: Node, *values: Any) -> Array:

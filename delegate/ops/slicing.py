@@ -7,6 +7,7 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Array, Node
+from delegate.graph.params import AxisParams, StridedSliceParams
 from delegate.ops.base import normalise_axis, register
 from delegate.ops.strided import Strided
 
@@ -33,40 +34,45 @@ class StridedSlice(Strided):
     def check(self, node: Node) -> None:
         super().check(node)
         # The stock kernel then also adds the offset to axes that it should take whole.
-        inserted = node.params["ellipsis_mask"] or node.params["new_axis_mask"]
-        require(not (inserted and node.params["offset"]), "it has an offset, and inserts axes")
+        params = node.params_as(StridedSliceParams)
+        inserted = params.ellipsis_mask or params.new_axis_mask
+        require(not (inserted and params.offset), "it has an offset, and inserts axes")
         if node.input(1).data is not None:
             self._check_masks(node)
 
     def _check_masks(self, node: Node) -> None:
-        inserted = node.params["ellipsis_mask"] | node.params["new_axis_mask"]
+        params = node.params_as(StridedSliceParams)
+        inserted = params.ellipsis_mask | params.new_axis_mask
         require(not inserted >> node.input(1).size, "its masks mark more entries than it has")
 
     def views(self, node: Node, x: Array) -> list[Array]:
         self._check_masks(node)
         entries = list(zip(*map(node.integers, self.static_inputs), strict=True))
+        params = node.params_as(StridedSliceParams)
 
-        def marked(mask: str, position: int) -> bool:
-            return bool(node.params[f"{mask}_mask"] >> position & 1)
+        def marked(mask: int, position: int) -> bool:
+            return bool(mask >> position & 1)
 
         named = sum(
-            not (marked("ellipsis", i) or marked("new_axis", i)) for i in range(len(entries))
+            not marked(params.ellipsis_mask | params.new_axis_mask, i) for i in range(len(entries))
         )
         cuts: list[Any] = []
         for position, (begin, end, stride) in enumerate(entries):
-            if marked("ellipsis", position):
+            if marked(params.ellipsis_mask, position):
                 cuts += [slice(None)] * (x.ndim - named)
-            elif marked("new_axis", position):
+            elif marked(params.new_axis_mask, position):
                 cuts.append(np.newaxis)
             else:
                 extent = x.shape[sum(cut is not np.newaxis for cut in cuts)]
-                given = None if marked("begin", position) else begin
+                given = None if marked(params.begin_mask, position) else begin
                 first = slice(given, None, stride).indices(extent)[0]
-                if marked("shrink_axis", position):
+                if marked(params.shrink_axis_mask, position):
                     cuts.append(first if given is None else given)
                 else:
-                    end += first if node.params["offset"] else 0
-                    cuts.append(slice(given, None if marked("end", position) else end, stride))
+                    end += first if params.offset else 0
+                    cuts.append(
+                        slice(given, None if marked(params.end_mask, position) else end, stride)
+                    )
         return [x[(*cuts, ...)]]
 
 
@@ -106,5 +112,5 @@ class Unpack(Strided):
     output_count = None
 
     def views(self, node: Node, x: Array) -> list[Array]:
-        stacked = np.moveaxis(x, node.params["axis"], 0)
+        stacked = np.moveaxis(x, node.params_as(AxisParams).axis, 0)
         return [stacked[position, ...] for position in range(len(stacked))]

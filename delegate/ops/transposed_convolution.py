@@ -1,5 +1,6 @@
 """Transposed convolutions, as one small ordinary convolution for each phase of the stride."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from delegate.codegen.index import Index, flatten, unflatten
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
+from delegate.graph.params import Padding, WindowParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import FLOAT, register
 from delegate.ops.product import Located, Product, Source, lower_product
@@ -36,7 +38,7 @@ class TransposedConvolution(Weighted):
         check_window(node)
 
     def work(self, node: Node) -> int:
-        return super().work(node) // (node.params["stride_h"] * node.params["stride_w"])
+        return super().work(node) // math.prod(node.params_as(WindowParams).stride)
 
     def output_shape(self, node: Node) -> Shape:
         return tuple(node.integers(0))
@@ -143,8 +145,8 @@ class MediaPipeTransposedConvolution(TransposedConvolution):
             and [slide.outputs for slide in slides_of(node, stored, window)] == sizes
         ):
             return (batch, *stored, channels)
-        strides = node.params["stride_h"], node.params["stride_w"]
-        same = node.params["padding"] == "SAME"
+        params = node.params_as(WindowParams)
+        strides, same = params.stride, params.padding is Padding.SAME
         image = [
             size * stride if same else (size - 1) * stride + taps
             for size, stride, taps in zip(sizes, strides, window, strict=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
+from delegate.graph.params import BlockParams, ReshapeParams, SqueezeParams
 from delegate.ops.base import check_positive, normalise_axis, register
 from delegate.ops.strided import Strided
 
@@ -19,7 +20,8 @@ class Reshape(Strided):
         if given and given.rank == 1:
             shape = node.integers(1)
         else:  # old files keep the shape in the options, where [0] means a scalar
-            shape = [] if node.params["new_shape"] == (0,) else list(node.params["new_shape"])
+            stored = node.params_as(ReshapeParams).new_shape
+            shape = [] if stored == (0,) else list(stored)
         require(min(shape, default=0) >= -1, f"it cannot reshape to {shape}")
         if x.size == 0 and -1 in shape and 0 in shape:
             others = np.prod([extent for extent in shape if extent > 0], dtype=int)
@@ -32,7 +34,7 @@ class Squeeze(Strided):
     fuses_tail = False
 
     def views(self, node: Node, x: Array) -> list[Array]:
-        axes = {normalise_axis(axis, x.ndim) for axis in node.params["squeeze_dims"]}
+        axes = {normalise_axis(axis, x.ndim) for axis in node.params_as(SqueezeParams).squeeze_dims}
         return [x.squeeze(tuple(axes) or None)]
 
 
@@ -92,13 +94,13 @@ class Tile(Strided):
 class BlockShuffle(Strided):
     def check(self, node: Node) -> None:
         super().check(node)
-        check_positive(node, "block_size")
+        check_positive("block_size", node.params_as(BlockParams).block_size)
 
 
 @register("DEPTH_TO_SPACE")
 class DepthToSpace(BlockShuffle):
     def views(self, node: Node, x: Array) -> list[Array]:
-        (batch, height, width, channels), block = x.shape, node.params["block_size"]
+        (batch, height, width, channels), block = x.shape, node.params_as(BlockParams).block_size
         return [x.reshape(batch, height, width, block, block, channels // block**2).swapaxes(2, 3)]
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -109,7 +111,7 @@ class DepthToSpace(BlockShuffle):
 @register("SPACE_TO_DEPTH")
 class SpaceToDepth(BlockShuffle):
     def views(self, node: Node, x: Array) -> list[Array]:
-        (batch, height, width, channels), block = x.shape, node.params["block_size"]
+        (batch, height, width, channels), block = x.shape, node.params_as(BlockParams).block_size
         cells = x.reshape(batch, height // block, block, width // block, block, channels)
         return [cells.swapaxes(2, 3)]
 

@@ -65,7 +65,7 @@ class Operands:
             return k.load_broadcast(tensor, position, total.lanes, self.output.shape)
 
         if self._factors and self.accumulator is INT32:
-            activation, total = k.node.params.get("activation", "NONE"), maths.to_float(total)
+            activation, total = k.node.activation, maths.to_float(total)
             stored = numerics.quantize(self.output, total, per_channel(self._factors), activation)
             k.write_finished(self.output, position, stored)
             return

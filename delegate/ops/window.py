@@ -13,6 +13,7 @@ from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node
 from delegate.graph.limits import MAX_WINDOW_STEP
+from delegate.graph.params import Padding, PoolParams, WindowParams
 from delegate.ops.base import check_positive
 
 AXIS_LETTERS = "dhw"
@@ -49,23 +50,25 @@ class Slide:
 
 
 def check_window(node: Node) -> None:
-    require(node.params["padding"] in ("SAME", "VALID"), "its padding must be SAME or VALID")
-    prefixes = ("stride_", "dilation_", "filter_")
-    for name in (name for name in node.params if name.startswith(prefixes)):
-        check_positive(node, name)
-        size, most = node.params[name], MAX_WINDOW_STEP
-        require(size <= most, f"its {name} is {size:,}, past our limit of {most:,}")
+    window = node.params_as(WindowParams)
+    steps = {"stride": window.stride, "dilation": window.dilation}
+    if isinstance(window, PoolParams):
+        steps["filter"] = window.filter
+    for prefix, sizes in steps.items():
+        for letter, size in zip(AXIS_LETTERS[-len(sizes) :], sizes, strict=True):
+            name, most = f"{prefix}_{letter}", MAX_WINDOW_STEP
+            check_positive(name, size)
+            require(size <= most, f"its {name} is {size:,}, past our limit of {most:,}")
 
 
 def slides_of(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Slide]:
-    extra = node.params.get("extra_padding", [(0, 0)] * len(sizes))
-    slides = []
-    letters = AXIS_LETTERS[-len(sizes) :]
-    for letter, size, count, (first, last) in zip(letters, sizes, taps, extra, strict=True):
-        stride, dilation = node.params[f"stride_{letter}"], node.params.get(f"dilation_{letter}", 1)
+    window, slides = node.params_as(WindowParams), []
+    margins = node.fused_padding or [(0, 0)] * len(sizes)
+    axes = zip(sizes, taps, window.stride, window.dilation, margins, strict=True)
+    for size, count, stride, dilation, (first, last) in axes:
         require(count > 0, "its window is empty")
         padded, reach = size + first + last, (count - 1) * dilation + 1
-        starts = padded if node.params["padding"] == "SAME" else padded - reach + 1
+        starts = padded if window.padding is Padding.SAME else padded - reach + 1
         outputs = max(ceil_div(starts, stride), 0)
         before = max((outputs - 1) * stride + reach - padded, 0) // 2
         slides.append(Slide(size, count, stride, dilation, before + first, outputs))

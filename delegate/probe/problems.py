@@ -13,6 +13,7 @@ from delegate.codegen.maths import Number
 from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Graph, Node, Shape, Tensor
+from delegate.graph.params import FullyConnectedParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.reducing import SUM, read_from, reduce_axis, write_to
@@ -59,7 +60,9 @@ class DenseLinear(Problem):
 
     def lower(self, lowering: Lowering, source: Tensor, result: Tensor) -> None:
         inputs = source, Tensor.constant(self._weights)
-        node = Node(0, "FULLY_CONNECTED", inputs, (result,), {"keep_num_dims": False})
+        node = Node(
+            0, "FULLY_CONNECTED", inputs, (result,), FullyConnectedParams(keep_num_dims=False)
+        )
         lowering.lower(Graph((node,), (source,), (result,)))
 
 

@@ -3,7 +3,6 @@
 import ctypes
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Quantization, Tensor
 from delegate.graph.codes import BUILTIN_OPS, RUNTIME_TYPES, name_of
 from delegate.graph.limits import check_tensor
+from delegate.graph.params import StridedSliceParams
 from delegate.tflite import capi
-from delegate.tflite.params import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS
+from delegate.tflite.layouts import Fields, Layout, layout_of
 from delegate.tflite.sparsity import Level, densify
 from delegate.tflite.subgraph import Subgraph
 
@@ -42,19 +42,17 @@ def _read_node(subgraph: Subgraph, index: int, tensors: list[Tensor]) -> Node:
     try:
         require(not custom or op not in BUILTIN_OPS, "it is a custom op with a builtin's name")
         require(len(node.outputs) == len(outputs), "one of its outputs is missing")
-        params = _read_params(op, raw, custom)
+        if layout := layout_of(op):
+            node = layout.apply(_read_fields(layout, raw, custom), node)
         # Before this flag existed the struct was shorter, and this byte is not part of it.
-        if params.get("offset"):
+        if isinstance(node.params, StridedSliceParams) and node.params.offset:
             require(registration.version >= SLICE_OFFSET_VERSION, "its version has no offset flag")
     except ModelError as error:
         return replace(node, fault=str(error))
-    return replace(node, params=params)
+    return node
 
 
-def _read_params(op: str, raw: capi.Node, custom: bool) -> dict[str, Any]:
-    layout = (CUSTOM_LAYOUTS if custom else BUILTIN_LAYOUTS).get(op)
-    if layout is None:
-        return {}
+def _read_fields(layout: Layout, raw: capi.Node, custom: bool) -> Fields:
     if custom:
         size, needed = raw.custom_data_size, ctypes.sizeof(layout.struct)
         require(size >= needed, f"its options have {size} bytes, and need {needed}")

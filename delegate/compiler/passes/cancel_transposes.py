@@ -10,6 +10,7 @@ import numpy as np
 
 from delegate import ops
 from delegate.graph import Graph, Node, Tensor
+from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
 
 Order = tuple[int, ...]
@@ -83,7 +84,7 @@ class _Rewriter:
         return None if list(owed[0].order) == sorted(owed[0].order) else owed[0]
 
     def _run_on_bases(self, node: Node, owed: _Owed) -> None:
-        rank, inverse, params = node.output.rank, np.argsort(owed.order), dict(node.params)
+        rank, inverse, params = node.output.rank, np.argsort(owed.order), node.params
 
         def restored(tensor: Tensor) -> Tensor:
             shape = (1,) * (rank - tensor.rank) + tensor.shape
@@ -97,7 +98,7 @@ class _Rewriter:
 
         inputs = {tensor: operand(tensor) for tensor in ops.lookup(node).data_inputs(node)}
         if node.op == "CONCATENATION":
-            params["axis"] = owed.order[params["axis"]]
+            params = AxisParams(owed.order[node.params_as(AxisParams).axis])
         elif node.op in ("PAD", "PADV2"):
             inputs[node.input(1)] = Tensor.constant(np.reshape(node.integers(1), (-1, 2))[inverse])
         output = restored(node.output)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from delegate import ops
 from delegate.compiler.passes.fuse_tails import bindings_needed
 from delegate.graph import Destination, Graph, Node, Tensor, consumers_of
+from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
@@ -28,7 +29,7 @@ def fuse_concatenation(graph: Graph, bindings: int) -> Graph:
 
     for join in (node for node in graph.nodes if node.op == "CONCATENATION" and not node.tail):
         whole, offset, in_place = join.output, 0, []
-        outer = max(math.prod(whole.shape[: join.params["axis"]]), 1)
+        outer = max(math.prod(whole.shape[: join.params_as(AxisParams).axis]), 1)
         for part in join.present_inputs:
             within = Destination(whole, offset, part.size // outer, whole.size // outer)
             chain = chain_to(part) if join.inputs.count(part) == 1 else []
@@ -36,7 +37,7 @@ def fuse_concatenation(graph: Graph, bindings: int) -> Graph:
                 replaced |= dict.fromkeys(chain) | {chain[0]: replace(chain[0], destination=within)}
                 in_place.append(part)
             offset += within.run
-        replaced[join] = replace(join, params={**join.params, "in_place": tuple(in_place)})
+        replaced[join] = replace(join, inputs_in_place=tuple(in_place))
     nodes = (replaced.get(node, node) for node in graph.nodes)
     return replace(graph, nodes=tuple(filter(None, nodes)))
 

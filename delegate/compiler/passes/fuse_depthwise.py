@@ -9,6 +9,7 @@ from dataclasses import replace
 from delegate.codegen.target import Target
 from delegate.compiler.passes.fuse_tails import bindings_needed
 from delegate.graph import Graph, Node, consumers_of
+from delegate.graph.params import WindowParams
 
 MOST_WEIGHT_BYTES = 1 << 18  # every few pixels read them all, so they must stay in the cache
 LINES_PER_WORKER = 4  # a fused pair cannot be split by channel
@@ -37,8 +38,8 @@ def _pays(depthwise: Node, reader: Node, target: Target) -> bool:
     weights = reader.input(1)
     return (
         weights.shape[1:] == (1, 1, channels)
-        and reader.params["stride_h"] == reader.params["stride_w"] == 1
-        and "extra_padding" not in reader.params
+        and reader.params_as(WindowParams).stride == (1, 1)
+        and not reader.fused_padding
         and weights.data is not None
         and schedule.is_serial
         and 0 < 4 * channels * schedule.tile_rows <= target.limits.private_bytes

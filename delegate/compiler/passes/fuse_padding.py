@@ -19,8 +19,8 @@ def fuse_padding(graph: Graph) -> Graph:
         elif node.inputs and node.inputs[0] in fused:
             pad = fused[node.input(0)]
             _, _, top, bottom, left, right, _, _ = pad.integers(1)
-            params = {**node.params, "extra_padding": ((top, bottom), (left, right))}
-            node = replace(node.reading({pad.output: pad.input(0)}), params=params)
+            node = node.reading({pad.output: pad.input(0)})
+            node = replace(node, fused_padding=((top, bottom), (left, right)))
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
 

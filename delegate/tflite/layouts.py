@@ -1,0 +1,217 @@
+"""Each op's parameters: their C struct in the interpreter, and their table in a file."""
+
+import ctypes
+import dataclasses
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from delegate.errors import require
+from delegate.graph import Node, params
+from delegate.graph.codes import FILE_TYPES, RUNTIME_TYPES, name_of
+from delegate.process.forking import cached_property
+
+MAX_LIST = 8
+
+Fields = Mapping[str, Any]  # as a file has them, with each enum by its name
+
+
+class _IntList(ctypes.Structure):
+    _fields_ = (("items", ctypes.c_int32 * MAX_LIST), ("count", ctypes.c_int))
+
+
+@dataclass(frozen=True)
+class FieldType:
+    c_type: Any
+    file_type: str
+    c_names: tuple[str, ...] = ()  # for an enum, the names in the order of their codes
+    file_names: tuple[str, ...] = ()
+    enum: type[Enum] | None = None
+
+    def decode(self, raw: Any) -> Any:
+        if isinstance(raw, _IntList):
+            return tuple(raw.items[: max(raw.count, 0)])
+        return name_of(raw, self.c_names) if self.c_names else raw
+
+
+def _enum(enum: type[Enum], c_starts_unknown: bool = False) -> FieldType:
+    names = tuple(enum.__members__)
+    return FieldType(ctypes.c_int, "int8", ("UNKNOWN",) * c_starts_unknown + names, names, enum)
+
+
+def by_axis(name: str, fields: Collection[str]) -> list[str]:
+    """The fields, such as `stride_h` and `stride_w`, that give a parameter for each axis."""
+    return [each for each in (f"{name}_d", f"{name}_h", f"{name}_w") if each in fields]
+
+
+INT = FieldType(ctypes.c_int, "int32")
+SMALL_INT = FieldType(ctypes.c_int, "int8")
+FLOAT = FieldType(ctypes.c_float, "float32")
+BOOL = FieldType(ctypes.c_bool, "bool")
+INTS = FieldType(_IntList, "int32")
+STRING = FieldType(ctypes.c_char_p, "string")
+TYPE = FieldType(ctypes.c_int, "int8", tuple(RUNTIME_TYPES), tuple(FILE_TYPES))
+PADDING = _enum(params.Padding, c_starts_unknown=True)
+MIRROR_MODE = _enum(params.MirrorMode, c_starts_unknown=True)
+ACTIVATION = _enum(params.Activation)
+
+
+class Layout:
+    """Fields in the C struct's order. Later fields that we do not use may be left off.
+
+    `tag` is the table's code in the BuiltinOptions union. `slots` gives each field's place in
+    that table, where the two orders differ. `family` is what a node holds them as.
+    """
+
+    def __init__(
+        self,
+        tag: int,
+        family: type[params.Params] = params.Params,
+        slots: tuple[int, ...] = (),
+        /,
+        **fields: FieldType,
+    ) -> None:
+        self.tag, self.family, self.fields = tag, family, fields
+        self.slots = dict(zip(fields, slots or range(len(fields)), strict=True))
+
+    @cached_property
+    def struct(self) -> type[ctypes.Structure]:
+        members = [(name, kind.c_type) for name, kind in self.fields.items()]
+        return type("Params", (ctypes.Structure,), {"_fields_": members})
+
+    def read(self, address: int) -> Fields:
+        raw = self.struct.from_address(address)
+        return {name: kind.decode(getattr(raw, name)) for name, kind in self.fields.items()}
+
+    def apply(self, fields: Fields, node: Node) -> Node:
+        """The node with those parameters. Raises ModelError if an enum has no such member."""
+        typed = dict(fields)
+        for name, kind in self.fields.items():
+            if kind.enum:
+                choices = " or ".join(kind.file_names)
+                require(fields[name] in kind.file_names, f"its {name} must be {choices}")
+                typed[name] = kind.enum[fields[name]]
+        arguments = {}
+        for name in (field.name for field in dataclasses.fields(self.family)):
+            if axes := by_axis(name, typed):
+                arguments[name] = tuple(typed[axis] for axis in axes)
+            elif name in typed:
+                arguments[name] = typed[name]
+        activation = typed.get("activation", params.Activation.NONE)
+        return dataclasses.replace(node, params=self.family(**arguments), activation=activation)
+
+    def fields_of(self, node: Node) -> Fields:
+        """The inverse of `apply`."""
+        found = {"activation": node.activation, **vars(node.params)}
+        for name, value in vars(node.params).items():
+            if axes := by_axis(name, self.fields):
+                found.update(zip(axes, value, strict=True))
+        return {x: found[x].name if kind.enum else found[x] for x, kind in self.fields.items()}
+
+
+_STRIDED = {"padding": PADDING, "stride_w": INT, "stride_h": INT}
+_DILATED = {"dilation_w": INT, "dilation_h": INT}
+_POOL = Layout(5, params.PoolParams, **_STRIDED, filter_w=INT, filter_h=INT, activation=ACTIVATION)
+_REDUCER = Layout(27, params.ReduceParams, keep_dims=BOOL)
+
+BUILTIN_LAYOUTS = {
+    "ADD": Layout(11, activation=ACTIVATION),
+    "ARG_MAX": Layout(40, params.IndexTypeParams, output_type=TYPE),
+    "ARG_MIN": Layout(57, params.IndexTypeParams, output_type=TYPE),
+    "AVERAGE_POOL_2D": _POOL,
+    "BATCH_MATMUL": Layout(101, params.MatmulParams, adj_x=BOOL, adj_y=BOOL),
+    "CALL_ONCE": Layout(103, subgraph=INT),
+    "CONCATENATION": Layout(10, params.AxisParams, axis=INT, activation=ACTIVATION),
+    "CONV_2D": Layout(1, params.WindowParams, **_STRIDED, activation=ACTIVATION, **_DILATED),
+    "CONV_3D": Layout(
+        106,
+        params.WindowParams,
+        (0, 2, 3, 1, 6, 7, 5, 4),
+        **_STRIDED,
+        stride_d=INT,
+        **_DILATED,
+        dilation_d=INT,
+        activation=ACTIVATION,
+    ),
+    "CUMSUM": Layout(102, params.CumsumParams, exclusive=BOOL, reverse=BOOL),
+    "DEPTHWISE_CONV_2D": Layout(
+        2,
+        params.DepthwiseParams,
+        **_STRIDED,
+        depth_multiplier=INT,
+        activation=ACTIVATION,
+        **_DILATED,
+    ),
+    "DEPTH_TO_SPACE": Layout(94, params.BlockParams, block_size=INT),
+    "DIV": Layout(29, activation=ACTIVATION),
+    "FULLY_CONNECTED": Layout(
+        8,
+        params.FullyConnectedParams,
+        activation=ACTIVATION,
+        weights_format=SMALL_INT,
+        keep_num_dims=BOOL,
+    ),
+    "GATHER": Layout(23, params.GatherParams, axis=INT, batch_dims=INT),
+    "GELU": Layout(116, params.GeluParams, approximate=BOOL),
+    "IF": Layout(92, then_subgraph=INT, else_subgraph=INT),
+    "L2_NORMALIZATION": Layout(12, activation=ACTIVATION),
+    "L2_POOL_2D": _POOL,
+    "LEAKY_RELU": Layout(75, params.LeakyReluParams, alpha=FLOAT),
+    "MAX_POOL_2D": _POOL,
+    "MIRROR_PAD": Layout(77, params.MirrorPadParams, mode=MIRROR_MODE),
+    "MUL": Layout(21, activation=ACTIVATION),
+    "ONE_HOT": Layout(61, params.AxisParams, axis=INT),
+    "PACK": Layout(59, params.PackParams, values_count=INT, axis=INT),
+    "RESHAPE": Layout(17, params.ReshapeParams, new_shape=INTS),
+    "RESIZE_BILINEAR": Layout(
+        15, params.ResizeParams, (2, 3), align_corners=BOOL, half_pixel_centers=BOOL
+    ),
+    "RESIZE_NEAREST_NEIGHBOR": Layout(
+        74, params.ResizeParams, align_corners=BOOL, half_pixel_centers=BOOL
+    ),
+    "SHAPE": Layout(55, params.ShapeParams, out_type=TYPE),
+    "SOFTMAX": Layout(9, params.SoftmaxParams, beta=FLOAT),
+    "SPACE_TO_DEPTH": Layout(19, params.BlockParams, block_size=INT),
+    "SPLIT": Layout(35, params.SplitParams, num_splits=INT),
+    "SPLIT_V": Layout(79, params.SplitParams, num_splits=INT),
+    "SQUEEZE": Layout(30, params.SqueezeParams, squeeze_dims=INTS),
+    "STRIDED_SLICE": Layout(
+        32,
+        params.StridedSliceParams,
+        begin_mask=INT,
+        end_mask=INT,
+        ellipsis_mask=INT,
+        new_axis_mask=INT,
+        shrink_axis_mask=INT,
+        offset=BOOL,
+    ),
+    "SUB": Layout(28, activation=ACTIVATION),
+    "TRANSPOSE_CONV": Layout(49, params.WindowParams, **_STRIDED, activation=ACTIVATION),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Layout(
+        71,
+        params.LstmParams,
+        cell_activation=ACTIVATION,
+        cell_clip=FLOAT,
+        projection_clip=FLOAT,
+        time_major=BOOL,
+    ),
+    "UNPACK": Layout(64, params.UnpackParams, num=INT, axis=INT),
+    "VAR_HANDLE": Layout(111, container=STRING, shared_name=STRING),
+    "WHILE": Layout(93, cond_subgraph=INT, body_subgraph=INT),
+    **dict.fromkeys(
+        ("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"),
+        _REDUCER,
+    ),
+}
+
+# MediaPipe's custom ops store the C struct itself as their options.
+CUSTOM_LAYOUTS = {
+    "Convolution2DTransposeBias": Layout(0, params.WindowParams, **_STRIDED),
+    "MaxPoolingWithArgmax2D": _POOL,
+    "MaxUnpooling2D": _POOL,
+}
+
+
+def layout_of(op: str) -> Layout | None:
+    return BUILTIN_LAYOUTS.get(op) or CUSTOM_LAYOUTS.get(op)
