@@ -19,7 +19,7 @@ def depthwise(model, x, **params):
     return model.op("DEPTHWISE_CONV_2D", x, noise(1, 3, 3, x.shape[3]), noise(x.shape[3]), **params)
 
 
-def test_padding_tail_and_reshape_cost_no_launch(backend):
+def test_padding_epilogue_and_reshape_cost_no_launch(backend):
     model = ModelBuilder()
     x = model.input(IMAGE)
     y = convolve(model, model.op("PAD", x, [[0, 0], [2, 0], [1, 1], [0, 0]]), padding="VALID")
@@ -44,7 +44,7 @@ def test_a_result_that_others_need_is_stored(backend):
     assert launches(model, backend) == 3
 
 
-def test_a_tail_broadcasts_across_its_producers_vectors(target):
+def test_an_epilogue_broadcasts_across_its_producers_vectors(target):
     model = ModelBuilder()
     joined = model.op("CONCATENATION", model.input((2, 5, 3)), model.input((2, 2, 3)), axis=1)
     model.output(model.op("ADD", model.op("MUL", joined, noise(3)), model.input((7, 1))))

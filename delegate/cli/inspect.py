@@ -13,7 +13,7 @@ from delegate.errors import InputError
 from delegate.measuring import interpreters
 from delegate.measuring.model_file import read_model
 from delegate.measuring.structure import outline
-from delegate.runtime.executors.timing import repeat_timed
+from delegate.runtime.executors.profiling import repeat_timed
 
 PROFILE_SECONDS = 0.5
 

@@ -100,7 +100,7 @@ class _GraphLowering(Lowering):
         for node in graph.nodes:
             self._lower_node(node)
 
-    def in_tail(
+    def in_epilogue(
         self,
         k: TensorKernel,
         node: Node,
@@ -108,7 +108,7 @@ class _GraphLowering(Lowering):
         lanes: int,
         known: Mapping[Tensor, Value],
     ) -> Value:
-        return ops.lookup(node).in_tail(k, node, position, lanes, known)
+        return ops.lookup(node).in_epilogue(k, node, position, lanes, known)
 
     def _lower_node(self, node: Node) -> None:
         if any(output.size for output in node.outputs):

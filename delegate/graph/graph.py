@@ -78,8 +78,8 @@ class Node:
     fault: str | None = None  # why the node could not be read, if it could not
     must_fold: bool = False  # it follows from shapes, and its values may not fit a kernel's
     # The passes fill in the rest.
-    tail: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
-    head: Node | None = None  # makes input 0 inside this node's kernel
+    epilogue: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
+    prologue: Node | None = None  # makes input 0 inside this node's kernel
     destination: Destination | None = None
     fused_padding: tuple[tuple[int, int], ...] = ()  # zeros before and after each axis of the image
     inputs_in_place: tuple[Tensor, ...] = ()  # their makers store them in this node's output
@@ -115,7 +115,7 @@ class Node:
     @property
     def members(self) -> tuple[Node, ...]:
         """All that run in this node's kernel, in order."""
-        return (*(self.head.members if self.head else ()), self, *self.tail)
+        return (*(self.prologue.members if self.prologue else ()), self, *self.epilogue)
 
     @property
     def result(self) -> Tensor:
@@ -154,7 +154,7 @@ class Graph:
 def consumers_of(nodes: Iterable[Node]) -> defaultdict[Tensor, list[Node]]:
     consumers: defaultdict[Tensor, list[Node]] = defaultdict(list)
     for node in nodes:
-        fused = node.head or node.tail
+        fused = node.prologue or node.epilogue
         for tensor in node.outside_inputs if fused else dict.fromkeys(node.present_inputs):
             consumers[tensor].append(node)
     return consumers

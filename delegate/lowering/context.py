@@ -46,7 +46,7 @@ class Lowering(ABC):
         """Adds a graph's launches, for an op that is made of other ops."""
 
     @abstractmethod
-    def in_tail(
+    def in_epilogue(
         self,
         k: TensorKernel,
         node: Node,
@@ -54,7 +54,7 @@ class Lowering(ABC):
         lanes: int,
         known: Mapping[Tensor, Value],
     ) -> Value:
-        """See Op.in_tail."""
+        """See Op.in_epilogue."""
 
     def allocation(self, tensor: Tensor) -> Allocation:
         if tensor not in self._allocations:
@@ -90,7 +90,7 @@ class Lowering(ABC):
 
     def alias(self, output: Tensor, source: Tensor) -> bool:
         """Lets a tensor share the memory of one with the same elements, if it can."""
-        if self.node.tail or self.node.destination or source.data is not None:
+        if self.node.epilogue or self.node.destination or source.data is not None:
             return False
         shared = self.allocation(source)
         if shared.storage not in (STORAGE[output.dtype], self._preferred_storage(output)):

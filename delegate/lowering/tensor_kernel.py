@@ -1,4 +1,4 @@
-"""A kernel builder that reads and writes whole tensors, and runs a node's fused tail."""
+"""A kernel builder that reads and writes whole tensors, and runs a node's fused epilogue."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ class TensorKernel(KernelBuilder):
         return self.load(tensor, source(position), lanes)
 
     def write(self, tensor: Tensor, position: Index, value: Value) -> None:
-        """Stores a result. For the node's own output, its activation and its tail apply first."""
+        """Stores a result. For the node's own output, its activation and its epilogue apply first."""
         node = self.node
         if tensor in node.outputs:
             value = numerics.finish(node, value, node.outputs.index(tensor))
@@ -129,9 +129,11 @@ class TensorKernel(KernelBuilder):
 
     def write_finished(self, tensor: Tensor, position: Index, stored: Value) -> None:
         computed = {tensor: stored}
-        for link in self.node.tail:
+        for link in self.node.epilogue:
             tensor = link.output
-            computed[tensor] = self._lowering.in_tail(self, link, position, stored.lanes, computed)
+            computed[tensor] = self._lowering.in_epilogue(
+                self, link, position, stored.lanes, computed
+            )
         value = computed[tensor]
         if within := self.node.destination:
             row, column = (

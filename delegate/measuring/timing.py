@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from delegate.graph import Array
-from delegate.runtime.executors.timing import repeat_timed
+from delegate.runtime.executors.profiling import repeat_timed
 
 Call = Callable[[], object]
 

@@ -69,7 +69,7 @@ class Op(ABC):
     def lower(self, node: Node, lowering: Lowering) -> None:
         """Adds the launches. It handles all that `check` and `shapes` accept."""
 
-    def in_tail(
+    def in_epilogue(
         self,
         k: TensorKernel,
         node: Node,

@@ -15,7 +15,7 @@ from delegate.ops.depthwise import convolve_privately
 from delegate.ops.padding import lower_padding
 from delegate.ops.product import Product, Source, lower_product, takes_words
 from delegate.ops.weighted import Operands, Weighted
-from delegate.ops.window import Slide, check_window, locate, shifted_images, slides_of
+from delegate.ops.window import WindowAxis, check_window, locate, shifted_images, window_axes
 
 
 @register("CONV_2D")
@@ -36,8 +36,8 @@ class Convolution(Weighted):
         """The weights as [*window, input channel, output channel]."""
         return np.moveaxis(weights, 0, -1)
 
-    def slides(self, node: Node) -> list[Slide]:
-        return slides_of(node, node.input(0).shape[1:-1], self.layout(node.input(1).shape)[1])
+    def axes(self, node: Node) -> list[WindowAxis]:
+        return window_axes(node, node.input(0).shape[1:-1], self.layout(node.input(1).shape)[1])
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -53,39 +53,39 @@ class Convolution(Weighted):
             "its channels do not divide into groups",
         )
         self.check_bias(node, channels)
-        return [(source.shape[0], *(slide.outputs for slide in self.slides(node)), channels)]
+        return [(source.shape[0], *(axis.outputs for axis in self.axes(node)), channels)]
 
     def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
         channels, _, depth = self.layout(weights.shape)
         groups, by_tap = source.shape[-1] // depth, self.by_tap(weights)
         total = np.zeros((groups, node.output.size // channels, channels // groups), source.dtype)
-        for taps, seen in shifted_images(source, self.slides(node)):
+        for taps, seen in shifted_images(source, self.axes(node)):
             matrices = by_tap[taps].reshape(depth, groups, -1).swapaxes(0, 1)
             rows = seen.reshape(-1, groups, depth).swapaxes(0, 1)
             total += np.ascontiguousarray(rows) @ np.ascontiguousarray(matrices)
         return total.swapaxes(0, 1)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        operands, slides = self.operands(node), self.slides(node)
+        operands, axes = self.operands(node), self.axes(node)
         channels, window, depth = self.layout(operands.weights.shape)
         tap_stride, depth_stride, column_stride = self.weight_strides(operands.weights.shape)
         pixel_size = operands.source.shape[-1]
         groups = pixel_size // depth
         columns = channels // groups
-        if any(any(slide.margins) for slide in slides) and takes_words(lowering, operands, columns):
-            operands, slides = _padded_first(lowering, operands, slides)
-        if groups == 1 and slides[-1].dilation == 1 and not any(slides[-1].margins):
+        if any(any(axis.margins) for axis in axes) and takes_words(lowering, operands, columns):
+            operands, axes = _padded_first(lowering, operands, axes)
+        if groups == 1 and axes[-1].dilation == 1 and not any(axes[-1].margins):
             # Each row of the window is then one unbroken run of inputs, and of weights.
             depth, tap_stride = depth * window[-1], tap_stride * window[-1]
             window = (*window[:-1], 1)
-        flat = all(slide.is_identity for slide in slides) and not node.head
+        flat = all(axis.is_identity for axis in axes) and not node.prologue
         rows = (node.output.size // channels,) if flat else node.output.shape[:-1]
 
         def source_at(group: Index, row: list[Index], taps: list[Index]) -> Source:
             if flat:
                 return Source(row[0] * pixel_size + group * depth)
-            line, line_exists = locate(slides[:-1], row[0], row[1:-1], taps[:-1])
-            pixel, exists_on_line = locate(slides[-1:], line, row[-1:], taps[-1:])
+            line, line_exists = locate(axes[:-1], row[0], row[1:-1], taps[:-1])
+            pixel, exists_on_line = locate(axes[-1:], line, row[-1:], taps[-1:])
             return Source(pixel * pixel_size + group * depth, line_exists, exists_on_line)
 
         product = Product(
@@ -103,21 +103,23 @@ class Convolution(Weighted):
                 True,
             ),
             weight_strides=(depth_stride, column_stride),
-            make_source=partial(convolve_privately, lowering, node.head) if node.head else None,
+            make_source=partial(convolve_privately, lowering, node.prologue)
+            if node.prologue
+            else None,
         )
         lower_product(lowering, product)
 
 
 def _padded_first(
-    lowering: Lowering, operands: Operands, slides: list[Slide]
-) -> tuple[Operands, list[Slide]]:
+    lowering: Lowering, operands: Operands, axes: list[WindowAxis]
+) -> tuple[Operands, list[WindowAxis]]:
     """Copies the source with its padding, which is cheaper than a mask on each word of it."""
-    source, margins = operands.source, [(0, 0), *(slide.margins for slide in slides), (0, 0)]
+    source, margins = operands.source, [(0, 0), *(axis.margins for axis in axes), (0, 0)]
     shape = tuple(size + sum(pair) for size, pair in zip(source.shape, margins, strict=True))
     padded = Tensor(source.dtype, shape, quantization=source.quantization)
     lower_padding(lowering, source, padded, margins)
-    slides = [replace(slide, size=slide.size + sum(slide.margins), before=0) for slide in slides]
-    return replace(operands, source=padded), slides
+    axes = [replace(axis, size=axis.size + sum(axis.margins), before=0) for axis in axes]
+    return replace(operands, source=padded), axes
 
 
 @register("CONV_3D")

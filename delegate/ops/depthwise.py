@@ -17,14 +17,14 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import register
 from delegate.ops.weighted import Operands, Weighted
-from delegate.ops.window import Slide, check_window, shifted_images, slides_of
+from delegate.ops.window import WindowAxis, check_window, shifted_images, window_axes
 
 MAX_UNROLLED_TAPS = 7
 TILE_OVERHEAD = 3  # loading its weights and its edges costs a tile about this many more pixels
 
 
-def _slides(node: Node) -> list[Slide]:
-    return slides_of(node, node.input(0).shape[1:3], node.input(1).shape[1:3])
+def _axes(node: Node) -> list[WindowAxis]:
+    return window_axes(node, node.input(0).shape[1:3], node.input(1).shape[1:3])
 
 
 @register("DEPTHWISE_CONV_2D")
@@ -46,12 +46,12 @@ class DepthwiseConvolution(Weighted):
             "its weights must be [1, height, width, a multiple of the input channels]",
         )
         self.check_bias(node, weights.shape[3])
-        return [(source.shape[0], *(slide.outputs for slide in _slides(node)), weights.shape[3])]
+        return [(source.shape[0], *(axis.outputs for axis in _axes(node)), weights.shape[3])]
 
     def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
         source = np.repeat(source, weights.shape[3] // source.shape[3], axis=3)
         total = np.zeros(node.output.shape, source.dtype)
-        for (y, x), seen in shifted_images(source, _slides(node)):
+        for (y, x), seen in shifted_images(source, _axes(node)):
             total += seen * weights[0, y, x]
         return total
 
@@ -82,7 +82,7 @@ def _choose_pixels(schedule: Schedule, width: int) -> int:
 class _Layer:
     def __init__(self, lowering: Lowering, node: Node) -> None:
         self.operands = Operands(node.input(0), node.input(1), node.optional(2), node.output)
-        self.slides, channels = _slides(node), node.output.shape[3]
+        self.axes, channels = _axes(node), node.output.shape[3]
         weights, full = self.operands.weights, lowering.schedule.lanes
         self.weights = (
             weights if weights.data is None else lowering.weights(weights, weights.data, (3,))
@@ -94,7 +94,7 @@ class _Layer:
 
     def convolve(self, k: TensorKernel, first: list[Index], pixels: int, block: Index) -> None:
         operands, weights, lanes = self.operands, self.weights, self.lanes
-        (down, across), (image, y, x), channels = self.slides, first, weights.shape[3]
+        (down, across), (image, y, x), channels = self.axes, first, weights.shape[3]
         channel = block_start(block, lanes, channels)
         position = flatten([*first, channel], operands.output.shape)
         initial = operands.initial(k, position, lanes)

@@ -34,7 +34,7 @@ class Elementwise(Op):
         result: Value = numerics.finish(node, self.formula(node, *operands))
         return result
 
-    def in_tail(
+    def in_epilogue(
         self,
         k: TensorKernel,
         node: Node,
@@ -50,10 +50,10 @@ class Elementwise(Op):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         output = node.output
-        operands = [tensor for member in (node, *node.tail) for tensor in member.present_inputs]
+        operands = [tensor for member in (node, *node.epilogue) for tensor in member.present_inputs]
         run = min(uniform_run(output.shape, tensor.shape) for tensor in operands)
         runs = (output.size // run, run)
         with lowering.kernel() as k:
             for coordinates, lanes in k.sweep(runs):
                 at = flatten(coordinates, runs)
-                k.write_finished(output, at, self.in_tail(k, node, at, lanes, {}))
+                k.write_finished(output, at, self.in_epilogue(k, node, at, lanes, {}))

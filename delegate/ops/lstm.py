@@ -10,7 +10,7 @@ from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.graph.params import AxisParams, FullyConnectedParams, LstmParams, ReduceParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import Op, register
-from delegate.ops.composite import Composer, run_graph
+from delegate.ops.decomposition import Decomposition, run_graph
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)  # the gates
 # Where each kind of input starts. One follows for each gate.
@@ -111,7 +111,7 @@ def _gates(node: Node) -> range:
 
 def _time_step(node: Node) -> Graph:
     """From (one frame, output state, cell state) to (output state, cell state)."""
-    shape, params, add = node.input(0).shape, node.params_as(LstmParams), Composer(node)
+    shape, params, add = node.input(0).shape, node.params_as(LstmParams), Decomposition(node)
     batch = shape[1 if params.time_major else 0]
     units, outputs = node.input(RECURRENT_WEIGHTS + OUTPUT).shape
     frame, hidden, cell = (Tensor("float32", (batch, size)) for size in (shape[2], outputs, units))
@@ -149,7 +149,7 @@ def _time_step(node: Node) -> Graph:
     return add.graph((frame, hidden, cell), (result, new_cell))
 
 
-def _standardised(add: Composer, x: Tensor) -> Tensor:
+def _standardised(add: Decomposition, x: Tensor) -> Tensor:
     last_axis = np.array([1], np.int32)
     centred = add("SUB", x, add("MEAN", x, last_axis, params=ReduceParams(keep_dims=True)))
     variance = add("MEAN", add("SQUARE", centred), last_axis, params=ReduceParams(keep_dims=True))

@@ -14,7 +14,7 @@ from delegate.graph import Array, Node, Shape
 from delegate.graph.params import PoolParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import FLOAT, Op, check_no_activation, register
-from delegate.ops.pooling import MaxPool, pool_slides
+from delegate.ops.pooling import MaxPool, pool_axes
 from delegate.ops.window import check_window, locate, shifted_images
 
 INDEX_MARGIN = 0.1  # MediaPipe stores a tap's number as a float, safely above the integer
@@ -34,19 +34,19 @@ class MaxPoolWithIndices(MaxPool):
         return super().shapes(node) * 2
 
     def reference(self, node: Node, *values: Any) -> Any:
-        slides = pool_slides(node, node.input(0).shape)
-        seen = np.stack([image for _, image in shifted_images(values[0], slides, -np.inf)])
+        axes = pool_axes(node, node.input(0).shape)
+        seen = np.stack([image for _, image in shifted_images(values[0], axes, -np.inf)])
         return [seen.max(axis=0), seen.argmax(axis=0) + INDEX_MARGIN]
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, shape = node.input(0), node.output.shape
-        down, across = slides = pool_slides(node, source.shape)
+        down, across = axes = pool_axes(node, source.shape)
         with lowering.kernel() as k:
             for (image, y, x, channel), lanes in k.sweep(shape):
                 best = k.variable(literal(-np.inf, FLOAT32, lanes))
                 tap = k.variable(literal(0, INT32, lanes))
                 with k.loop(down.taps) as tap_y, k.loop(across.taps) as tap_x:
-                    pixel, inside = locate(slides, image, (y, x), (tap_y, tap_x))
+                    pixel, inside = locate(axes, image, (y, x), (tap_y, tap_x))
                     with k.when(inside):
                         value = k.load(source, pixel * shape[3] + channel, lanes)
                         k.assign(tap, where(value > best, (tap_y * across.taps + tap_x).value, tap))

@@ -15,9 +15,9 @@ from delegate.graph.params import SoftmaxParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops import reducing
+from delegate.ops import reduce_kernels
 from delegate.ops.base import REAL, Op, check_no_activation, register
-from delegate.ops.reducing import read_from, reduce_axis, write_to
+from delegate.ops.reduce_kernels import read_from, reduce_axis, write_to
 
 
 class RowNormalisation(Op):
@@ -56,7 +56,7 @@ class RowNormalisation(Op):
         if self.subtracts_maximum:
             maxima = lowering.scratch((rows,))
             read, write = read_from(source), write_to(maxima)
-            reduce_axis(lowering, reducing.MAXIMUM, FLOAT32, (rows, length, 1), read, write)
+            reduce_axis(lowering, reduce_kernels.MAXIMUM, FLOAT32, (rows, length, 1), read, write)
 
         def shifted(k: TensorKernel, at: Index, lanes: int) -> Value:
             x = k.load_real(source, at, lanes)
@@ -66,7 +66,9 @@ class RowNormalisation(Op):
             return self.term(node, shifted(k, at, lanes))
 
         totals = lowering.scratch((rows,))
-        reduce_axis(lowering, reducing.SUM, FLOAT32, (rows, length, 1), term, write_to(totals))
+        reduce_axis(
+            lowering, reduce_kernels.SUM, FLOAT32, (rows, length, 1), term, write_to(totals)
+        )
         with lowering.kernel() as k:
             for (row, column), lanes in k.sweep((rows, length)):
                 at = row * length + column

@@ -64,7 +64,7 @@ class Pad(Margins):
     def lower(self, node: Node, lowering: Lowering) -> None:
         lower_padding(lowering, node.input(0), node.output, _margins(node), node.optional(2))
 
-    def in_tail(
+    def in_epilogue(
         self,
         k: TensorKernel,
         node: Node,

@@ -16,7 +16,7 @@ from delegate.graph.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops import reducing
+from delegate.ops import reduce_kernels
 from delegate.ops.base import INDICES, REAL, Op, check_type, normalise_axis, register, split_at
 
 LOWEST = -(2**31)
@@ -58,7 +58,7 @@ class ArgExtreme(Op):
         outer, count, inner = shape = split_at(source.shape, self.axis(node))
         type_ = STORAGE[source.dtype].arithmetic
         best = lowering.scratch((outer, inner), type_.dtype)
-        reducer = reducing.MAXIMUM if node.op == "ARG_MAX" else reducing.MINIMUM
+        reducer = reduce_kernels.MAXIMUM if node.op == "ARG_MAX" else reduce_kernels.MINIMUM
 
         def stored(k: TensorKernel, at: Index, lanes: int) -> Value:
             return k.load(source, at, lanes)
@@ -73,8 +73,12 @@ class ArgExtreme(Op):
         def write(k: TensorKernel, at: Index, index: Value) -> None:
             k.write(node.output, at, where(index < count, index, 0))  # all NaN matches nothing
 
-        reducing.reduce_axis(lowering, reducer, type_, shape, stored, reducing.write_to(best))
-        reducing.reduce_axis(lowering, reducing.MINIMUM, INT32, shape, index_if_best, write)
+        reduce_kernels.reduce_axis(
+            lowering, reducer, type_, shape, stored, reduce_kernels.write_to(best)
+        )
+        reduce_kernels.reduce_axis(
+            lowering, reduce_kernels.MINIMUM, INT32, shape, index_if_best, write
+        )
 
 
 @register("TOPK_V2")

@@ -15,7 +15,7 @@ from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.params import CumsumParams, ReduceParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops import reducing
+from delegate.ops import reduce_kernels
 from delegate.ops.base import (
     FLOAT,
     NUMERIC,
@@ -27,7 +27,7 @@ from delegate.ops.base import (
     register,
     split_at,
 )
-from delegate.ops.reducing import Read, Reducer, read_from, reduce_axis, write_to
+from delegate.ops.reduce_kernels import Read, Reducer, read_from, reduce_axis, write_to
 
 
 def _axes(node: Node) -> set[int]:
@@ -123,13 +123,13 @@ class Logical(Reduction):
         return total > 0
 
 
-add_op("MEAN", Mean(reducing.SUM, np.sum, REAL))
-add_op("SUM", Reduction(reducing.SUM, np.sum, NUMERIC))
-add_op("REDUCE_PROD", Reduction(reducing.PRODUCT, np.prod, (*FLOAT, "int32", "int64")))
-add_op("REDUCE_MAX", Extreme(reducing.MAXIMUM, np.max, NUMERIC))
-add_op("REDUCE_MIN", Extreme(reducing.MINIMUM, np.min, NUMERIC))
-add_op("REDUCE_ANY", Logical(reducing.MAXIMUM, np.any, ("bool",)))
-add_op("REDUCE_ALL", Logical(reducing.MINIMUM, np.all, ("bool",)))
+add_op("MEAN", Mean(reduce_kernels.SUM, np.sum, REAL))
+add_op("SUM", Reduction(reduce_kernels.SUM, np.sum, NUMERIC))
+add_op("REDUCE_PROD", Reduction(reduce_kernels.PRODUCT, np.prod, (*FLOAT, "int32", "int64")))
+add_op("REDUCE_MAX", Extreme(reduce_kernels.MAXIMUM, np.max, NUMERIC))
+add_op("REDUCE_MIN", Extreme(reduce_kernels.MINIMUM, np.min, NUMERIC))
+add_op("REDUCE_ANY", Logical(reduce_kernels.MAXIMUM, np.any, ("bool",)))
+add_op("REDUCE_ALL", Logical(reduce_kernels.MINIMUM, np.all, ("bool",)))
 
 
 @register("CUMSUM")
@@ -161,7 +161,7 @@ class CumulativeSum(Op):
         params = node.params_as(CumsumParams)
         with lowering.kernel() as k:
             for (row, column), lanes in k.sweep((outer, inner)):
-                total = k.variable(reducing.SUM.identity(type_, lanes))
+                total = k.variable(reduce_kernels.SUM.identity(type_, lanes))
                 with k.loop(count) as turn:
                     step = count - 1 - turn if params.reverse else turn
                     at = (row * count + step) * inner + column

@@ -16,7 +16,7 @@ from delegate.lowering.context import Lowering
 from delegate.ops.base import FLOAT, register
 from delegate.ops.product import Located, Product, Source, lower_product
 from delegate.ops.weighted import Operands, Weighted
-from delegate.ops.window import Slide, check_window, slides_of
+from delegate.ops.window import WindowAxis, check_window, window_axes
 
 
 def _with_taps_as_channels(operands: Operands) -> Operands:
@@ -43,9 +43,9 @@ class TransposedConvolution(Weighted):
     def output_shape(self, node: Node) -> Shape:
         return tuple(node.integers(0))
 
-    def slides(self, node: Node) -> list[Slide]:
+    def axes(self, node: Node) -> list[WindowAxis]:
         """Those of the forward convolution, from our output to our input."""
-        return slides_of(node, node.output.shape[1:3], node.input(1).shape[1:3])
+        return window_axes(node, node.output.shape[1:3], node.input(1).shape[1:3])
 
     def shapes(self, node: Node) -> list[Shape]:
         source, weights = self.operands(node).source, node.input(1)
@@ -61,7 +61,7 @@ class TransposedConvolution(Weighted):
         return [shape]
 
     def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
-        down, across = self.slides(node)
+        down, across = self.axes(node)
         batch, height, width, _ = source.shape
         rows = max(height * down.stride + down.taps, down.before + down.size)
         columns = max(width * across.stride + across.taps, across.before + across.size)
@@ -72,32 +72,32 @@ class TransposedConvolution(Weighted):
         return total[:, down.before :, across.before :][:, : down.size, : across.size]
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        operands, slides = self.operands(node), self.slides(node)
+        operands, axes = self.operands(node), self.axes(node)
         batch, *sizes, depth = operands.source.shape
         channels = node.output.shape[3]
-        across = slides[1]
+        across = axes[1]
         tiles_rows = across.taps == across.stride and across.size == sizes[1] * across.stride
         if tiles_rows and operands.weights.data is not None and channels == 1:
             # Windows that tile a row make one wider pixel of each input pixel.
             operands, channels = _with_taps_as_channels(operands), channels * across.taps
-            slides[1] = replace(across, size=sizes[1], taps=1, stride=1)
-        phases = tuple(slide.stride for slide in slides)
-        taps = tuple(ceil_div(slide.taps, slide.stride) for slide in slides)
+            axes[1] = replace(across, size=sizes[1], taps=1, stride=1)
+        phases = tuple(axis.stride for axis in axes)
+        taps = tuple(ceil_div(axis.taps, axis.stride) for axis in axes)
         # Output `cell * stride + phase - before` meets input `cell - tap`.
-        skipped = [slide.before // slide.stride for slide in slides]
+        skipped = [axis.before // axis.stride for axis in axes]
         cells = [
-            ceil_div(slide.before + slide.size, slide.stride) - first
-            for slide, first in zip(slides, skipped, strict=True)
+            ceil_div(axis.before + axis.size, axis.stride) - first
+            for axis, first in zip(axes, skipped, strict=True)
         ]
 
         def weights_at(group: Any, tap: Any) -> tuple[Any, Any]:
             y, x = (
-                step * slide.stride + phase
-                for slide, phase, step in zip(
-                    slides, unflatten(group, phases), unflatten(tap, taps), strict=True
+                step * axis.stride + phase
+                for axis, phase, step in zip(
+                    axes, unflatten(group, phases), unflatten(tap, taps), strict=True
                 )
             )
-            return (y * slides[1].taps + x) * depth, (y < slides[0].taps) & (x < slides[1].taps)
+            return (y * axes[1].taps + x) * depth, (y < axes[0].taps) & (x < axes[1].taps)
 
         def source_at(group: Index, row: list[Index], tap: list[Index]) -> Source:
             y, x = (cell + at - step for cell, at, step in zip(row[1:], skipped, tap, strict=True))
@@ -108,9 +108,9 @@ class TransposedConvolution(Weighted):
         def output_at(group: Index, row: list[Index]) -> Located:
             pixel = row[0]
             inside: Condition = True
-            for slide, cell, phase in zip(slides, row[1:], unflatten(group, phases), strict=True):
-                target = cell * slide.stride + phase - slide.before % slide.stride
-                pixel, inside = pixel * slide.size + target, inside & target.within(slide.size)
+            for axis, cell, phase in zip(axes, row[1:], unflatten(group, phases), strict=True):
+                target = cell * axis.stride + phase - axis.before % axis.stride
+                pixel, inside = pixel * axis.size + target, inside & target.within(axis.size)
             return pixel * channels, inside
 
         product = Product(
@@ -142,7 +142,7 @@ class MediaPipeTransposedConvolution(TransposedConvolution):
         stored = node.output.shape[1:3]
         if (
             len(stored) == 2
-            and [slide.outputs for slide in slides_of(node, stored, window)] == sizes
+            and [axis.outputs for axis in window_axes(node, stored, window)] == sizes
         ):
             return (batch, *stored, channels)
         params = node.params_as(WindowParams)

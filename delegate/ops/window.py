@@ -20,7 +20,7 @@ AXIS_LETTERS = "dhw"
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowAxis:
     """How the window moves along one axis."""
 
     size: int
@@ -38,7 +38,7 @@ class Slide:
         """How far the windows reach outside the image, at each end."""
         return self.before, max(self.source(self.outputs - 1, self.taps - 1) + 1 - self.size, 0)
 
-    def trimmed(self) -> "Slide":
+    def trimmed(self) -> "WindowAxis":
         """Without the taps that lie outside the image for every output. It has no dilation."""
         before = min(self.before, max(self.outputs - 1, 0) * self.stride)
         taps = min(self.taps - (self.before - before), self.size + before)
@@ -61,43 +61,43 @@ def check_window(node: Node) -> None:
             require(size <= most, f"its {name} is {size:,}, past our limit of {most:,}")
 
 
-def slides_of(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[Slide]:
-    window, slides = node.params_as(WindowParams), []
+def window_axes(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[WindowAxis]:
+    window, axes = node.params_as(WindowParams), []
     margins = node.fused_padding or [(0, 0)] * len(sizes)
-    axes = zip(sizes, taps, window.stride, window.dilation, margins, strict=True)
-    for size, count, stride, dilation, (first, last) in axes:
+    given = zip(sizes, taps, window.stride, window.dilation, margins, strict=True)
+    for size, count, stride, dilation, (first, last) in given:
         require(count > 0, "its window is empty")
         padded, reach = size + first + last, (count - 1) * dilation + 1
         starts = padded if window.padding is Padding.SAME else padded - reach + 1
         outputs = max(ceil_div(starts, stride), 0)
         before = max((outputs - 1) * stride + reach - padded, 0) // 2
-        slides.append(Slide(size, count, stride, dilation, before + first, outputs))
-    return slides
+        axes.append(WindowAxis(size, count, stride, dilation, before + first, outputs))
+    return axes
 
 
 def locate(
-    slides: Sequence[Slide], batch: Index, outputs: Sequence[Index], taps: Sequence[Index | int]
+    axes: Sequence[WindowAxis], batch: Index, outputs: Sequence[Index], taps: Sequence[Index | int]
 ) -> tuple[Index, Condition]:
     """The row-major input pixel under a tap, and whether it lies inside the image."""
     pixel: Index = batch
     inside: Condition = True
-    for slide, output, tap in zip(slides, outputs, taps, strict=True):
-        source = slide.source(output, tap)
-        pixel, inside = pixel * slide.size + source, inside & source.within(slide.size)
+    for axis, output, tap in zip(axes, outputs, taps, strict=True):
+        source = axis.source(output, tap)
+        pixel, inside = pixel * axis.size + source, inside & source.within(axis.size)
     return pixel, inside
 
 
 def shifted_images(
-    image: Array, slides: Sequence[Slide], fill: float = 0
+    image: Array, axes: Sequence[WindowAxis], fill: float = 0
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
     """For each tap, what it sees at every output pixel of a batch of channels-last images."""
-    margins = [slide.margins for slide in slides]
+    margins = [axis.margins for axis in axes]
     if np.any(margins):
         image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=fill)
-    for taps in itertools.product(*(range(slide.taps) for slide in slides)):
-        starts = [tap * slide.dilation for slide, tap in zip(slides, taps, strict=True)]
+    for taps in itertools.product(*(range(axis.taps) for axis in axes)):
+        starts = [tap * axis.dilation for axis, tap in zip(axes, taps, strict=True)]
         cuts = [
-            slice(start, start + (slide.outputs - 1) * slide.stride + 1, slide.stride)
-            for slide, start in zip(slides, starts, strict=True)
+            slice(start, start + (axis.outputs - 1) * axis.stride + 1, axis.stride)
+            for axis, start in zip(axes, starts, strict=True)
         ]
         yield taps, image[(slice(None), *cuts)]

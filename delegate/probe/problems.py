@@ -16,7 +16,7 @@ from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.graph.params import FullyConnectedParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.reducing import SUM, read_from, reduce_axis, write_to
+from delegate.ops.reduce_kernels import SUM, read_from, reduce_axis, write_to
 
 SCAN_CHUNK = 64
 SAMPLES_PER_THREAD = 32

@@ -21,7 +21,7 @@ from delegate.graph import Array, Tensor
 from delegate.lowering.plan import Allocation, Plan
 from delegate.probe.problems import PROBLEMS, Problem
 from delegate.process import interrupts
-from delegate.runtime.executors.timing import repeat_timed
+from delegate.runtime.executors.profiling import repeat_timed
 
 log = logging.getLogger(__name__)
 

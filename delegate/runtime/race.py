@@ -11,7 +11,7 @@ from delegate.errors import ModelError
 from delegate.graph import Graph, fingerprint
 from delegate.process import interrupts
 from delegate.runtime.executors import Float16History, Settings, build_executor
-from delegate.runtime.executors.timing import repeat_timed, sample_inputs
+from delegate.runtime.executors.profiling import repeat_timed, sample_inputs
 from delegate.runtime.selection import Selector
 
 SECONDS_EACH = 0.3

@@ -4,8 +4,8 @@ from delegate.codegen.target import Target
 from delegate.compiler.passes.cancel_transposes import cancel_transposes
 from delegate.compiler.passes.fuse_concatenation import fuse_concatenation
 from delegate.compiler.passes.fuse_depthwise import fuse_depthwise
+from delegate.compiler.passes.fuse_epilogues import fuse_epilogues
 from delegate.compiler.passes.fuse_padding import fuse_channel_padding, fuse_padding
-from delegate.compiler.passes.fuse_tails import fuse_tails
 from delegate.graph import Graph
 
 
@@ -13,7 +13,7 @@ def optimise(graph: Graph, target: Target, bindings: int) -> Graph:
     """Prepares a specialised graph for lowering, with that many bindings a kernel."""
     graph = cancel_transposes(graph)
     graph = fuse_padding(graph)
-    graph = fuse_tails(graph, bindings)
+    graph = fuse_epilogues(graph, bindings)
     graph = fuse_channel_padding(graph)
     graph = fuse_depthwise(graph, target, bindings)
     return fuse_concatenation(graph, bindings)

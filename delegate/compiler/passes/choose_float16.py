@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from delegate import ops
-from delegate.compiler.passes.fuse_tails import bindings_needed
+from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.graph import Graph, Tensor
 
 

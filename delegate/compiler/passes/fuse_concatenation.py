@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from delegate import ops
-from delegate.compiler.passes.fuse_tails import bindings_needed
+from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.graph import Destination, Graph, Node, Tensor, consumers_of
 from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
@@ -27,7 +27,7 @@ def fuse_concatenation(graph: Graph, bindings: int) -> Graph:
         earlier = chain_to(maker.input(0))
         return [*earlier, maker] if earlier else []
 
-    for join in (node for node in graph.nodes if node.op == "CONCATENATION" and not node.tail):
+    for join in (node for node in graph.nodes if node.op == "CONCATENATION" and not node.epilogue):
         whole, offset, in_place = join.output, 0, []
         outer = max(math.prod(whole.shape[: join.params_as(AxisParams).axis]), 1)
         for part in join.present_inputs:

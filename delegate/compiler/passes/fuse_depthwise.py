@@ -7,7 +7,7 @@ each other once instead of twice. A GPU has no fast memory of that size for each
 from dataclasses import replace
 
 from delegate.codegen.target import Target
-from delegate.compiler.passes.fuse_tails import bindings_needed
+from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.graph import Graph, Node, consumers_of
 from delegate.graph.params import WindowParams
 
@@ -22,7 +22,7 @@ def fuse_depthwise(graph: Graph, target: Target, bindings: int) -> Graph:
         if node.op == "DEPTHWISE_CONV_2D" and node.result not in outputs:
             readers = consumers[node.result]
             if len(readers) == 1 and _pays(node, readers[0], target):
-                fused = replace(readers[0], head=node)
+                fused = replace(readers[0], prologue=node)
                 if bindings_needed(fused) <= bindings:
                     replaced |= {node: None, readers[0]: fused}
     nodes = (replaced.get(node, node) for node in graph.nodes)

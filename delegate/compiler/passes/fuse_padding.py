@@ -45,7 +45,7 @@ def _can_absorb(node: Node, padded: Tensor) -> bool:
 
 
 def fuse_channel_padding(graph: Graph) -> Graph:
-    """Zero channels that are added only for a residual sum become a masked load in that tail."""
+    """Zero channels added only for a residual sum become a masked load in its epilogue."""
     consumers, outputs = consumers_of(graph.nodes), set(graph.outputs)
     replaced: dict[Node, Node | None] = {}
     for pad in graph.nodes:
@@ -53,7 +53,10 @@ def fuse_channel_padding(graph: Graph) -> Graph:
             readers = consumers[pad.output]
             reader = replaced.get(readers[0], readers[0]) if len(readers) == 1 else None
             if reader and _can_load_padded(reader, pad):
-                replaced |= {pad: None, readers[0]: replace(reader, tail=(pad, *reader.tail))}
+                replaced |= {
+                    pad: None,
+                    readers[0]: replace(reader, epilogue=(pad, *reader.epilogue)),
+                }
     nodes = (replaced.get(node, node) for node in graph.nodes)
     return replace(graph, nodes=tuple(filter(None, nodes)))
 
@@ -65,5 +68,5 @@ def _can_load_padded(node: Node, pad: Node) -> bool:
         and pad.output.shape == node.output.shape
         and pad.output.shape[-1:] > (2,)  # narrower results are stored several pixels at once
         and pad.input(0).size > 0
-        and not pad.tail
+        and not pad.epilogue
     )

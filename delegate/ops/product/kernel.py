@@ -113,7 +113,7 @@ class _ProductKernel:
                     self.operands.write(k, position + column + offset, total)
 
     def _is_one_vector(self, outputs: list[Start], count: int) -> bool:
-        """Whether a tile of one or two columns can run its tail on all its rows at once."""
+        """Whether a tile of one or two columns can run its epilogue on all its rows at once."""
         width = self.tile.width
         gaps = [at - outputs[0][0] - row * width for row, (at, _) in enumerate(outputs)]
         return (

@@ -16,8 +16,8 @@ from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.report import LayerProfile
 from delegate.runtime.executors.base import Executor
+from delegate.runtime.executors.profiling import run_timed
 from delegate.runtime.executors.settings import Settings
-from delegate.runtime.executors.timing import run_timed
 from delegate.runtime.executors.tuning import tune
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from delegate.lowering.storage import STORAGE, to_storage
 from delegate.ops.weighted import Weighted
 from delegate.process import interrupts
 from delegate.runtime.cache import Cache
-from delegate.runtime.executors.timing import run_timed, sample_inputs
+from delegate.runtime.executors.profiling import run_timed, sample_inputs
 
 log = logging.getLogger(__name__)
 

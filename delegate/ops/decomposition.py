@@ -9,7 +9,7 @@ from delegate.graph.params import Params
 from delegate.ops.dispatch import evaluate, lookup
 
 
-class Composer:
+class Decomposition:
     def __init__(self, parent: Node) -> None:
         self._parent = parent
         self._nodes: list[Node] = []

@@ -8,10 +8,10 @@ from delegate import ops
 from delegate.compiler.passes.fuse_padding import pads_channels
 from delegate.graph import Graph, Node, Tensor, consumers_of
 
-MAX_TAIL = 12  # a tail is repeated for each vector of a tile, so long ones compile slowly
+MAX_EPILOGUE = 12  # an epilogue is repeated for each vector of a tile, so long ones compile slowly
 
 
-def fuse_tails(graph: Graph, bindings: int) -> Graph:
+def fuse_epilogues(graph: Graph, bindings: int) -> Graph:
     consumers = consumers_of(graph.nodes)
     order = {node: position for position, node in enumerate(graph.nodes)}
     outputs = set(graph.outputs)
@@ -20,22 +20,22 @@ def fuse_tails(graph: Graph, bindings: int) -> Graph:
     for node in graph.nodes:
         if node in taken:
             continue
-        tail: list[Node] = []
-        # Padding leaves a sum to its other input's maker, whose tail can then load it padded.
+        epilogue: list[Node] = []
+        # Padding leaves a sum to its other input's maker, whose epilogue can then load it padded.
         if len(node.outputs) == 1 and ops.lookup(node).fuses_tail and not pads_channels(node):
-            tail = _followers(node, consumers, order, taken)
-            while tail and not _fits(node, tail, consumers, outputs, bindings):
-                tail.pop()
-        taken.update(tail)
+            epilogue = _followers(node, consumers, order, taken)
+            while epilogue and not _fits(node, epilogue, consumers, outputs, bindings):
+                epilogue.pop()
+        taken.update(epilogue)
         # Where its last node ran, everything that the group reads has been computed.
-        placed[order[tail[-1] if tail else node]] = replace(node, tail=tuple(tail))
+        placed[order[epilogue[-1] if epilogue else node]] = replace(node, epilogue=tuple(epilogue))
     return replace(graph, nodes=tuple(placed[position] for position in sorted(placed)))
 
 
 def bindings_needed(node: Node) -> int:
-    # Weights that arrive at run time are read from a packed copy, so a tail cannot share them.
-    in_tail = {tensor for link in node.tail for tensor in link.present_inputs}
-    twice = in_tail.intersection(node.present_inputs)
+    # Weights that arrive at run time are read from a packed copy, so an epilogue cannot share them.
+    in_epilogue = {tensor for link in node.epilogue for tensor in link.present_inputs}
+    twice = in_epilogue.intersection(node.present_inputs)
     reads = sum(tensor.data is None for tensor in (*node.outside_inputs, *twice))
     scratch = sum(ops.lookup(member).scratch_bindings for member in node.members)
     return reads + scratch + 2  # the output, and the constants
@@ -48,7 +48,7 @@ def _followers(
     found: list[Node] = []
     waiting: list[tuple[int, Node]] = []
     seen, latest = set(), node
-    while len(found) < MAX_TAIL:
+    while len(found) < MAX_EPILOGUE:
         for consumer in consumers[latest.output]:
             if consumer not in seen:
                 seen.add(consumer)
@@ -65,15 +65,15 @@ def _followers(
 
 def _fits(
     node: Node,
-    tail: list[Node],
+    epilogue: list[Node],
     consumers: Mapping[Tensor, list[Node]],
     outputs: set[Tensor],
     bindings: int,
 ) -> bool:
     """Only the last result is stored, so nothing outside the group may need another."""
-    inner = [member.output for member in (node, *tail[:-1])]
+    inner = [member.output for member in (node, *epilogue[:-1])]
     private = all(
-        tensor not in outputs and all(consumer in tail for consumer in consumers[tensor])
+        tensor not in outputs and all(consumer in epilogue for consumer in consumers[tensor])
         for tensor in inner
     )
-    return private and bindings_needed(replace(node, tail=tuple(tail))) <= bindings
+    return private and bindings_needed(replace(node, epilogue=tuple(epilogue))) <= bindings

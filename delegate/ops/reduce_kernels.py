@@ -1,4 +1,8 @@
-"""The kernels that combine the elements along one axis, in stages when it is long."""
+"""The kernels that combine the elements along one axis.
+
+A long axis is shared between threads, whose partial results a further launch combines. That is
+what split-K does for a GEMM.
+"""
 
 import math
 from collections.abc import Callable
