@@ -9,6 +9,7 @@ from delegate.backends.cpu import device, pool, scheduler
 from delegate.backends.cpu.processor import Processor
 from delegate.codegen.render.llvm import render_module
 from delegate.compiler.compile import Compiler
+from delegate.lowering.float16.policy import FULL_PRECISION
 from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet
 from tests.ops.cases import check_cases
@@ -42,7 +43,7 @@ def test_kernels_compile_for_arm(monkeypatch, name, features, instruction):
 
     def also_for_arm(self, graph, *arguments):
         other = object.__new__(Compiler)
-        real(other, graph, device.CompiledDevice(arm), arm.target, None)
+        real(other, graph, device.CompiledDevice(arm), arm.target, FULL_PRECISION)
         plans.append(other.lower({}))
         real(self, graph, *arguments)
 

@@ -1,12 +1,13 @@
 """From a graph to an executable for one device."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
 from delegate.backends.base import KernelDevice
 from delegate.codegen.target import Schedule, Target
 from delegate.compiler.lower import fuse, lower_fused
 from delegate.graph import Graph, Node
 from delegate.lowering.executable import Executable
+from delegate.lowering.float16.policy import Precision
 from delegate.lowering.memory import plan_memory
 from delegate.lowering.plan import Plan
 
@@ -21,13 +22,13 @@ class Compiler:
     """Compiles one graph, perhaps several times with different schedules."""
 
     def __init__(
-        self, graph: Graph, device: KernelDevice, target: Target, keep_float32: Set[int] | None
+        self, graph: Graph, device: KernelDevice, target: Target, precision: Precision
     ) -> None:
-        self.device, self.target, self.keep_float32 = device, target, keep_float32
-        self.graph = fuse(graph, target, halving=keep_float32 is not None)
+        self.device, self.target, self.precision = device, target, precision
+        self.graph = fuse(graph, target, precision)
 
     def lower(self, schedules: Mapping[Node, Schedule]) -> Plan:
-        return lower_fused(self.graph, self.target, self.keep_float32, schedules)
+        return lower_fused(self.graph, self.target, self.precision, schedules)
 
     def compile(self, schedules: Mapping[Node, Schedule], lend: bool = False) -> Executable:
         return compile_plan(self.lower(schedules), self.device, lend)

@@ -1,6 +1,6 @@
 """Lowers a whole graph."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from delegate import ops
@@ -9,9 +9,10 @@ from delegate.codegen.index import Index
 from delegate.codegen.target import Schedule, Target
 from delegate.codegen.values import Value
 from delegate.compiler.passes import optimise
-from delegate.compiler.passes.choose_float16 import choose_float16
+from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.graph import Graph, Node, Tensor
 from delegate.lowering.context import Lowering
+from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.lowering.pieces import piece_bytes
 from delegate.lowering.plan import Allocation, Layer, Plan
 from delegate.lowering.storage import STORAGE
@@ -19,19 +20,16 @@ from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.weighted import Weighted
 
 
-def fuse(graph: Graph, target: Target, halving: bool) -> Graph:
-    return optimise(graph, target, _free_bindings(graph, target, halving))
+def fuse(graph: Graph, target: Target, precision: Precision) -> Graph:
+    return optimise(graph, target, _free_bindings(graph, target, precision))
 
 
 def lower_fused(
-    graph: Graph, target: Target, keep_float32: Set[int] | None, schedules: Mapping[Node, Schedule]
+    graph: Graph, target: Target, precision: Precision, schedules: Mapping[Node, Schedule]
 ) -> Plan:
-    """With `keep_float32`, tensors are float16 unless it has their index. Otherwise none is.
-
-    `schedules` has the nodes that do not use the target's own.
-    """
-    lowering = _GraphLowering(target, keep_float32)
-    lowering.exposed = {*graph.inputs, *graph.outputs}
+    """`schedules` has the nodes that do not use the target's own."""
+    lowering = _GraphLowering(target, precision)
+    lowering.allocator.exposed = {*graph.inputs, *graph.outputs}
     lowering.choose_storage(graph)
     plan = lowering.plan
     plan.inputs = lowering.ends(graph.inputs)
@@ -45,20 +43,20 @@ def lower_kernels(
     target: Target, source: Tensor, result: Tensor, add: Callable[[Lowering, Tensor, Tensor], None]
 ) -> Plan:
     """A plan of kernels that belong to no op."""
-    lowering = _GraphLowering(target, None)
+    lowering = _GraphLowering(target, FULL_PRECISION)
     lowering.node = Node(0, "kernels", (), ())
     add(lowering, source, result)
     plan = lowering.plan
-    plan.inputs, plan.outputs = [lowering.allocation(source)], [lowering.allocation(result)]
+    plan.inputs, plan.outputs = [lowering.allocator.of(source)], [lowering.allocator.of(result)]
     return plan
 
 
-def _free_bindings(graph: Graph, target: Target, halving: bool) -> int:
+def _free_bindings(graph: Graph, target: Target, precision: Precision) -> int:
     """How many tensors a kernel may touch, if each has as many pieces as the largest."""
     tensors = (each for node in graph.nodes for each in (*node.present_inputs, *node.outputs))
     largest = max((each.size * STORAGE[each.dtype].itemsize for each in tensors), default=0)
     pieces = ceil_div(largest, piece_bytes(target.limits)) or 1
-    return (target.limits.bindings - halving) // pieces  # float16 needs one for its status
+    return (target.limits.bindings - precision.guard_bindings) // pieces
 
 
 def _operations(node: Node) -> int:
@@ -69,13 +67,14 @@ def _operations(node: Node) -> int:
 
 class _GraphLowering(Lowering):
     def choose_storage(self, graph: Graph) -> None:
-        if self._keep_float32 is not None:
-            bindings = _free_bindings(graph, self.target, halving=True)
-            self.halved |= choose_float16(graph, self._keep_float32, bindings)
+        if self.precision.float16:
+            free = _free_bindings(graph, self.target, self.precision)
+            chosen = self.precision.activations(graph, lambda node: bindings_needed(node) <= free)
+            self.allocator.float16 |= chosen
 
     def ends(self, tensors: tuple[Tensor, ...]) -> list[Allocation]:
         """A plan's inputs or outputs."""
-        pieces = (piece for tensor in tensors for piece in self.pieces(self.allocation(tensor)))
+        pieces = (x for each in tensors for x in self.allocator.pieces(self.allocator.of(each)))
         return [*pieces, self.plan.status]
 
     def lower_layer(self, node: Node, schedule: Schedule) -> None:
@@ -95,7 +94,7 @@ class _GraphLowering(Lowering):
             self.plan.layers.append(layer)
 
     def lower(self, graph: Graph) -> None:
-        graph = fuse(graph, self.target, halving=self._keep_float32 is not None)
+        graph = fuse(graph, self.target, self.precision)
         self.choose_storage(graph)
         for node in graph.nodes:
             self._lower_node(node)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from delegate.codegen.kernel import Kernel, Storage
-from delegate.lowering import float16
 
 
 @dataclass(eq=False)
@@ -51,9 +50,9 @@ class Plan:
             self.failures[message] = self._reserve(1)
         return self.failures[message]
 
-    def watch(self, tensor_index: int) -> int:
+    def watch(self, tensor_index: int, words: int) -> int:
         if tensor_index not in self.watched:
-            self.watched[tensor_index] = self._reserve(len(float16.Flag))
+            self.watched[tensor_index] = self._reserve(words)
         return self.watched[tensor_index]
 
     def _reserve(self, words: int) -> int:

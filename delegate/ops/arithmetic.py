@@ -65,7 +65,7 @@ class Division(Formula):
         if self.rejects_zero(node) and (constant is None or not constant.all()):
             lanes = map(stored[1].part, range(stored[1].lanes))
             any_zero = reduce(operator.or_, (maths.equal(lane, 0) for lane in lanes))
-            k.fail_when(any_zero, f"{node} divides by zero")
+            k.status.fail_when(any_zero, f"{node} divides by zero")
         return super().in_kernel(k, node, stored)
 
 

@@ -42,7 +42,6 @@ class Op(ABC):
     keeps_quantization = False  # the stock kernel assumes one scale throughout
     fuses_tail = True
     writes_by_pixel = False  # it stores each result once, in vectors along the last axis
-    needs_float32 = False  # float16 around it would change more than the last digits
     state_inputs: Sequence[int] = ()  # variables that it updates; their new values are outputs
     scratch_bindings = 0  # in its last kernel, besides its inputs, constants and output
 

@@ -62,7 +62,6 @@ class Densify(Elementwise):
 @register("CAST")
 class Cast(Elementwise):
     types = ANY
-    needs_float32 = True
     reads_real_numbers = False
 
     def check(self, node: Node) -> None:
@@ -100,7 +99,6 @@ class Cast(Elementwise):
 @register("BITCAST")
 class Bitcast(Elementwise):
     types = ("float32", "int32")
-    needs_float32 = True
 
     def check(self, node: Node) -> None:
         check_type(node.input(0), self.types)

@@ -69,7 +69,7 @@ def convolve_privately(
 ) -> None:
     """Runs a depthwise node for some pixels of a row, into memory that is the thread's own."""
     layer, shape = _Layer(lowering, node), node.output.shape
-    k.keep_private(node.result, flatten([*first, 0], shape), pixels * shape[3])
+    k.memory.keep_private(node.result, flatten([*first, 0], shape), pixels * shape[3])
     with k.building(node), k.loop(layer.blocks) as block:
         layer.convolve(k, first, pixels, block)
 

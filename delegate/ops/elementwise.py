@@ -11,8 +11,9 @@ from delegate.codegen.maths import Number
 from delegate.codegen.values import Value
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering import numerics
+from delegate.lowering.broadcasting import uniform_run
 from delegate.lowering.context import Lowering
-from delegate.lowering.tensor_kernel import TensorKernel, uniform_run
+from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import Op
 
 

@@ -109,7 +109,7 @@ class GatherNd(Indexing):
                 for axis, stride in enumerate(strides_of(source.shape[:depth])):
                     extent = slices // max(stride, 1)
                     row += k.load_index(indices, pick * depth + axis, extent) * stride
-                k.fail_when(row.value >= slices, f"{node} has an index that is out of range")
+                k.status.fail_when(row.value >= slices, f"{node} has an index that is out of range")
                 value = k.load(source, row.clamped(max(slices, 1)) * inner + column, lanes)
                 k.write(node.output, pick * inner + column, value)
 

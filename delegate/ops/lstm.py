@@ -25,7 +25,6 @@ class SequenceLstm(Op):
     arity = (1, 24)
     state_inputs = (OUTPUT_STATE, CELL_STATE)
     fuses_tail = False
-    needs_float32 = True
 
     def check(self, node: Node) -> None:
         super().check(node)

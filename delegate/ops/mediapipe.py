@@ -113,7 +113,6 @@ class Resampler(Op):
     """Samples an image bilinearly at (x, y) points. Outside it, the image is zero."""
 
     arity = (2, 2)
-    needs_float32 = True
 
     def shapes(self, node: Node) -> list[Shape]:
         image, points = node.input(0).shape, node.input(1).shape

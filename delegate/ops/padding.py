@@ -78,7 +78,7 @@ class Pad(Margins):
         row, column = divmod(position, node.output.shape[-1])
         inside = column < size
         if not (size % lanes == 0 and column.is_multiple_of(lanes)) and column.high + lanes > size:
-            k.allow_overread(source, lanes)
+            k.memory.allow_overread(source, lanes)
             columns = stack([literal(lane, INT32) for lane in range(lanes)]) + column.value
             inside = inside & (columns < size)
         stored = k.load(source, row * size + column.or_zero(column < size), lanes)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from delegate.graph import Graph, Node, Tensor, consumers_of
-from delegate.lowering.sensitivity import sensitive_tensors
+from delegate.lowering.float16.policy import Precision
+from delegate.lowering.float16.sensitivity import sensitive_tensors
 from delegate.options import Options
 from delegate.partition.cost import pays_for_its_copies
 from delegate.partition.eligibility import assess
@@ -32,8 +33,10 @@ class Claim:
     waits: dict[int, int] = field(default_factory=dict)
 
     @cached_property
-    def sensitive(self) -> frozenset[int]:
-        return sensitive_tensors([self.nodes.get(node.index, node) for node in self.everything])
+    def float16_precision(self) -> Precision:
+        """For its partitions, if float16 is allowed."""
+        nodes = [self.nodes.get(node.index, node) for node in self.everything]
+        return Precision(float16=True).keeping(sensitive_tensors(nodes))
 
     def graph(self, subset: Subset) -> Graph:
         members = [self.nodes[index] for index in subset.nodes]

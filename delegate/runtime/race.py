@@ -22,7 +22,7 @@ def fastest_device(graph: Graph, selector: Selector, settings: Settings) -> Devi
     if len(devices) < 2:
         return selector.device
     identities = [device.identity for device in devices]
-    choices = settings.threads, settings.precision_loss_allowed
+    choices = settings.threads, settings.precision.float16
     key = repr(("race", fingerprint.of_graph(graph), identities, *choices))
     results: list[float | str] = json.loads(bytes(settings.cache.read(key) or b"[]"))
     if not results:
@@ -47,7 +47,7 @@ def fastest_device(graph: Graph, selector: Selector, settings: Settings) -> Devi
 def _seconds_or_reason(graph: Graph, device: Device, settings: Settings) -> float | str:
     inputs = sample_inputs(graph.inputs)
     outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in graph.outputs]
-    history = Float16History() if settings.precision_loss_allowed else None
+    history = Float16History() if settings.precision.float16 else None
 
     def run() -> None:
         with interrupts.suppress(ModelError):  # made-up inputs may be out of some op's range

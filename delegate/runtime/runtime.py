@@ -9,6 +9,7 @@ from delegate.backends.base import KernelDevice
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Node
+from delegate.lowering.float16.policy import FULL_PRECISION
 from delegate.options import InferencePreference, Options
 from delegate.partition.claim import Claim, Preview, Subset, claim_nodes
 from delegate.process import forking, interrupts
@@ -101,8 +102,7 @@ class Runtime:
         settings = Settings(
             self._cache,
             threads=options.num_threads or threads,
-            precision_loss_allowed=options.precision_loss_allowed,
-            sensitive=claim.sensitive if options.precision_loss_allowed else frozenset(),
+            precision=claim.float16_precision if options.precision_loss_allowed else FULL_PRECISION,
             tuning=sustained,
             racing=sustained and options.backend is GpuBackend.AUTO,
             profiling=options.profiling,

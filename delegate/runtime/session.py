@@ -9,6 +9,7 @@ from delegate.backends.base import Device
 from delegate.compiler.passes.specialise import specialise
 from delegate.errors import DeviceError, ModelError
 from delegate.graph import Array, Graph, Shape, Tensor
+from delegate.lowering.float16.policy import FULL_PRECISION
 from delegate.process import forking, interrupts
 from delegate.report import LayerProfile
 from delegate.runtime.executors import Executor, Float16History, Settings, build_executor
@@ -42,7 +43,7 @@ class Session:
         self.observer: Observer | None = None
         self.graph, self.device = graph, selector.device
         self.output_shapes: list[Shape] = []
-        self.float16 = Float16History() if settings.precision_loss_allowed else None
+        self.float16 = Float16History() if settings.precision.float16 else None
         self.launches = 0
         self.closed = False
         self._selector, self._settings = selector, settings
@@ -92,7 +93,7 @@ class Session:
                 self._on_first_working_device(variant, lambda x: x.run(sources, sinks))
                 variant.has_answered = True
             else:  # the nodes after ours will still run, and need real values
-                ReferenceExecutor(variant.graph, None).run(sources, sinks)
+                ReferenceExecutor(variant.graph, FULL_PRECISION).run(sources, sinks)
             if self.observer:
                 self.observer(variant.graph, sources, sinks)
             for tensor, output in pairs:

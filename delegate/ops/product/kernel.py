@@ -225,7 +225,7 @@ class _ProductKernel:
                 ones = EVERY_BYTE << 8 * (WORD - fresh_bytes) & EVERY_BYTE
                 weights += [literal(ones, INT32, NARROWEST)] * bool(words.weight_zero)
                 for (start, exists), vectors in zip(starts, sums, strict=True):
-                    word = k.load_word(self.operands.source, start + depth).splat(widths[0])
+                    word = k.memory.load_word(self.operands.source, start + depth).splat(widths[0])
                     word = maths.where(exists, word, padding)
                     for total, weight in zip(vectors, weights, strict=True):
                         k.assign(total, words.quads.add(total, word.part(0, total.lanes), weight))

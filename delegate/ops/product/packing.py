@@ -57,7 +57,7 @@ class Words:
         if product.depth < WORD or product.source_stride != 1:
             return None
         source, weights = operands.source, operands.weights
-        signed_source = lowering.allocation(source).storage is Storage.INT8
+        signed_source = lowering.allocator.of(source).storage is Storage.INT8
         signed_weights = {
             IntegerProducts.PAIRS: weights.dtype == "int8",
             IntegerProducts.MIXED_QUADS: not signed_source,

@@ -1,9 +1,8 @@
 """Runs a graph whose shapes are known: as kernels on a device, or as NumPy references."""
 
-from collections.abc import Set
-
 from delegate.backends.base import Device, KernelDevice
 from delegate.graph import Graph
+from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.runtime.executors.base import Executor
 from delegate.runtime.executors.kernels import KernelExecutor
 from delegate.runtime.executors.references import ReferenceExecutor
@@ -16,13 +15,14 @@ __all__ = ["Executor", "Float16History", "Settings", "build_executor"]
 def build_executor(
     graph: Graph, device: Device, settings: Settings, float16: Float16History | None
 ) -> Executor:
-    def build(keep_float32: Set[int] | None) -> Executor:
-        keep_float32 = None if keep_float32 is None else settings.sensitive | keep_float32
+    def build(precision: Precision) -> Executor:
         # Where everything has folded away, there is nothing to send to a device.
         if isinstance(device, KernelDevice) and graph.nodes:
-            return KernelExecutor(graph, device, settings, keep_float32)
-        return ReferenceExecutor(graph, keep_float32)
+            return KernelExecutor(graph, device, settings, precision)
+        return ReferenceExecutor(graph, precision)
 
-    if float16 and isinstance(device, KernelDevice) and not device.target.limits.float16:
+    if float16 is None:
+        return build(FULL_PRECISION)
+    if isinstance(device, KernelDevice) and not device.target.limits.float16:
         float16.abandoned = True
-    return build(None) if float16 is None else SafeFloat16Executor(graph, build, float16)
+    return SafeFloat16Executor(graph, build, settings.precision, float16)

@@ -1,7 +1,7 @@
 """Runs a graph as generated kernels."""
 
 import logging
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,9 @@ from delegate.backends.base import KernelDevice
 from delegate.compiler.compile import Compiler
 from delegate.errors import require
 from delegate.graph import Array, Graph, fingerprint
-from delegate.lowering import float16
 from delegate.lowering.executable import Executable
+from delegate.lowering.float16.guard import damaged_tensors
+from delegate.lowering.float16.policy import Precision
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, to_storage
 from delegate.report import LayerProfile
@@ -25,9 +26,9 @@ log = logging.getLogger(__name__)
 
 class KernelExecutor(Executor):
     def __init__(
-        self, graph: Graph, device: KernelDevice, settings: Settings, keep_float32: Set[int] | None
+        self, graph: Graph, device: KernelDevice, settings: Settings, precision: Precision
     ) -> None:
-        key, executable = _obtain(graph, device, settings, keep_float32)
+        key, executable = _obtain(graph, device, settings, precision)
         self.launches = len(executable.steps)
         self.memory_bytes = sum(executable.buffer_sizes[executable.lent :])
         self._failures, self._watched = executable.failures, executable.watched
@@ -68,8 +69,8 @@ class KernelExecutor(Executor):
             self._program.run(sources, sinks, self._all_steps)
         if not status.size:
             return set()
-        flags, watched = status.tolist(), self._watched.items()
-        damaged = {index for index, word in watched if float16.flags_show_damage(flags, word)}
+        flags = status.tolist()
+        damaged = damaged_tensors(flags, self._watched)
         for message, word in self._failures.items():
             require(damaged or not flags[word], message)  # damage may be what caused it
         return damaged
@@ -86,20 +87,19 @@ class KernelExecutor(Executor):
 
 
 def _obtain(
-    graph: Graph, device: KernelDevice, settings: Settings, keep_float32: Set[int] | None
+    graph: Graph, device: KernelDevice, settings: Settings, precision: Precision
 ) -> tuple[str, Executable]:
     """From the cache, or else compiled and cached. Its key comes first."""
     target = device.target_for(settings.threads)
     # A variable is read and written at one address, which no kernel allows.
     lend = device.shares_host_memory and not any(each.is_variable for each in graph.inputs)
     lend = lend and not settings.profiling
-    precision = None if keep_float32 is None else sorted(keep_float32)
     choices = device.identity, target, precision, lend, settings.tuning
     key = repr(("program", fingerprint.of_graph(graph), *choices))
     if content := settings.cache.read(key):
         return key, Executable.parse(content)
     log.info("compiling %d nodes for %s", len(graph.nodes), device.info)
-    compiler = Compiler(graph, device, target, keep_float32)
+    compiler = Compiler(graph, device, target, precision)
     executable = compiler.compile(tune(compiler, settings.cache) if settings.tuning else {}, lend)
     settings.cache.write(key, executable.serialise())
     return key, executable

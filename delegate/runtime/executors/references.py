@@ -1,26 +1,22 @@
 """Runs a graph as its ops' NumPy references."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from delegate import ops
-from delegate.compiler.passes.choose_float16 import choose_float16
 from delegate.graph import Array, Graph, Node, Tensor
-from delegate.lowering import float16
+from delegate.lowering.float16.guard import would_damage
+from delegate.lowering.float16.policy import Precision
 from delegate.ops.weighted import Weighted
 from delegate.runtime.executors.base import Executor
 
 
 class ReferenceExecutor(Executor):
-    def __init__(self, graph: Graph, keep_float32: Set[int] | None) -> None:
-        self._halved: set[Tensor] = set()
-        if keep_float32 is not None:
-            self._halved = choose_float16(graph, keep_float32, bindings=None)
-            graph = replace(
-                graph, nodes=tuple(_with_half_weights(x, keep_float32) for x in graph.nodes)
-            )
+    def __init__(self, graph: Graph, precision: Precision) -> None:
+        self._float16 = precision.activations(graph, can_guard=lambda node: True)
+        graph = replace(graph, nodes=tuple(_with_stored_weights(x, precision) for x in graph.nodes))
         self._graph = graph
         last_reader = {tensor: node for node in graph.nodes for tensor in node.present_inputs}
         self._dead_after = [
@@ -37,9 +33,9 @@ class ReferenceExecutor(Executor):
             arguments = [_widened(value) for value in node.values(values)]
             for tensor, result in zip(node.outputs, ops.evaluate(node, arguments), strict=True):
                 values[tensor] = result
-                if tensor in self._halved and float16.would_damage(result):
+                if tensor in self._float16 and would_damage(result):
                     damaged.add(tensor.index)
-                elif tensor in self._halved:
+                elif tensor in self._float16:
                     values[tensor] = result.astype(np.float16)
             for tensor in dead:
                 values.pop(tensor, None)
@@ -56,7 +52,7 @@ class ReferenceExecutor(Executor):
         total = peak = 0
         for node, dead in zip(self._graph.nodes, self._dead_after, strict=True):
             for tensor in node.outputs:
-                dtype = "float16" if tensor in self._halved else tensor.dtype
+                dtype = "float16" if tensor in self._float16 else tensor.dtype
                 live[tensor] = tensor.size * np.dtype(dtype).itemsize
                 total += live[tensor]
             peak = max(peak, total)
@@ -68,11 +64,9 @@ def _widened(value: Array | None) -> Array | None:
     return value.astype(np.float32) if value is not None and value.dtype == np.float16 else value
 
 
-def _with_half_weights(node: Node, keep_float32: Set[int]) -> Node:
+def _with_stored_weights(node: Node, precision: Precision) -> Node:
     op = ops.lookup(node)
     if not isinstance(op, Weighted) or (weights := op.operands(node).weights).data is None:
         return node
-    if weights.index in keep_float32:
-        return node
-    data = float16.weights(weights.data, (op.channel_axis(node),))
-    return node.reading({weights: replace(weights, data=data)})
+    data = precision.weights(weights, weights.data, (op.channel_axis(node),))
+    return node if data is weights.data else node.reading({weights: replace(weights, data=data)})

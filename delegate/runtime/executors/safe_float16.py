@@ -1,12 +1,13 @@
 """Runs in float16, and answers in float32 any call on which float16 falls short."""
 
 import logging
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from delegate.graph import Array, Graph
+from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.report import LayerProfile
 from delegate.runtime.executors.base import Executor
 
@@ -24,14 +25,18 @@ class Float16History:
 
 class SafeFloat16Executor(Executor):
     def __init__(
-        self, graph: Graph, build: Callable[[Set[int] | None], Executor], history: Float16History
+        self,
+        graph: Graph,
+        build: Callable[[Precision], Executor],
+        allowed: Precision,
+        history: Float16History,
     ) -> None:
-        self._graph, self._build, self._history = graph, build, history
-        self._halving = not history.abandoned
-        self._adopt(build(history.float32_tensors if self._halving else None))
+        self._graph, self._build, self._allowed, self._history = graph, build, allowed, history
+        self._precision = self._trusted()
+        self._adopt(build(self._precision))
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
-        if not self._halving:
+        if not self._precision.float16:
             return self._executor.run(inputs, outputs)
         # Running overwrites a variable, which a second run would need.
         pairs = zip(self._graph.inputs, inputs, strict=True)
@@ -57,15 +62,21 @@ class SafeFloat16Executor(Executor):
         history.abandoned |= not damaged
         history.float32_calls += 1
         log.warning("float16 fell short; keeping tensors in float32: %s", sorted(damaged) or "all")
-        self._replace(None)
+        self._replace(FULL_PRECISION)
         self._executor.run(inputs, outputs)
         if not history.abandoned:
-            self._replace(history.float32_tensors)
+            self._replace(self._trusted())
 
-    def _replace(self, keep_float32: Set[int] | None) -> None:
-        successor = self._build(keep_float32)
+    def _trusted(self) -> Precision:
+        history = self._history
+        return (
+            FULL_PRECISION if history.abandoned else self._allowed.keeping(history.float32_tensors)
+        )
+
+    def _replace(self, precision: Precision) -> None:
+        successor = self._build(precision)
         self._executor.release()
-        self._halving = keep_float32 is not None
+        self._precision = precision
         self._adopt(successor)
 
     def _adopt(self, executor: Executor) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.runtime.cache import Cache
 
 
@@ -9,8 +10,7 @@ from delegate.runtime.cache import Cache
 class Settings:
     cache: Cache
     threads: int = 1
-    precision_loss_allowed: bool = False
-    sensitive: frozenset[int] = frozenset()  # tensors that stay float32 even so, by index
+    precision: Precision = FULL_PRECISION
     tuning: bool = False
     racing: bool = False  # between all the devices that the options allow
     profiling: bool = False

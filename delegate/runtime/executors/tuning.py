@@ -34,7 +34,7 @@ def tune(compiler: Compiler, cache: Cache) -> dict[Node, Schedule]:
     """The best schedule for each layer that has weights."""
     target, weighted = compiler.target, compiler.graph.nodes
     names = {x: fingerprint.of_layer(x) for x in weighted if isinstance(ops.lookup(x), Weighted)}
-    key = repr(("tuning", compiler.device.identity, target, compiler.keep_float32 is None))
+    key = repr(("tuning", compiler.device.identity, target, compiler.precision.float16))
     winners = _remembered(cache, key)
     if untuned := {node: name for node, name in names.items() if name not in winners}:
         found = _search(compiler, untuned)

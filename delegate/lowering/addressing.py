@@ -1,0 +1,95 @@
+"""Finds a tensor's elements among one kernel's bindings. Positions are row-major."""
+
+from delegate.codegen.builder import KernelBuilder
+from delegate.codegen.index import Index
+from delegate.codegen.kernel import Binding, Space, Storage, View
+from delegate.codegen.values import Value, literal
+from delegate.graph import Tensor
+from delegate.lowering.allocator import Allocator
+from delegate.lowering.constant_pool import ConstantPool, constant_bytes
+from delegate.lowering.pieces import PiecedView
+from delegate.lowering.plan import Allocation
+from delegate.lowering.storage import STORAGE, to_storage
+
+AnyView = View | PiecedView
+
+
+def _is_shifted(tensor: Tensor, view: AnyView) -> bool:
+    return tensor.dtype == "int8" and view.storage is Storage.UINT8
+
+
+class Addressing:
+    def __init__(self, k: KernelBuilder, allocator: Allocator) -> None:
+        self._k, self._allocator = k, allocator
+        self._pool = ConstantPool(k, allocator.piece_bytes)
+        self._bound: dict[Allocation, Binding] = {}
+        self._constants: dict[Tensor, AnyView] = {}
+        self._private: dict[Tensor, tuple[View, Index]] = {}  # and the position that it starts at
+
+    def load(self, tensor: Tensor, position: Index, lanes: int) -> Value:
+        if tensor.size == 0 or (tensor.data is not None and tensor.size == 1):
+            only = to_storage(tensor.data).item() if tensor.size and tensor.data is not None else 0
+            return literal(only, STORAGE[tensor.dtype].arithmetic, lanes)
+        view, index = self._locate(tensor, position, writable=False)
+        value = view.load(index, lanes)
+        return value - 128 if _is_shifted(tensor, view) else value
+
+    def load_word(self, tensor: Tensor, position: Index) -> Value:
+        """Four 8-bit elements, as they lie in the tensor's allocation."""
+        view, index = self._locate(tensor, position, writable=False)
+        return view.load_word(index)
+
+    def store(self, tensor: Tensor, position: Index, value: Value) -> Storage:
+        """Returns what it was stored as."""
+        view, index = self._locate(tensor, position, writable=True)
+        stored = value + 128 if _is_shifted(tensor, view) else value
+        if isinstance(view, PiecedView):
+            view.store(self._k, index, stored)
+        else:
+            self._k.store(view, index, stored)
+        return view.storage
+
+    def allow_overread(self, tensor: Tensor, elements: int) -> None:
+        allocation = self._allocator.of(tensor)
+        allocation.slack = max(allocation.slack, elements * allocation.storage.itemsize)
+
+    def keep_private(self, tensor: Tensor, start: Index, size: int) -> None:
+        """From here on, the thread holds this part of the tensor itself."""
+        storage = self._allocator.of(tensor).storage
+        self._private[tensor] = self._k.array(Space.PRIVATE, storage, size), start
+
+    def binding(self, allocation: Allocation, writable: bool) -> Binding:
+        if allocation not in self._bound:
+            self._bound[allocation] = self._k.bind(writable, allocation.constant is not None)
+        return self._bound[allocation]
+
+    def allocations(self) -> tuple[Allocation, ...]:
+        """One for each of the finished kernel's bindings."""
+        by_slot = {binding.slot: allocation for allocation, binding in self._bound.items()}
+        if self._pool.binding:
+            by_slot[self._pool.binding.slot] = self._allocator.constant(bytes(self._pool.content))
+        return tuple(by_slot[slot] for slot in range(len(by_slot)))
+
+    def _locate(self, tensor: Tensor, position: Index, writable: bool) -> tuple[AnyView, Index]:
+        if tensor in self._private:
+            view, start = self._private[tensor]
+            return view, position - start
+        if tensor.data is None:
+            allocation = self._allocator.of(tensor)
+            return self._view(allocation, allocation.storage, writable), position
+        if tensor not in self._constants:
+            content, storage = constant_bytes(tensor.data), STORAGE[tensor.dtype]
+            self._constants[tensor] = self._pool.add(content, storage) or self._view(
+                self._allocator.constant(content), storage, writable=False
+            )
+        return self._constants[tensor], position
+
+    def _view(self, whole: Allocation, storage: Storage, writable: bool) -> AnyView:
+        pieces = self._allocator.pieces(whole)
+
+        def view_of(number: int) -> View:
+            return View(self.binding(pieces[number], writable), storage)
+
+        if len(pieces) == 1:
+            return view_of(0)
+        return PiecedView(view_of, len(pieces), self._allocator.piece_bytes, storage)

@@ -1,0 +1,50 @@
+"""Gives each tensor of a plan its storage type and its allocation."""
+
+from delegate.codegen.kernel import Storage
+from delegate.codegen.target import IntegerProducts, Limits
+from delegate.graph import Tensor
+from delegate.graph.limits import check_tensor
+from delegate.lowering.pieces import cut, piece_bytes
+from delegate.lowering.plan import Allocation
+from delegate.lowering.storage import STORAGE
+
+
+class Allocator:
+    def __init__(self, limits: Limits) -> None:
+        self.float16: set[Tensor] = set()  # float32 tensors that are stored as float16
+        self.exposed: set[Tensor] = set()  # the interpreter reads or writes these
+        self.piece_bytes = piece_bytes(limits)
+        x86 = IntegerProducts.PAIRS, IntegerProducts.MIXED_QUADS
+        self._wants_unsigned = limits.integer_products in x86
+        self._allocations: dict[Tensor, Allocation] = {}
+        self._constants: dict[bytes, Allocation] = {}
+        self._pieces: dict[Allocation, list[Allocation]] = {}
+
+    def of(self, tensor: Tensor) -> Allocation:
+        if tensor not in self._allocations:
+            check_tensor(tensor.dtype, tensor.shape)  # an op's own scratch tensors too
+            storage = self._preferred_storage(tensor)
+            self._allocations[tensor] = Allocation(tensor.size * storage.itemsize, storage)
+        return self._allocations[tensor]
+
+    def constant(self, content: bytes) -> Allocation:
+        return self._constants.setdefault(content, Allocation(len(content), constant=content))
+
+    def pieces(self, whole: Allocation) -> list[Allocation]:
+        """Just the allocation itself, unless it is past the device's limit."""
+        if whole not in self._pieces:
+            self._pieces[whole] = cut(whole, self.piece_bytes)
+        return self._pieces[whole]
+
+    def share(self, output: Tensor, source: Tensor) -> bool:
+        """Gives the output the source's allocation, if that is stored as the output may be."""
+        shared = self.of(source)
+        if shared.storage not in (STORAGE[output.dtype], self._preferred_storage(output)):
+            return False
+        self._allocations[output] = shared
+        return True
+
+    def _preferred_storage(self, tensor: Tensor) -> Storage:
+        if tensor.dtype == "int8" and self._wants_unsigned and tensor not in self.exposed:
+            return Storage.UINT8  # with 128 added
+        return Storage.FLOAT16 if tensor in self.float16 else STORAGE[tensor.dtype]

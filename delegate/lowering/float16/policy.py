@@ -1,0 +1,57 @@
+"""Chooses which float32 tensors and weights are stored as float16."""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from delegate.graph import Array, Graph, Node, Tensor
+
+WEIGHT_TOLERANCE = 2.0**-10  # of a channel's largest weight; plain rounding gives half of it
+# Float16 on either side of these would change more than the last digits.
+FLOAT32_OPS = ("BITCAST", "CAST", "Resampler", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+
+
+@dataclass(frozen=True)
+class Precision:
+    float16: bool = False
+    keep_float32: tuple[int, ...] = ()  # tensors by index, in order
+
+    def keeping(self, indices: Set[int]) -> "Precision":
+        """The same, with more tensors in float32."""
+        return replace(self, keep_float32=tuple(sorted({*self.keep_float32, *indices})))
+
+    @property
+    def guard_bindings(self) -> int:
+        """What a kernel needs to report on the values that it stores."""
+        return int(self.float16)
+
+    def activations(self, graph: Graph, can_guard: Callable[[Node], bool]) -> set[Tensor]:
+        """The tensors to store as float16."""
+        if not self.float16:
+            return set()
+        chosen: set[Tensor] = set()
+        exact = set(graph.outputs)  # the interpreter takes these as float32
+        for node in graph.nodes:
+            if can_guard(node):
+                chosen.update(node.members[-1].outputs)
+            for member in node.members:
+                if member.op in FLOAT32_OPS:
+                    exact.update(member.present_inputs, member.outputs)
+        # A tensor with no index is inside one op, such as an LSTM's state.
+        kept = {-1, *self.keep_float32}
+        return {x for x in chosen - exact if x.dtype == "float32" and x.index not in kept}
+
+    def weights(self, source: Tensor, data: Array, channel_axes: tuple[int, ...]) -> Array:
+        """The source's data as float16, unless that costs any output channel more than rounding."""
+        allowed = self.float16 and source.index not in self.keep_float32
+        if not allowed or data.dtype != np.float32 or data.size == 0:
+            return data
+        others = tuple(axis for axis in range(data.ndim) if axis not in channel_axes)
+        with np.errstate(all="ignore"):
+            rounded = data.astype(np.float16)
+            error = abs(rounded - data).max(axis=others)
+        return rounded if (error <= WEIGHT_TOLERANCE * abs(data).max(axis=others)).all() else data
+
+
+FULL_PRECISION = Precision()
