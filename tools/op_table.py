@@ -21,9 +21,8 @@ def current_page() -> str:
         REGISTRY.items(), key=lambda pair: (pair[0] not in BUILTIN_OPS, pair[0])
     ):
         label = name if name in BUILTIN_OPS else f"{name} (custom)"
-        lines.append(
-            f"| {label} | {', '.join(op.types)} | {', '.join(map(str, op.static_inputs))} |"
-        )
+        types, static = op.signature.types, map(str, op.signature.static)
+        lines.append(f"| {label} | {', '.join(types)} | {', '.join(static)} |")
     introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
     return "\n".join([introduction + MARKER, *lines, ""])
 

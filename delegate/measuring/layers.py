@@ -118,7 +118,7 @@ def _steps(tensor: Tensor, got: Array, want: Array, step: float) -> float:
 def _with_float_weights(node: Node) -> Node:
     """The stock kernels round a dynamic-range layer's inputs to 8 bits, and we do not."""
     op = ops.lookup(node)
-    if node.output.dtype != "float32" or not (isinstance(op, Weighted) or op.state_inputs):
+    if node.output.dtype != "float32" or not (isinstance(op, Weighted) or op.signature.state):
         return node
     packed = [x for x in node.present_inputs if x.data is not None and numerics.quantization_of(x)]
     real = {x: np.asarray(numerics.decode(x, x.data), np.float32) for x in packed}

@@ -26,5 +26,6 @@ from delegate.ops import (  # noqa: F401 - importing a family registers its ops
 from delegate.ops.base import REGISTRY
 from delegate.ops.dispatch import check, evaluate, lookup
 from delegate.ops.elementwise import Elementwise
+from delegate.ops.traits import Fusion, Reads
 
-__all__ = ["REGISTRY", "Elementwise", "check", "evaluate", "lookup"]
+__all__ = ["REGISTRY", "Elementwise", "Fusion", "Reads", "check", "evaluate", "lookup"]

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -19,15 +20,17 @@ from delegate.graph.params import GeluParams, LeakyReluParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import ANY, FLOAT, NUMERIC, REAL, Op, Selection, add_op, check_type, register
+from delegate.ops.base import Op, Selection, add_op, check_type, register
 from delegate.ops.elementwise import Elementwise
+from delegate.ops.traits import ANY, FLOAT, NUMERIC, REAL, Signature
 
 
 class Formula(Elementwise):
     """An op with no parameters but a fused activation."""
 
     def __init__(self, function: Callable[..., Number], arity: int, types: Sequence[str]) -> None:
-        self.function, self.arity, self.types = function, (arity, arity), types
+        self.function = function
+        self.signature = replace(self.signature, types=types, arity=(arity, arity))
 
     def formula(self, node: Node, *operands: Number) -> Number:
         return self.function(*operands)
@@ -42,7 +45,7 @@ class Polynomial(Formula):
 
 
 class Extreme(Formula, Selection):
-    keeps_quantization = True
+    signature = Signature(FLOAT, same_quantization=True)
 
 
 class Division(Formula):
@@ -175,7 +178,7 @@ add_op("MINIMUM", Extreme(lambda a, b: maths.minimum(b, a), 2, NUMERIC))
 
 @register("LEAKY_RELU")
 class LeakyRelu(Elementwise):
-    types = REAL
+    signature = Signature(REAL)
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -189,7 +192,7 @@ class LeakyRelu(Elementwise):
 
 @register("GELU")
 class Gelu(Elementwise):
-    types = REAL
+    signature = Signature(REAL)
 
     def formula(self, node: Node, *operands: Number) -> Number:
         (x,) = operands
@@ -200,8 +203,7 @@ class Gelu(Elementwise):
 
 @register("ADD_N")
 class AddN(Op):
-    types = (*FLOAT, "int32")
-    arity = (2, None)
+    signature = Signature(("float32", "int32"), (2, None))
 
     def shapes(self, node: Node) -> list[Shape]:
         shapes = {tensor.shape for tensor in node.present_inputs}

@@ -18,12 +18,7 @@ from delegate.graph.params import Activation
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-
-FLOAT = ("float32",)
-REAL = (*FLOAT, "int8", "uint8")
-NUMERIC = (*REAL, "int32", "int64")
-ANY = (*NUMERIC, "bool")
-INDICES = ("int32", "int64")
+from delegate.ops.traits import Fusion, Reads, Signature
 
 REGISTRY: dict[str, Op] = {}
 
@@ -31,18 +26,9 @@ REGISTRY: dict[str, Op] = {}
 class Op(ABC):
     """One operator: its check, shape rule, NumPy reference and lowering."""
 
-    types: Sequence[str] = FLOAT  # of its data, the same in inputs and outputs
-    arity: tuple[int, int | None] = (1, 1)  # the fewest and the most inputs
-    static_inputs: Sequence[int] = ()  # integers that shapes or code depend on
-    static_types: Sequence[str] = INDICES
-    index_inputs: Sequence[int] = ()  # integers that may arrive at run time
-    output_count: int | None = 1
-    reads_real_numbers = True  # if not, it moves stored elements without dequantizing them
-    reads_values = True  # if not, its result follows from its inputs' shapes
-    keeps_quantization = False  # the stock kernel assumes one scale throughout
-    fuses_tail = True
-    writes_by_pixel = False  # it stores each result once, in vectors along the last axis
-    state_inputs: Sequence[int] = ()  # variables that it updates; their new values are outputs
+    signature = Signature()
+    reads = Reads.REAL
+    fusion = Fusion.EPILOGUE
     scratch_bindings = 0  # in its last kernel, besides its inputs, constants and output
 
     def check(self, node: Node) -> None:
@@ -52,7 +38,7 @@ class Op(ABC):
         """
         tensors = [*self.data_inputs(node), *node.outputs]
         self.check_types(tensors)
-        if self.keeps_quantization:
+        if self.signature.same_quantization:
             scales = {numerics.quantization_of(tensor) for tensor in tensors}
             require(len(scales) == 1, "its inputs and output must be quantized alike")
 
@@ -81,7 +67,9 @@ class Op(ABC):
 
     def can_fold(self, node: Node) -> bool:
         """Whether the result is fixed once the shapes are known."""
-        return not self.reads_values or all(each.data is not None for each in node.present_inputs)
+        return self.reads is Reads.SHAPES or all(
+            each.data is not None for each in node.present_inputs
+        )
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
         """Where an integer result is sure to lie, given where each integer input does."""
@@ -92,30 +80,31 @@ class Op(ABC):
         return max(tensor.size for tensor in (*node.present_inputs[:1], *node.outputs))
 
     def data_inputs(self, node: Node) -> list[Tensor]:
-        others = (*self.static_inputs, *self.index_inputs)
+        others = (*self.signature.static, *self.signature.indices)
         pairs = enumerate(node.inputs)
         return [tensor for position, tensor in pairs if tensor and position not in others]
 
     def check_types(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
-            check_type(tensor, self.types)
+            check_type(tensor, self.signature.types)
             first = tensors[0].dtype
             require(tensor.dtype == first, f"it mixes {first} and {tensor.dtype} tensors")
-            if self.reads_real_numbers:
+            if self.reads is Reads.REAL:
                 check_quantization(tensor)
 
     def check_structure(self, node: Node) -> None:
         """What must hold before `check` can look at the node."""
-        fewest, most = self.arity
+        signature = self.signature
+        fewest, most = signature.arity
         count = len(node.inputs)
         require(fewest <= count <= (most or count), f"it cannot have {count} inputs")
         for position in range(fewest if most else count):
             node.input(position)
         count = len(node.outputs)
-        require(count and self.output_count in (None, count), f"it cannot have {count} outputs")
-        for position in (*self.static_inputs, *self.index_inputs):
+        require(count and signature.outputs in (None, count), f"it cannot have {count} outputs")
+        for position in (*signature.static, *signature.indices):
             if tensor := node.optional(position):
-                check_type(tensor, self.static_types)
+                check_type(tensor, signature.static_types)
         for name, value in vars(node.params).items():
             require(not isinstance(value, float) or math.isfinite(value), f"its {name} is {value}")
         require(
@@ -135,7 +124,7 @@ class Selection(Op):
 class Movement(Selection):
     """It moves stored elements, without dequantizing them."""
 
-    reads_real_numbers = False
+    reads = Reads.STORED
 
 
 def add_op(name: str, op: Op) -> None:

@@ -11,14 +11,12 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.ops.base import NUMERIC, Movement, register
+from delegate.ops.base import Movement, register
+from delegate.ops.traits import NUMERIC, Signature
 
 
 class Batching(Movement):
-    types = NUMERIC
-    arity = (3, 3)
-    static_inputs = (1, 2)
-    keeps_quantization = True
+    signature = Signature(NUMERIC, (3, 3), static=(1, 2), same_quantization=True)
 
     def geometry(self, node: Node) -> tuple[list[int], list[tuple[int, int]]]:
         """The block, and the margins that are padded or cropped."""

@@ -11,19 +11,20 @@ from delegate.codegen.scalars import Kind
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.interval import Interval
-from delegate.ops.base import ANY, REAL, check_quantization, check_type, register
+from delegate.ops.base import check_quantization, check_type, register
 from delegate.ops.elementwise import Elementwise
+from delegate.ops.traits import ANY, REAL, Reads, Signature
 
 LARGEST_WHOLE_FLOAT = 2.0**31 - 128  # that int32 holds
 
 
 @register("DEQUANTIZE")
 class Dequantize(Elementwise):
-    types = ("float16", "int8", "uint8")
+    signature = Signature(("float16", "int8", "uint8"))
 
     def check(self, node: Node) -> None:
         source = node.input(0)
-        check_type(source, self.types)
+        check_type(source, self.signature.types)
         check_quantization(source, source.quantization.axis if source.quantization else None)
         check_type(node.output, ("float32",))
 
@@ -33,7 +34,7 @@ class Dequantize(Elementwise):
 
 @register("QUANTIZE")
 class Quantize(Elementwise):
-    types = REAL
+    signature = Signature(REAL)
 
     def check(self, node: Node) -> None:
         self.check_types([node.input(0)])
@@ -48,8 +49,8 @@ class Quantize(Elementwise):
 class Densify(Elementwise):
     """Sparse constants are expanded as they are read, so this one only ever folds."""
 
-    types = ("float32", "float16", "int8")
-    reads_real_numbers = False
+    signature = Signature(("float32", "float16", "int8"))
+    reads = Reads.STORED
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -61,8 +62,8 @@ class Densify(Elementwise):
 
 @register("CAST")
 class Cast(Elementwise):
-    types = ANY
-    reads_real_numbers = False
+    signature = Signature(ANY)
+    reads = Reads.STORED
 
     def check(self, node: Node) -> None:
         check_type(node.input(0), (*ANY, "float16"))
@@ -98,11 +99,11 @@ class Cast(Elementwise):
 
 @register("BITCAST")
 class Bitcast(Elementwise):
-    types = ("float32", "int32")
+    signature = Signature(("float32", "int32"))
 
     def check(self, node: Node) -> None:
-        check_type(node.input(0), self.types)
-        check_type(node.output, self.types)
+        check_type(node.input(0), self.signature.types)
+        check_type(node.output, self.signature.types)
 
     def formula(self, node: Node, *operands: Number) -> Number:
         (x,) = operands

@@ -10,10 +10,11 @@ from delegate.codegen.index import Index, flatten
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
-from delegate.ops.base import FLOAT, register
+from delegate.ops.base import register
 from delegate.ops.depthwise import convolve_privately
 from delegate.ops.padding import lower_padding
 from delegate.ops.product import Product, Source, lower_product, takes_words
+from delegate.ops.traits import FLOAT, Signature
 from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import WindowAxis, check_window, locate, shifted_images, window_axes
 
@@ -126,7 +127,7 @@ def _padded_first(
 class Convolution3d(Convolution):
     """Weights are [depth, height, width, input channel, output channel]."""
 
-    types = FLOAT
+    signature = Signature(FLOAT, (2, 3))
     rank = 5
 
     def check(self, node: Node) -> None:

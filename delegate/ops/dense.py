@@ -11,6 +11,7 @@ from delegate.graph.params import FullyConnectedParams, MatmulParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import register
 from delegate.ops.product import Product, Source, lower_product
+from delegate.ops.traits import Signature
 from delegate.ops.weighted import Weighted
 
 
@@ -59,8 +60,7 @@ class FullyConnected(Weighted):
 
 @register("BATCH_MATMUL")
 class BatchMatmul(Weighted):
-    types = ("float32", "int8")
-    arity = (2, 2)
+    signature = Signature(("float32", "int8"), (2, 2))
 
     def channel_axis(self, node: Node) -> int:
         return node.input(1).rank - (2 if node.params_as(MatmulParams).adj_y else 1)

@@ -8,6 +8,7 @@ from delegate.errors import ModelError
 from delegate.graph import Array, Node
 from delegate.lowering import numerics
 from delegate.ops.base import REGISTRY, Op
+from delegate.ops.traits import Reads
 
 
 def lookup(node: Node) -> Op:
@@ -31,7 +32,7 @@ def evaluate(node: Node, stored: Sequence[Array | None]) -> list[Array]:
         return [np.empty(output.shape, output.dtype) for output in node.outputs]
     op, values = lookup(node), list(stored)
     with np.errstate(all="ignore"):
-        if op.reads_real_numbers:
+        if op.reads is Reads.REAL:
             pairs = zip(node.inputs, values, strict=True)
             values = [numerics.decode(tensor, value) if tensor else None for tensor, value in pairs]
         results = op.reference(node, *values)

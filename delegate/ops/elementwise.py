@@ -15,6 +15,7 @@ from delegate.lowering.broadcasting import uniform_run
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import Op
+from delegate.ops.traits import Reads
 
 
 class Elementwise(Op):
@@ -30,7 +31,7 @@ class Elementwise(Op):
 
     def in_kernel(self, k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
         operands = stored
-        if self.reads_real_numbers:
+        if self.reads is Reads.REAL:
             operands = list(map(numerics.decode, node.present_inputs, stored))
         result: Value = numerics.finish(node, self.formula(node, *operands))
         return result

@@ -12,15 +12,8 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.params import AxisParams, GatherParams
 from delegate.lowering.context import Lowering
-from delegate.ops.base import (
-    ANY,
-    FLOAT,
-    Movement,
-    check_quantization,
-    check_type,
-    normalise_axis,
-    register,
-)
+from delegate.ops.base import Movement, check_quantization, check_type, normalise_axis, register
+from delegate.ops.traits import ANY, Signature
 
 
 def _check_range(node: Node, indices: Array, extent: int) -> None:
@@ -29,14 +22,13 @@ def _check_range(node: Node, indices: Array, extent: int) -> None:
 
 
 class Indexing(Movement):
-    types: tuple[str, ...] = ANY
+    signature = Signature(ANY)
     scratch_bindings = 1  # the status, which reports a bad index
 
 
 @register("GATHER")
 class Gather(Indexing):
-    arity = (2, 2)
-    index_inputs = (1,)
+    signature = Signature(ANY, (2, 2), indices=(1,))
 
     def axes(self, node: Node) -> tuple[int, int]:
         """How many leading axes the indices share with the source, and the gathered axis."""
@@ -82,8 +74,7 @@ class Gather(Indexing):
 class GatherNd(Indexing):
     """Like the stock kernel, it checks the flat position rather than each coordinate."""
 
-    arity = (2, 2)
-    index_inputs = (1,)
+    signature = Signature(ANY, (2, 2), indices=(1,))
 
     def shapes(self, node: Node) -> list[Shape]:
         source, indices = node.present_inputs
@@ -118,9 +109,7 @@ class GatherNd(Indexing):
 class EmbeddingLookup(Indexing):
     """Rows of a table. An int8 table may give float rows, with a scale for each row."""
 
-    types = (*FLOAT, "int32", "int8", "uint8")
-    arity = (2, 2)
-    index_inputs = (0,)
+    signature = Signature(("float32", "int32", "int8", "uint8"), (2, 2), indices=(0,))
 
     def scales(self, node: Node) -> Array | None:
         table = node.input(1)
@@ -166,10 +155,7 @@ class EmbeddingLookup(Indexing):
 
 @register("ONE_HOT")
 class OneHot(Movement):
-    types = ANY
-    arity = (4, 4)
-    index_inputs = (0,)
-    static_inputs = (1,)
+    signature = Signature(ANY, (4, 4), static=(1,), indices=(0,))
 
     def axis(self, node: Node) -> int:
         return normalise_axis(node.params_as(AxisParams).axis, node.input(0).rank + 1)
@@ -199,9 +185,7 @@ class OneHot(Movement):
 class DynamicUpdateSlice(Movement):
     """A start that would put the update outside the tensor is moved back inside."""
 
-    types = ANY
-    arity = (3, 3)
-    index_inputs = (2,)
+    signature = Signature(ANY, (3, 3), indices=(2,))
 
     def shapes(self, node: Node) -> list[Shape]:
         source, update, start = node.present_inputs

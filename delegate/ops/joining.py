@@ -12,13 +12,13 @@ from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.ops.base import (
-    ANY,
     Movement,
     check_no_activation,
     check_quantization,
     normalise_axis,
     register,
 )
+from delegate.ops.traits import ANY, Signature
 
 
 def _rescaled(node: Node, part: Tensor) -> bool:
@@ -26,8 +26,7 @@ def _rescaled(node: Node, part: Tensor) -> bool:
 
 
 class Join(Movement):
-    types = ANY
-    arity = (1, None)
+    signature = Signature(ANY, (1, None))
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -78,7 +77,7 @@ class Concatenation(Join):
 
 @register("PACK")
 class Pack(Join):
-    keeps_quantization = True
+    signature = Signature(ANY, (1, None), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         shape = node.input(0).shape

@@ -11,6 +11,7 @@ from delegate.graph.params import AxisParams, FullyConnectedParams, LstmParams, 
 from delegate.lowering.context import Lowering
 from delegate.ops.base import Op, register
 from delegate.ops.decomposition import Decomposition, run_graph
+from delegate.ops.traits import FLOAT, Fusion, Signature
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)  # the gates
 # Where each kind of input starts. One follows for each gate.
@@ -22,9 +23,8 @@ NORM_EPSILON = 1e-8
 
 @register("UNIDIRECTIONAL_SEQUENCE_LSTM")
 class SequenceLstm(Op):
-    arity = (1, 24)
-    state_inputs = (OUTPUT_STATE, CELL_STATE)
-    fuses_tail = False
+    signature = Signature(FLOAT, (1, 24), state=(OUTPUT_STATE, CELL_STATE))
+    fusion = Fusion.NONE
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -35,7 +35,7 @@ class SequenceLstm(Op):
         for gate in _gates(node):
             node.input(INPUT_WEIGHTS + gate), node.input(BIASES + gate)
             require(node.input(RECURRENT_WEIGHTS + gate).rank == 2, "its recurrence is diagonal")
-        require(all(node.input(at).is_variable for at in self.state_inputs), "it has no state")
+        require(all(node.input(at).is_variable for at in self.signature.state), "it has no state")
 
     def work(self, node: Node) -> int:
         steps = node.output.size // max(node.output.shape[-1], 1)
@@ -45,7 +45,7 @@ class SequenceLstm(Op):
         source = node.input(0)
         require(source.rank == 3, "its input must have rank 3")
         step = _time_step(node)
-        states = [node.input(position) for position in self.state_inputs]
+        states = [node.input(position) for position in self.signature.state]
         sizes = [
             [tensor.size for tensor in each] for each in (states, step.inputs[1:], step.outputs)
         ]
@@ -57,7 +57,7 @@ class SequenceLstm(Op):
         known = {tensor: value for tensor, value in zip(node.inputs, values, strict=True) if tensor}
         states = [
             values[position].reshape(tensor.shape)
-            for position, tensor in zip(self.state_inputs, step.inputs[1:], strict=True)
+            for position, tensor in zip(self.signature.state, step.inputs[1:], strict=True)
         ]
         sequence = np.empty(node.output.shape, np.float32)
         for time in range(sequence.shape[time_axis]):
@@ -75,7 +75,7 @@ class SequenceLstm(Op):
         def row_at(time: Index, batch: Index) -> Index:
             return time * frame.shape[0] + batch if time_major else batch * steps + time
 
-        _copy(lowering, [node.input(position) for position in self.state_inputs], states)
+        _copy(lowering, [node.input(position) for position in self.signature.state], states)
         with lowering.repeat(steps) as timed:
             with lowering.kernel(0) as k:
                 time, width = k.argument(steps), frame.shape[1]

@@ -13,8 +13,9 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.graph.params import PoolParams
 from delegate.lowering.context import Lowering
-from delegate.ops.base import FLOAT, Op, check_no_activation, register
+from delegate.ops.base import Op, check_no_activation, register
 from delegate.ops.pooling import MaxPool, pool_axes
+from delegate.ops.traits import FLOAT, Signature
 from delegate.ops.window import check_window, locate, shifted_images
 
 INDEX_MARGIN = 0.1  # MediaPipe stores a tap's number as a float, safely above the integer
@@ -22,8 +23,7 @@ INDEX_MARGIN = 0.1  # MediaPipe stores a tap's number as a float, safely above t
 
 @register("MaxPoolingWithArgmax2D")
 class MaxPoolWithIndices(MaxPool):
-    types = FLOAT
-    output_count = 2
+    signature = Signature(FLOAT, outputs=2, same_quantization=True)
     scratch_bindings = 1
 
     def check(self, node: Node) -> None:
@@ -58,7 +58,7 @@ class MaxPoolWithIndices(MaxPool):
 
 @register("MaxUnpooling2D")
 class MaxUnpool(Op):
-    arity = (2, 2)
+    signature = Signature(FLOAT, (2, 2))
 
     def window(self, node: Node) -> tuple[int, ...]:
         return node.params_as(PoolParams).filter
@@ -112,7 +112,7 @@ def _neighbours(coordinate: Number, size: int) -> list[tuple[Number, Number, Num
 class Resampler(Op):
     """Samples an image bilinearly at (x, y) points. Outside it, the image is zero."""
 
-    arity = (2, 2)
+    signature = Signature(FLOAT, (2, 2))
 
     def shapes(self, node: Node) -> list[Shape]:
         image, points = node.input(0).shape, node.input(1).shape

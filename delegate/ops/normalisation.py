@@ -16,12 +16,13 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reduce_kernels
-from delegate.ops.base import REAL, Op, check_no_activation, register
+from delegate.ops.base import Op, check_no_activation, register
 from delegate.ops.reduce_kernels import read_from, reduce_axis, write_to
+from delegate.ops.traits import REAL, Signature
 
 
 class RowNormalisation(Op):
-    types = REAL
+    signature = Signature(REAL)
     scratch_bindings = 2
     subtracts_maximum = True  # which keeps an exponential from overflowing
     output_scale: float  # the only one that the stock 8-bit kernels produce

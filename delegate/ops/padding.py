@@ -15,7 +15,8 @@ from delegate.graph.params import MirrorMode, MirrorPadParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import ANY, Movement, register
+from delegate.ops.base import Movement, register
+from delegate.ops.traits import ANY, Signature
 
 
 def _margins(node: Node) -> list[tuple[int, int]]:
@@ -37,10 +38,7 @@ def _merged_axes(shape: Shape, margins: list[tuple[int, int]]) -> list[tuple[int
 
 
 class Margins(Movement):
-    types = ANY
-    arity: tuple[int, int] = (2, 2)
-    static_inputs = (1,)
-    keeps_quantization = True
+    signature = Signature(ANY, (2, 2), static=(1,), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         pairs = zip(node.input(0).shape, _margins(node), strict=True)
@@ -49,7 +47,7 @@ class Margins(Movement):
 
 @register("PAD", "PADV2")
 class Pad(Margins):
-    arity = (2, 3)
+    signature = Signature(ANY, (2, 3), static=(1,), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         filler = node.optional(2)

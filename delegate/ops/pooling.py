@@ -17,7 +17,8 @@ from delegate.graph.params import PoolParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reduce_kernels
-from delegate.ops.base import FLOAT, REAL, Op, register
+from delegate.ops.base import Op, register
+from delegate.ops.traits import FLOAT, REAL, Signature
 from delegate.ops.window import WindowAxis, check_window, locate, shifted_images, window_axes
 
 
@@ -37,8 +38,7 @@ def _covered(axis: WindowAxis, output: Number) -> Number:
 
 
 class Pool(Op):
-    types: tuple[str, ...] = REAL
-    keeps_quantization = True
+    signature = Signature(REAL, same_quantization=True)
     reducer = reduce_kernels.SUM
 
     def term(self, x: Number) -> Number:
@@ -112,7 +112,7 @@ class AveragePool(Pool):
 
 @register("L2_POOL_2D")
 class L2Pool(Pool):
-    types = FLOAT
+    signature = Signature(FLOAT, same_quantization=True)
 
     def term(self, x: Number) -> Number:
         return x * x

@@ -17,7 +17,8 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reduce_kernels
-from delegate.ops.base import INDICES, REAL, Op, check_type, normalise_axis, register, split_at
+from delegate.ops.base import Op, check_type, normalise_axis, register, split_at
+from delegate.ops.traits import INDICES, REAL, Reads, Signature
 
 LOWEST = -(2**31)
 INFINITY_BITS = 0x7F800000
@@ -25,14 +26,12 @@ INFINITY_BITS = 0x7F800000
 
 @register("ARG_MAX", "ARG_MIN")
 class ArgExtreme(Op):
-    types = (*REAL, "int32", "bool")
-    arity = (2, 2)
-    static_inputs = (1,)
-    reads_real_numbers = False
+    signature = Signature((*REAL, "int32", "bool"), (2, 2), static=(1,))
+    reads = Reads.STORED
     scratch_bindings = 1
 
     def check(self, node: Node) -> None:
-        check_type(node.input(0), self.types)
+        check_type(node.input(0), self.signature.types)
         check_type(node.output, INDICES)
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
@@ -85,11 +84,8 @@ class ArgExtreme(Op):
 class TopK(Op):
     """A merge sort of each row's indices, in which every element finds its own place."""
 
-    types = (*REAL, "int32")
-    arity = (2, 2)
-    static_inputs = (1,)
-    output_count = 2
-    reads_real_numbers = False
+    signature = Signature((*REAL, "int32"), (2, 2), outputs=2, static=(1,))
+    reads = Reads.STORED
     scratch_bindings = 2
 
     def check(self, node: Node) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,9 @@ from delegate.graph.params import CumsumParams, ReduceParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import reduce_kernels
-from delegate.ops.base import (
-    FLOAT,
-    NUMERIC,
-    REAL,
-    Op,
-    Selection,
-    add_op,
-    normalise_axis,
-    register,
-    split_at,
-)
+from delegate.ops.base import Op, Selection, add_op, normalise_axis, register, split_at
 from delegate.ops.reduce_kernels import Read, Reducer, read_from, reduce_axis, write_to
+from delegate.ops.traits import FLOAT, NUMERIC, REAL, Signature
 
 
 def _axes(node: Node) -> set[int]:
@@ -36,13 +28,13 @@ def _axes(node: Node) -> set[int]:
 
 
 class Reduction(Op):
-    arity = (2, 2)
-    static_inputs = (1,)
+    signature = Signature(FLOAT, (2, 2), static=(1,))
 
     def __init__(
         self, reducer: Reducer, on_arrays: Callable[..., Any], types: Sequence[str]
     ) -> None:
-        self.reducer, self.on_arrays, self.types = reducer, on_arrays, types
+        self.reducer, self.on_arrays = reducer, on_arrays
+        self.signature = replace(self.signature, types=types)
 
     def shapes(self, node: Node) -> list[Shape]:
         axes, extents = _axes(node), enumerate(node.input(0).shape)
@@ -99,7 +91,7 @@ class Mean(Reduction):
 
 
 class Extreme(Reduction, Selection):
-    keeps_quantization = True
+    signature = Signature(FLOAT, (2, 2), static=(1,), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         source = node.input(0)
@@ -134,9 +126,7 @@ add_op("REDUCE_ALL", Logical(reduce_kernels.MINIMUM, np.all, ("bool",)))
 
 @register("CUMSUM")
 class CumulativeSum(Op):
-    types = (*FLOAT, "int32")
-    arity = (2, 2)
-    static_inputs = (1,)
+    signature = Signature(("float32", "int32"), (2, 2), static=(1,))
 
     def axis(self, node: Node) -> int:
         (axis,) = node.integers(1)

@@ -11,15 +11,13 @@ from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.params import ResizeParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import REAL, Op, register
+from delegate.ops.base import Op, register
+from delegate.ops.traits import REAL, Fusion, Reads, Signature
 
 
 class Resize(Op):
-    types: tuple[str, ...] = REAL
-    arity = (2, 2)
-    static_inputs = (1,)
-    keeps_quantization = True
-    writes_by_pixel = True
+    signature = Signature(REAL, (2, 2), static=(1,), same_quantization=True)
+    fusion = Fusion.BY_PIXEL
 
     def shapes(self, node: Node) -> list[Shape]:
         shape, size = node.input(0).shape, node.integers(1)
@@ -93,7 +91,7 @@ class ResizeBilinear(Resize):
 
 @register("RESIZE_NEAREST_NEIGHBOR")
 class ResizeNearest(Resize):
-    reads_real_numbers = False
+    reads = Reads.STORED
 
     def nearest(self, node: Node, axis: int) -> Array:
         centres = self.centres(node, axis).astype(np.float64)

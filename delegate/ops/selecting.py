@@ -9,13 +9,13 @@ from delegate.codegen.maths import Number, where
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, Selection, check_type, register
+from delegate.ops.base import Selection, check_type, register
 from delegate.ops.elementwise import Elementwise
+from delegate.ops.traits import ANY, Reads, Signature
 
 
 class Choice(Selection):
-    types = ANY
-    arity = (3, 3)
+    signature = Signature(ANY, (3, 3))
 
     def check(self, node: Node) -> None:
         check_type(node.input(0), ("bool",))
@@ -27,7 +27,7 @@ class Choice(Selection):
 
 @register("SELECT_V2")
 class Select(Choice, Elementwise):
-    keeps_quantization = True
+    signature = Signature(ANY, (3, 3), same_quantization=True)
 
     def formula(self, node: Node, *operands: Number) -> Number:
         return where(*operands)
@@ -37,7 +37,7 @@ class Select(Choice, Elementwise):
 class SelectRows(Choice):
     """The older form, whose condition may pick whole rows by the first axis."""
 
-    reads_real_numbers = False
+    reads = Reads.STORED
 
     def shapes(self, node: Node) -> list[Shape]:
         condition, if_true, if_false = node.present_inputs

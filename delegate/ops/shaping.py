@@ -10,14 +10,15 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, FLOAT, INDICES, Op, check_type, register
+from delegate.ops.base import Op, check_type, register
 from delegate.ops.strided import Strided
+from delegate.ops.traits import ANY, INDICES, Reads, Signature
 
 
 class AlwaysFolded(Op):
     """Its result is fixed once shapes are, so it never becomes a kernel."""
 
-    reads_real_numbers = False
+    reads = Reads.STORED
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         raise AssertionError(f"{node} was not folded")
@@ -28,11 +29,11 @@ class AlwaysFolded(Op):
 
 @register("SHAPE")
 class ShapeOf(AlwaysFolded):
-    types = ANY
-    reads_values = False
+    signature = Signature(ANY)
+    reads = Reads.SHAPES
 
     def check(self, node: Node) -> None:
-        check_type(node.input(0), self.types)
+        check_type(node.input(0), self.signature.types)
         check_type(node.output, INDICES)
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
@@ -56,8 +57,8 @@ class Rank(ShapeOf):
 
 @register("ZEROS_LIKE")
 class ZerosLike(AlwaysFolded):
-    types = (*FLOAT, *INDICES)
-    reads_values = False
+    signature = Signature(("float32", "int32", "int64"))
+    reads = Reads.SHAPES
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
         return Interval(0, 0)
@@ -71,10 +72,12 @@ class ZerosLike(AlwaysFolded):
 
 @register("RANGE")
 class Range(AlwaysFolded):
-    types = (*FLOAT, *INDICES)
-    arity = (3, 3)
-    static_inputs = (0, 1, 2)
-    static_types = types
+    signature = Signature(
+        ("float32", "int32", "int64"),
+        (3, 3),
+        static=(0, 1, 2),
+        static_types=("float32", "int32", "int64"),
+    )
 
     def check(self, node: Node) -> None:
         self.check_types([*node.present_inputs, node.output])
@@ -99,8 +102,7 @@ class Range(AlwaysFolded):
 
 @register("FILL")
 class Fill(Strided):
-    arity = (2, 2)
-    static_inputs = (0,)
+    signature = Signature(ANY, (2, 2), static=(0,))
     source_position = 1
 
     def views(self, node: Node, x: Array) -> list[Array]:

@@ -10,12 +10,12 @@ from delegate.graph import Array, Node
 from delegate.graph.params import AxisParams, StridedSliceParams
 from delegate.ops.base import normalise_axis, register
 from delegate.ops.strided import Strided
+from delegate.ops.traits import ANY, Signature
 
 
 @register("SLICE")
 class Slice(Strided):
-    arity = (3, 3)
-    static_inputs = (1, 2)
+    signature = Signature(ANY, (3, 3), static=(1, 2))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         cuts: list[Any] = []
@@ -28,8 +28,7 @@ class Slice(Strided):
 
 @register("STRIDED_SLICE")
 class StridedSlice(Strided):
-    arity = (4, 4)
-    static_inputs = (1, 2, 3)
+    signature = Signature(ANY, (4, 4), static=(1, 2, 3))
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -47,7 +46,7 @@ class StridedSlice(Strided):
 
     def views(self, node: Node, x: Array) -> list[Array]:
         self._check_masks(node)
-        entries = list(zip(*map(node.integers, self.static_inputs), strict=True))
+        entries = list(zip(*map(node.integers, self.signature.static), strict=True))
         params = node.params_as(StridedSliceParams)
 
         def marked(mask: int, position: int) -> bool:
@@ -84,10 +83,8 @@ def _cut_along(x: Array, axis: int, sizes: list[int]) -> list[Array]:
 
 @register("SPLIT")
 class Split(Strided):
-    arity = (2, 2)
-    static_inputs = (0,)
+    signature = Signature(ANY, (2, 2), outputs=None, static=(0,))
     source_position = 1
-    output_count = None
 
     def views(self, node: Node, x: Array) -> list[Array]:
         axis, count = normalise_axis(node.integers(0)[0], x.ndim), len(node.outputs)
@@ -96,9 +93,7 @@ class Split(Strided):
 
 @register("SPLIT_V")
 class SplitBySizes(Strided):
-    arity = (3, 3)
-    static_inputs = (1, 2)
-    output_count = None
+    signature = Signature(ANY, (3, 3), outputs=None, static=(1, 2))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         axis, sizes = normalise_axis(node.integers(2)[0], x.ndim), node.integers(1)
@@ -109,7 +104,7 @@ class SplitBySizes(Strided):
 
 @register("UNPACK")
 class Unpack(Strided):
-    output_count = None
+    signature = Signature(ANY, outputs=None)
 
     def views(self, node: Node, x: Array) -> list[Array]:
         stacked = np.moveaxis(x, node.params_as(AxisParams).axis, 0)

@@ -12,11 +12,12 @@ from delegate.codegen.index import Index, flatten
 from delegate.codegen.values import stack
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, Movement
+from delegate.ops.base import Movement
+from delegate.ops.traits import ANY, Signature
 
 
 class Strided(Movement):
-    types: tuple[str, ...] = ANY
+    signature = Signature(ANY)
     source_position = 0
 
     def views(self, node: Node, x: Array) -> list[Array]:

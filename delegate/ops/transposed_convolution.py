@@ -13,8 +13,9 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.graph.params import Padding, WindowParams
 from delegate.lowering.context import Lowering
-from delegate.ops.base import FLOAT, register
+from delegate.ops.base import register
 from delegate.ops.product import Located, Product, Source, lower_product
+from delegate.ops.traits import FLOAT, REAL, Fusion, Signature
 from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import WindowAxis, check_window, window_axes
 
@@ -28,10 +29,9 @@ def _with_taps_as_channels(operands: Operands) -> Operands:
 class TransposedConvolution(Weighted):
     """Weights are [output channel, height, width, input channel]."""
 
-    arity = (3, 4)
-    static_inputs: tuple[int, ...] = (0,)
+    signature = Signature(REAL, (3, 4), static=(0,))
     positions = (2, 1, 3)
-    writes_by_pixel = False
+    fusion = Fusion.EPILOGUE
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -131,9 +131,7 @@ class TransposedConvolution(Weighted):
 
 @register("Convolution2DTransposeBias")
 class MediaPipeTransposedConvolution(TransposedConvolution):
-    types = FLOAT
-    arity = (2, 3)
-    static_inputs = ()
+    signature = Signature(FLOAT, (2, 3))
     positions = (0, 1, 2)
 
     def output_shape(self, node: Node) -> Shape:

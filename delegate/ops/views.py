@@ -7,13 +7,13 @@ from delegate.graph import Array, Node, Shape
 from delegate.graph.params import BlockParams, ReshapeParams, SqueezeParams
 from delegate.ops.base import check_positive, normalise_axis, register
 from delegate.ops.strided import Strided
+from delegate.ops.traits import ANY, Fusion, Signature
 
 
 @register("RESHAPE")
 class Reshape(Strided):
-    arity = (1, 2)
-    static_inputs = (1,)
-    fuses_tail = False  # alone it needs no launch
+    signature = Signature(ANY, (1, 2), static=(1,))
+    fusion = Fusion.NONE  # alone it needs no launch
 
     def views(self, node: Node, x: Array) -> list[Array]:
         given = node.optional(1)
@@ -31,7 +31,7 @@ class Reshape(Strided):
 
 @register("SQUEEZE")
 class Squeeze(Strided):
-    fuses_tail = False
+    fusion = Fusion.NONE
 
     def views(self, node: Node, x: Array) -> list[Array]:
         axes = {normalise_axis(axis, x.ndim) for axis in node.params_as(SqueezeParams).squeeze_dims}
@@ -40,9 +40,8 @@ class Squeeze(Strided):
 
 @register("EXPAND_DIMS")
 class ExpandDims(Strided):
-    arity = (2, 2)
-    static_inputs = (1,)
-    fuses_tail = False
+    signature = Signature(ANY, (2, 2), static=(1,))
+    fusion = Fusion.NONE
 
     def views(self, node: Node, x: Array) -> list[Array]:
         (axis,) = node.integers(1)
@@ -51,8 +50,7 @@ class ExpandDims(Strided):
 
 @register("TRANSPOSE")
 class Transpose(Strided):
-    arity = (2, 2)
-    static_inputs = (1,)
+    signature = Signature(ANY, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         return [x.transpose(node.integers(1))]
@@ -60,8 +58,7 @@ class Transpose(Strided):
 
 @register("REVERSE_V2")
 class Reverse(Strided):
-    arity = (2, 2)
-    static_inputs = (1,)
+    signature = Signature(ANY, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         return [np.flip(x, tuple(node.integers(1))) if x.ndim else x]
@@ -69,8 +66,7 @@ class Reverse(Strided):
 
 @register("BROADCAST_TO")
 class BroadcastTo(Strided):
-    arity = (2, 2)
-    static_inputs = (1,)
+    signature = Signature(ANY, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         return [np.broadcast_to(x, node.integers(1))]
@@ -78,8 +74,7 @@ class BroadcastTo(Strided):
 
 @register("TILE")
 class Tile(Strided):
-    arity = (2, 2)
-    static_inputs = (1,)
+    signature = Signature(ANY, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         pairs = list(zip(node.integers(1), x.shape, strict=True))

@@ -17,7 +17,8 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.lowering import numerics
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import REAL, Op, check_quantization, check_type
+from delegate.ops.base import Op, check_quantization, check_type
+from delegate.ops.traits import REAL, Fusion, Reads, Signature
 from delegate.process.forking import cached_property
 
 
@@ -84,10 +85,9 @@ class Operands:
 
 
 class Weighted(Op):
-    types: tuple[str, ...] = REAL
-    arity = (2, 3)
-    reads_real_numbers = False
-    writes_by_pixel = True
+    signature = Signature(REAL, (2, 3))
+    reads = Reads.STORED
+    fusion = Fusion.BY_PIXEL
     positions = (0, 1, 2)  # of the source, the weights and the bias among the inputs
 
     def operands(self, node: Node) -> Operands:

@@ -11,7 +11,7 @@ from delegate.errors import ModelError, require
 from delegate.graph import Node, Tensor, consumers_of, limits
 from delegate.graph.interval import INT32, Interval
 from delegate.lowering import numerics
-from delegate.ops.base import INDICES
+from delegate.ops.traits import INDICES, Reads
 from delegate.options import Options
 from delegate.process import interrupts
 
@@ -66,14 +66,14 @@ class _Facts:
         op, inputs = ops.REGISTRY.get(node.op), node.present_inputs
         pairs = zip(original.outputs, node.outputs, strict=False)
         self.constants.update((old, new) for old, new in pairs if new.data is not None)
-        shaping = [node.optional(position) for position in (op.static_inputs if op else ())]
+        shaping = [node.optional(position) for position in (op.signature.static if op else ())]
         if (
             node.op in DATA_DEPENDENT_OPS
             or not self.varying.isdisjoint(inputs)
             or not all(self.is_static(tensor) for tensor in shaping if tensor)
         ):
             self.varying.update(node.outputs)
-        elif op and inputs and (not op.reads_values or all(map(self.is_static, inputs))):
+        elif op and inputs and (op.reads is Reads.SHAPES or all(map(self.is_static, inputs))):
             self.from_shapes.update(node.outputs)
 
 
@@ -88,7 +88,7 @@ def _accept(node: Node, facts: _Facts, options: Options) -> Node:
     if all(tensor.data is not None for tensor in inputs):
         return _fold(with_shapes(node))
     _check_stored_shapes(node)
-    for position in op.static_inputs:
+    for position in op.signature.static:
         tensor = node.optional(position)
         require(
             tensor is None or facts.is_static(tensor),
@@ -102,13 +102,13 @@ def _accept(node: Node, facts: _Facts, options: Options) -> Node:
         facts.shared_variables.isdisjoint(inputs),
         "it shares a variable tensor with another node, and their order must not change",
     )
-    if op.reads_values and (wide := _past_32_bits(node, facts)):
+    if op.reads is not Reads.SHAPES and (wide := _past_32_bits(node, facts)):
         require(
             all(map(facts.is_static, inputs)),
             f"its int64 values may be {facts.bounds(wide)}, and our kernels have 32 bits",
         )
         node = replace(node, must_fold=True)
-    updates = (replace(node.input(position)) for position in op.state_inputs)
+    updates = (replace(node.input(position)) for position in op.signature.state)
     return replace(node, outputs=(*node.outputs, *updates))
 
 

@@ -171,7 +171,8 @@ def _shaping_inputs(graph: Graph) -> list[int]:
     needed: set[Tensor | None] = set()
     for node in reversed(graph.nodes):
         op = ops.lookup(node)
-        needed.update(node.optional(position) for position in op.static_inputs)
-        if op.reads_values and (node.must_fold or not needed.isdisjoint(node.outputs)):
+        needed.update(node.optional(position) for position in op.signature.static)
+        folds = node.must_fold or not needed.isdisjoint(node.outputs)
+        if folds and op.reads is not ops.Reads.SHAPES:
             needed.update(node.inputs)
     return [position for position, tensor in enumerate(graph.inputs) if tensor in needed]

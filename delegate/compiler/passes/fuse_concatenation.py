@@ -43,10 +43,12 @@ def fuse_concatenation(graph: Graph, bindings: int) -> Graph:
 
 
 def _can_store(maker: Node, within: Destination) -> bool:
-    op, result = ops.lookup(maker), maker.result
+    fusion, result = ops.lookup(maker).fusion, maker.result
     if numerics.quantization_of(result) != numerics.quantization_of(within.tensor):
         return False
-    if maker.op == "CONCATENATION" or not op.fuses_tail or not result.size:
+    if maker.op == "CONCATENATION" or fusion is ops.Fusion.NONE or not result.size:
         return False
     # No vector may cross from one run to the next.
-    return within.run == result.size or (op.writes_by_pixel and within.run % result.shape[-1] == 0)
+    return within.run == result.size or (
+        fusion is ops.Fusion.BY_PIXEL and within.run % result.shape[-1] == 0
+    )

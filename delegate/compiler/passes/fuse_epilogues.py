@@ -21,8 +21,9 @@ def fuse_epilogues(graph: Graph, bindings: int) -> Graph:
         if node in taken:
             continue
         epilogue: list[Node] = []
+        fuses = ops.lookup(node).fusion is not ops.Fusion.NONE
         # Padding leaves a sum to its other input's maker, whose epilogue can then load it padded.
-        if len(node.outputs) == 1 and ops.lookup(node).fuses_tail and not pads_channels(node):
+        if len(node.outputs) == 1 and fuses and not pads_channels(node):
             epilogue = _followers(node, consumers, order, taken)
             while epilogue and not _fits(node, epilogue, consumers, outputs, bindings):
                 epilogue.pop()

@@ -63,7 +63,7 @@ def fuse_channel_padding(graph: Graph) -> Graph:
 
 def _can_load_padded(node: Node, pad: Node) -> bool:
     return (
-        ops.lookup(node).writes_by_pixel
+        ops.lookup(node).fusion is ops.Fusion.BY_PIXEL
         and pad.output not in node.inputs
         and pad.output.shape == node.output.shape
         and pad.output.shape[-1:] > (2,)  # narrower results are stored several pixels at once
