@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate.codegen.builder import ceil_div
 from delegate.codegen.kernel import Kernel
+from delegate.codegen.sizes import ceil_div
 from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
 from delegate.errors import DeviceError
 from delegate.gpu_backend import BackendName

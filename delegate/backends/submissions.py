@@ -5,7 +5,7 @@ Mali, Adreno and V3D allow a job about half a second, and Windows two.
 
 from collections.abc import Iterator, Sequence
 
-from delegate.codegen.builder import ceil_div
+from delegate.codegen.sizes import ceil_div
 from delegate.lowering.executable import Step
 from delegate.report import DeviceKind
 

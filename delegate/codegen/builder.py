@@ -23,6 +23,7 @@ from delegate.codegen.kernel import (
     When,
 )
 from delegate.codegen.scalars import BOOL, ScalarType
+from delegate.codegen.sizes import ceil_div, cover, power_of_two_from
 from delegate.codegen.target import Target
 from delegate.codegen.unrolling import fit_loop_limit
 from delegate.codegen.values import Condition, Name, Value, Variable
@@ -31,22 +32,6 @@ from delegate.errors import DeviceError
 THREAD, GROUP, MEMBER = Name("thread"), Name("group"), Name("member")
 THREADS_PER_WORKER = 16  # where threads loop: enough for a slow worker's share to go to others
 UNROLLED_VECTORS = 4  # a thread that loops takes an axis of up to this many whole
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def power_of_two_from(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
-def cover(count: int, lanes: int, narrowest: int = 1) -> list[tuple[int, int]]:
-    """Covers `count` elements with vectors, as (offset, lanes). The last two may overlap."""
-    lanes = min(lanes, 1 << count.bit_length() - 1) if count else lanes
-    whole, rest = divmod(count, lanes)
-    last = min(max(power_of_two_from(rest), narrowest), lanes)
-    return [(i * lanes, lanes) for i in range(whole)] + [(count - last, last)] * bool(rest)
 
 
 def _require_type(value: Value, wanted: ScalarType) -> None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
+from delegate.codegen.sizes import power_of_two_within
+
 
 class IntegerProducts(Enum):
     """The most that one lane of one instruction adds to a 32-bit sum."""
@@ -114,7 +116,7 @@ class Target:
         narrowed = replace(
             schedule,
             lanes=min(schedule.lanes, limits.lanes),
-            group_size=min(schedule.group_size, 1 << limits.group_size.bit_length() - 1),
+            group_size=min(schedule.group_size, power_of_two_within(limits.group_size)),
         )
         return cls(limits, narrowed)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from delegate import ops
-from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
+from delegate.codegen.sizes import ceil_div
 from delegate.codegen.target import Schedule, Target
 from delegate.codegen.values import Value
 from delegate.compiler.passes import optimise

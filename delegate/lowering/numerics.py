@@ -62,12 +62,18 @@ def quantize(
     low, high = ACTIVATION_RANGES[activation]
     least = max(limits.min - zero, -math.inf if low is None else np.rint(low / scale))
     most = min(limits.max - zero, math.inf if high is None else np.rint(high / scale))
+    # One multiply-add scales, rounds and adds the zero point: see maths.ROUNDER.
     base = maths.ROUNDER + zero // 2 * 2  # adding an odd number would move the ties
     shifted = maths.multiply_add(value, factor, base)
     # Saturating as a float handles infinities; this order also turns NaN into a limit.
     shifted = maths.where(shifted > float(base + least), shifted, float(base + least))
     shifted = maths.minimum(shifted, float(base + most))
     return maths.float_bits(shifted) - (maths.ROUNDER_BITS - zero % 2)
+
+
+def requantize(tensor: Tensor, total: Number, factor: Number, activation: Activation) -> Number:
+    """An int32 sum as an 8-bit element: scaled in float32, and rounded once."""
+    return quantize(tensor, maths.to_float(total), factor, activation)
 
 
 def finish(node: Node, value: Number, position: int = 0) -> Number:

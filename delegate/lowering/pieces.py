@@ -66,7 +66,7 @@ class PiecedView:
 
     def load_word(self, index: Index) -> Value:
         *low, top = (self.load(index + lane) for lane in range(4))
-        word: Value = maths.where(top > 127, top - 256, top)
+        word: Value = maths.where(top > 127, top - 256, top)  # signed, so nothing overflows
         for byte in reversed(low):
             word = word * 256 + (byte & literal(255, INT32))
         return word

@@ -95,6 +95,7 @@ def _floor_divide(a: Number, b: Number) -> Number:
     if maths.kind_of(a) is Kind.FLOAT:
         return maths.floor_divide(a, b)
     quotient = _truncated_quotient(a, b)
+    # The XOR is negative where the signs differ, which is where truncating rounded up.
     return where(((a ^ b) < 0) & ~maths.equal(quotient * b, a), quotient - 1, quotient)
 
 

@@ -91,7 +91,7 @@ class Cast(Elementwise):
             limits = np.iinfo(target)
             inside = maths.to_int(maths.clamp(x, float(limits.min), LARGEST_WHOLE_FLOAT))
             return maths.where(x < float(limits.max), inside, limits.max)
-        whole = maths.to_int(x)
+        whole = maths.to_int(x)  # narrowing keeps the low byte, which int8 reads as signed
         if target == "uint8":
             return whole & 255
         return ((whole + 128) & 255) - 128 if target == "int8" else whole

@@ -12,8 +12,8 @@ from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.ops.base import register
 from delegate.ops.depthwise import convolve_privately
+from delegate.ops.gemm import Gemm, Source, has_dot_product, lower_gemm
 from delegate.ops.padding import lower_padding
-from delegate.ops.product import Product, Source, lower_product, takes_words
 from delegate.ops.traits import FLOAT, Signature
 from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import WindowAxis, check_window, locate, shifted_images, window_axes
@@ -73,7 +73,7 @@ class Convolution(Weighted):
         pixel_size = operands.source.shape[-1]
         groups = pixel_size // depth
         columns = channels // groups
-        if any(any(axis.margins) for axis in axes) and takes_words(lowering, operands, columns):
+        if any(any(axis.margins) for axis in axes) and has_dot_product(lowering, operands, columns):
             operands, axes = _padded_first(lowering, operands, axes)
         if groups == 1 and axes[-1].dilation == 1 and not any(axes[-1].margins):
             # Each row of the window is then one unbroken run of inputs, and of weights.
@@ -89,7 +89,7 @@ class Convolution(Weighted):
             pixel, exists_on_line = locate(axes[-1:], line, row[-1:], taps[-1:])
             return Source(pixel * pixel_size + group * depth, line_exists, exists_on_line)
 
-        product = Product(
+        gemm = Gemm(
             operands,
             groups=groups,
             rows=rows,
@@ -104,11 +104,11 @@ class Convolution(Weighted):
                 True,
             ),
             weight_strides=(depth_stride, column_stride),
-            make_source=partial(convolve_privately, lowering, node.prologue)
+            prologue=partial(convolve_privately, lowering, node.prologue)
             if node.prologue
             else None,
         )
-        lower_product(lowering, product)
+        lower_gemm(lowering, gemm)
 
 
 def _padded_first(

@@ -10,7 +10,7 @@ from delegate.graph import Array, Node, Shape
 from delegate.graph.params import FullyConnectedParams, MatmulParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import register
-from delegate.ops.product import Product, Source, lower_product
+from delegate.ops.gemm import Gemm, Source, lower_gemm
 from delegate.ops.traits import Signature
 from delegate.ops.weighted import Weighted
 
@@ -42,7 +42,7 @@ class FullyConnected(Weighted):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         channels, depth = node.input(1).shape
-        product = Product(
+        gemm = Gemm(
             self.operands(node),
             groups=1,
             rows=(node.input(0).size // depth,),
@@ -55,7 +55,7 @@ class FullyConnected(Weighted):
             weights_at=lambda weight_set, tap: (tap, True),
             weight_strides=(1, depth),
         )
-        lower_product(lowering, product)
+        lower_gemm(lowering, gemm)
 
 
 @register("BATCH_MATMUL")
@@ -95,7 +95,7 @@ class BatchMatmul(Weighted):
             matrix = broadcast_position(group, batch, left)
             return Source(matrix * (rows * depth) + row[0] * row_stride)
 
-        product = Product(
+        gemm = Gemm(
             self.operands(node),
             groups=math.prod(batch),
             rows=(rows,),
@@ -110,4 +110,4 @@ class BatchMatmul(Weighted):
             weights_at=lambda weight_set, tap: (weight_set * (depth * columns), True),
             weight_strides=(1, depth) if node.params_as(MatmulParams).adj_y else (columns, 1),
         )
-        lower_product(lowering, product)
+        lower_gemm(lowering, gemm)

@@ -6,9 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from delegate.codegen import maths
-from delegate.codegen.builder import ceil_div, cover
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.integer_products import multiply_add_small
+from delegate.codegen.sizes import ceil_div, cover
 from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, stack
 from delegate.errors import require

@@ -130,6 +130,8 @@ def _merge_runs(
             return row * length + Index.from_data(position, length)
 
         own = k.load(order, row * length + column)
+        # The width is a power of two: clearing the bits below it gives a run's start, and flipping
+        # its own bit gives the start of the run to merge with.
         own_key, run = _sort_key(k.load(source, at(own))), column.value & -width
         first = maths.minimum(run ^ width, length)
         low, high = k.variable(first), k.variable(maths.minimum(first + width, length))
@@ -141,6 +143,7 @@ def _merge_runs(
             ahead = k.variable((key > own_key) | (maths.equal(key, own_key) & (other < own)))
             k.assign(low, where(ahead, middle + 1, low))
             k.assign(high, where(ahead, high, middle))
+        # The pair's start, plus how many of each run come ahead of this element.
         place = (column.value & (width * -2)) + (column.value - run) + (low - first)
         k.write(merged, at(place), own)
 
@@ -150,5 +153,5 @@ def _sort_key(x: Value) -> Value:
     if x.kind is Kind.INT:
         return x
     bits = maths.float_bits(x)
-    magnitude = bits & 0x7FFFFFFF
+    magnitude = bits & 0x7FFFFFFF  # without the sign, a larger float has larger bits
     return where(magnitude > INFINITY_BITS, LOWEST, where(bits < 0, -magnitude, magnitude))

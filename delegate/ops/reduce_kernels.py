@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from delegate.codegen import maths
-from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import Kind, ScalarType
+from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Value, literal
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering

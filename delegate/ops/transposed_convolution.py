@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index, flatten, unflatten
+from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.graph.params import Padding, WindowParams
 from delegate.lowering.context import Lowering
 from delegate.ops.base import register
-from delegate.ops.product import Located, Product, Source, lower_product
+from delegate.ops.gemm import Gemm, Located, Source, lower_gemm
 from delegate.ops.traits import FLOAT, REAL, Fusion, Signature
 from delegate.ops.weighted import Operands, Weighted
 from delegate.ops.window import WindowAxis, check_window, window_axes
@@ -113,7 +113,7 @@ class TransposedConvolution(Weighted):
                 pixel, inside = pixel * axis.size + target, inside & target.within(axis.size)
             return pixel * channels, inside
 
-        product = Product(
+        gemm = Gemm(
             operands,
             groups=phases[0] * phases[1],
             rows=(batch, *cells),
@@ -126,7 +126,7 @@ class TransposedConvolution(Weighted):
             weights_at=weights_at,
             weight_strides=(1, operands.weights.size // channels),
         )
-        lower_product(lowering, product)
+        lower_gemm(lowering, gemm)
 
 
 @register("Convolution2DTransposeBias")

@@ -66,8 +66,8 @@ class Operands:
             return k.load_broadcast(tensor, position, total.lanes, self.output.shape)
 
         if self._factors and self.accumulator is INT32:
-            activation, total = k.node.activation, maths.to_float(total)
-            stored = numerics.quantize(self.output, total, per_channel(self._factors), activation)
+            factors, activation = per_channel(self._factors), k.node.activation
+            stored = numerics.requantize(self.output, total, factors, activation)
             k.write_finished(self.output, position, stored)
             return
         if self._factors:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
+from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node

@@ -7,10 +7,10 @@ import numpy as np
 
 from delegate.backends.probing import KernelClass, KernelPanel
 from delegate.codegen import maths
-from delegate.codegen.builder import ceil_div
 from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import FLOAT32, INT32
+from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.graph.params import FullyConnectedParams

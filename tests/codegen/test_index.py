@@ -7,9 +7,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delegate.codegen.builder import cover
 from delegate.codegen.index import Index, block_start, broadcast_position, flatten, unflatten
 from delegate.codegen.operations import Operation
+from delegate.codegen.sizes import cover
 from delegate.codegen.values import Literal, Name
 
 EXTENTS = {"i": 7, "j": 4}

@@ -77,6 +77,7 @@ class _Renderer(CLikeRenderer):
     }
     array_spaces = (Space.SHARED, Space.PRIVATE)
     syntax = COMMON_SYNTAX | {
+        # Clearing the sign bit needs no call.
         (Operation.ABS, Kind.FLOAT): "as_{type}(as_{integer_type}({0}) & 0x7fffffff)",
         (Operation.ABS, Kind.INT): "as_{type}(abs({0}))",
         # One instruction on a processor, where fmax takes several.

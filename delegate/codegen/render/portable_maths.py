@@ -25,6 +25,7 @@ def _keeping_nan(result: Number, x: Value) -> Number:
     """A shader compiler may assume that no float is NaN, but cannot ignore its bits."""
     if x.kind is not Kind.FLOAT:
         return result
+    # Without its sign, only a NaN has larger bits than infinity.
     return where((maths.float_bits(x) & 0x7FFFFFFF) > 0x7F800000, x, result)
 
 
@@ -37,7 +38,7 @@ def _exp(x: Value) -> Number:
     rest = maths.multiply_add(power, 355 / 512 - math.log(2), rest)
     result = _polynomial(rest, [1 / math.factorial(order) for order in range(7)])
     half = exponent >> 1  # 2 ** exponent may be out of range where the result is not
-    for part in (half, exponent - half):
+    for part in (half, exponent - half):  # a power of two is just a biased exponent field
         result = result * maths.bits_as_float((part + 127) * (1 << 23))
     return result
 
@@ -81,7 +82,7 @@ def _atan2(y: Value, x: Value) -> Number:
 
 def _divide_integers(dividend: Value, divisor: Value) -> Number:
     magnitude = apply(Operation.DIVIDE_UNSIGNED, abs(dividend), abs(divisor))
-    return where((dividend ^ divisor) < 0, -magnitude, magnitude)
+    return where((dividend ^ divisor) < 0, -magnitude, magnitude)  # where the signs differ
 
 
 Rewrites = dict[Operation, Callable[..., Value]]

@@ -24,6 +24,7 @@ def _is_wide(binding: Binding) -> bool:
 class ShaderRenderer(CLikeRenderer):
     rewrites = portable_maths.FOR_SHADERS
     word_type: ClassVar[str]
+    # A signed byte is shifted to the word's top and back, which extends its sign.
     unpack: ClassVar[Mapping[Storage, str]]  # of a {word} and the element's first {bit}
     pack: ClassVar[Mapping[Storage, str]]  # an element, into the low bits of a word
     from_wide: ClassVar[Mapping[Storage, str]]
@@ -92,6 +93,7 @@ class ShaderRenderer(CLikeRenderer):
         bit = f"{lane % per_word * itemsize * 8}u"
         if not access.index.is_multiple_of(per_word):
             bit = self.unsigned(f"({element} & {per_word - 1}) * {itemsize * 8}")
+        # For 2 and 4 elements a word, half that number is also its logarithm.
         word = f"({element} >> {per_word // 2}u)" if per_word > 1 else element
         if self.wide[access.view.binding]:
             return f"{memory}[{word} >> 2u][{word} & 3]", bit

@@ -1,11 +1,12 @@
-"""Chooses how much of a product one thread keeps in registers."""
+"""Chooses how much of a GEMM one thread keeps in registers."""
 
 import math
 from dataclasses import dataclass
 from functools import cache
 
-from delegate.codegen.builder import ceil_div, cover, power_of_two_from
+from delegate.codegen.sizes import ceil_div, cover, power_of_two_from
 from delegate.codegen.target import Schedule
+from delegate.ops.gemm.problem import Gemm
 from delegate.process.forking import cached_property
 
 SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
@@ -20,9 +21,10 @@ class Tile:
     span: int  # how many rows are tiled as one run
 
     @cached_property
-    def slots(self) -> list[int]:
-        """Where each vector lies among a step's packed weights."""
-        return [sum(lanes for _, lanes in self.vectors[:i]) for i in range(len(self.vectors))]
+    def slots(self) -> list[tuple[int, int]]:
+        """Where each vector lies among a step's packed weights, and its lanes."""
+        widths = [lanes for _, lanes in self.vectors]
+        return [(sum(widths[:i]), lanes) for i, lanes in enumerate(widths)]
 
     @property
     def stride(self) -> int:
@@ -30,18 +32,29 @@ class Tile:
         return len(self.vectors) * self.vectors[0][1]
 
 
+def tile_for(
+    schedule: Schedule,
+    gemm: Gemm,
+    narrowest: int = 1,
+    spare_vectors: int = 0,
+    operand_registers: int = 1,
+) -> Tile:
+    """Each row may need `spare_vectors` more sums, and each operand several registers."""
+    shape = gemm.groups, gemm.rows, gemm.columns, gemm.prologue is not None
+    return _cheapest_tile(schedule, *shape, narrowest, spare_vectors, operand_registers)
+
+
 @cache
-def choose_tile(
+def _cheapest_tile(
     schedule: Schedule,
     groups: int,
     rows: tuple[int, ...],
     columns: int,
-    narrowest: int = 1,
-    spare_vectors: int = 0,
-    operand_registers: int = 1,
-    on_one_line: bool = False,
+    on_one_line: bool,
+    narrowest: int,
+    spare_vectors: int,
+    operand_registers: int,
 ) -> Tile:
-    """Each row may need `spare_vectors` more sums, and each operand several registers."""
     all_rows, full = math.prod(rows), schedule.lanes
     span = rows[-1] if on_one_line or rows[-1] >= SHORTEST_LINE else all_rows
     most_rows = schedule.tile_rows if span == rows[-1] else MOST_SCATTERED_ROWS

@@ -22,10 +22,11 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Product:
+class Gemm:
     """output[group, row, column] = sum over taps and depth of source * weights.
 
-    The op says where each row lives, so windows, groups and batches need no copies.
+    The rows are M, the columns N, and the taps times the depth K. The op says where each row lives,
+    so a convolution is an implicit GEMM: windows, groups and batches need no copies.
     """
 
     operands: Operands
@@ -43,4 +44,4 @@ class Product:
     weight_set_of: Callable[[Index], Index] = lambda group: group
     source_stride: int = 1  # along depth
     # Computes the source inside the kernel, given a tile's first row and its number of rows.
-    make_source: Callable[[TensorKernel, list[Index], int], None] | None = None
+    prologue: Callable[[TensorKernel, list[Index], int], None] | None = None

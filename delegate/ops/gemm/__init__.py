@@ -1,0 +1,22 @@
+"""The general matrix multiply (GEMM) behind convolutions, dense layers and matmul.
+
+An op describes its product as a `Gemm`. To add an algorithm, such as split-K or Winograd, subclass
+`Algorithm` in a file of its own and list it here.
+"""
+
+from delegate.lowering.context import Lowering
+from delegate.ops.gemm.algorithm import Algorithm
+from delegate.ops.gemm.dot_product import DotProductGemm, has_dot_product
+from delegate.ops.gemm.multiply_add import MultiplyAddGemm
+from delegate.ops.gemm.problem import Gemm, Located, Source
+from delegate.ops.gemm.shared_weights import SharedWeightsGemm
+
+__all__ = ["Gemm", "Located", "Source", "has_dot_product", "lower_gemm"]
+
+# The first that suits is taken, and the last suits everything.
+ALGORITHMS: tuple[type[Algorithm], ...] = (DotProductGemm, SharedWeightsGemm, MultiplyAddGemm)
+
+
+def lower_gemm(lowering: Lowering, gemm: Gemm) -> None:
+    algorithm = next(each for each in ALGORITHMS if each.suits(lowering, gemm))
+    algorithm(lowering, gemm).lower()

@@ -1,0 +1,54 @@
+"""Shares a GEMM's tiles between threads."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from delegate.codegen.index import Index
+from delegate.codegen.sizes import ceil_div
+from delegate.codegen.target import Schedule
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.ops.gemm.problem import Gemm
+from delegate.ops.gemm.tiling import Tile, choose_patch
+
+
+class WorkItem(NamedTuple):
+    """One tile of the output."""
+
+    group: Index
+    line: Index
+    number: Index  # among the tiles of rows on that line
+    block: Index  # of columns
+    first_block: Index = Index()  # that its work group covers, on a GPU
+
+
+def _counts(gemm: Gemm, tile: Tile) -> tuple[int, int, int]:
+    """The lines, the tiles on each, and the blocks. A thread with a prologue takes all blocks."""
+    blocks = 1 if gemm.prologue else ceil_div(gemm.columns, tile.width)
+    return math.prod(gemm.rows) // tile.span, ceil_div(tile.span, tile.rows), blocks
+
+
+def patch_of(schedule: Schedule, gemm: Gemm, tile: Tile) -> tuple[int, int]:
+    lines, tiles, blocks = _counts(gemm, tile)
+    return choose_patch(schedule, lines * tiles, blocks)
+
+
+@contextmanager
+def over_work_groups(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
+    """For a GPU: a thread for each tile, in groups that cover a patch of the output."""
+    (lines, tiles, blocks), patch = _counts(gemm, tile), patch_of(k.schedule, gemm, tile)
+    (group, flat, block), first_block = k.patches(gemm.groups, lines * tiles, blocks, patch=patch)
+    yield WorkItem(group, *divmod(flat, tiles), block, first_block)
+
+
+@contextmanager
+def over_loops(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
+    """For a processor, through whose cache the larger operand should pass only once."""
+    lines, tiles, blocks = _counts(gemm, tile)
+    if gemm.operands.weights.size > gemm.operands.source.size:
+        with k.grid(gemm.groups, blocks, lines, tiles) as (group, block, line, number):
+            yield WorkItem(group, line, number, block)
+    else:
+        with k.grid(lines, gemm.groups, tiles, blocks) as (line, group, number, block):
+            yield WorkItem(group, line, number, block)

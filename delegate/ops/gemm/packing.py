@@ -1,0 +1,83 @@
+"""Lays out a GEMM's weights in the order in which its kernel reads them."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from delegate.codegen.index import Index, block_start, flatten
+from delegate.codegen.sizes import ceil_div
+from delegate.codegen.target import Schedule
+from delegate.codegen.values import stack
+from delegate.graph import Array, Tensor
+from delegate.lowering import numerics
+from delegate.lowering.context import Lowering
+from delegate.ops.gemm.problem import Gemm
+from delegate.ops.gemm.tiling import Tile
+
+SET, TAP, STEP, BLOCK = range(4)
+PANELS = (SET, BLOCK, TAP, STEP)  # a thread that loops reads one unbroken run
+COALESCED = (SET, TAP, STEP, BLOCK)  # neighbouring threads read neighbouring weights
+
+
+@dataclass(frozen=True)
+class Packed:
+    tensor: Tensor
+    order: tuple[int, ...]
+
+    def at(self, *coordinates: Any) -> Index:
+        """Where the weights of a set, tap, step and block start."""
+        return flatten([*(coordinates[axis] for axis in self.order), 0], self.tensor.shape)
+
+
+def pack(lowering: Lowering, gemm: Gemm, tile: Tile) -> Packed:
+    """A step is one index of the depth."""
+    weights, order = gemm.operands.weights, order_of(lowering.schedule)
+    blocks = ceil_div(gemm.columns, tile.width)
+    logical = (gemm.weight_sets, math.prod(gemm.taps), gemm.depth, blocks)
+    shape = (*(logical[axis] for axis in order), tile.stride)
+    if weights.size == 0:
+        return Packed(replace(weights, shape=shape, data=None), order)
+    if weights.data is not None:
+        data = matrices_of(gemm)[..., columns_of(gemm, tile)].transpose(*order, 4)
+        channel_axes = (order.index(SET), order.index(BLOCK), 4)
+        return Packed(lowering.weights(weights, np.ascontiguousarray(data), channel_axes), order)
+    packed = Packed(lowering.scratch(shape, weights.dtype), order)
+    with lowering.kernel() as k, k.grid(*logical) as (weight_set, tap, depth, block):
+        first, exists = gemm.weights_at(weight_set, tap)
+        along_depth, along_columns = gemm.weight_strides
+        first += depth * along_depth + block_start(block, tile.width, gemm.columns) * along_columns
+        zero = numerics.zero_of(weights)
+        for (slot, lanes), (offset, _) in zip(tile.slots, tile.vectors, strict=True):
+            step = lanes if along_columns == 1 else 1
+            parts = [
+                k.load_or(weights, first + column * along_columns, step, exists, zero)
+                for column in range(offset, offset + lanes, step)
+            ]
+            k.write(packed.tensor, packed.at(weight_set, tap, depth, block) + slot, stack(parts))
+    return packed
+
+
+def order_of(schedule: Schedule) -> tuple[int, ...]:
+    return PANELS if schedule.is_serial else COALESCED
+
+
+def columns_of(gemm: Gemm, tile: Tile) -> Array:
+    """The column in each slot of each block."""
+    offsets = [offset + lane for offset, lanes in tile.vectors for lane in range(lanes)]
+    starts = np.minimum(np.arange(0, gemm.columns, tile.width), gemm.columns - tile.width)
+    return starts[:, None] + np.resize(offsets, tile.stride)
+
+
+def matrices_of(gemm: Gemm) -> Array:
+    """Constant weights as [set, tap, depth, column]."""
+    flat = np.ascontiguousarray(gemm.operands.weights.data).reshape(-1)
+    matrix = gemm.depth, gemm.columns
+    reach = sum((n - 1) * stride for n, stride in zip(matrix, gemm.weight_strides, strict=True))
+    strides = [stride * flat.itemsize for stride in (1, *gemm.weight_strides)]
+    from_each_start = as_strided(flat, (flat.size - reach, *matrix), strides)
+    first, exists = gemm.weights_at(*np.indices((gemm.weight_sets, math.prod(gemm.taps))))
+    # A tap that does not exist meets no input, so any finite weights will do for it.
+    return from_each_start[np.where(exists, first, 0)]
