@@ -1,5 +1,6 @@
 """Runs compiled kernels on the processor: a whole partition in one native call."""
 
+import ctypes
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from delegate.backends.base import KernelDevice, Program, describe
 from delegate.backends.cpu.cores import core_count
 from delegate.backends.cpu.pool import aligned_bytes, pools_of
 from delegate.backends.cpu.processor import COMPILER, Processor
-from delegate.backends.cpu.scheduler import STEP_WORDS
+from delegate.backends.cpu.shared_state import Step
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.llvm import render_module
 from delegate.codegen.target import Target
@@ -21,7 +22,7 @@ from delegate.lowering.memory import Place
 from delegate.report import DeviceKind
 
 SHARED_EFFORT = 3000  # below this, waiting for each other costs threads more than they save
-WORD_BYTES = 8
+WORD_BYTES, STEP_BYTES = 8, ctypes.sizeof(Step)
 
 
 class CompiledDevice(KernelDevice):
@@ -80,11 +81,11 @@ class CompiledProgram(Program):
             for step in executable.steps
         ]
         rows = [
-            (addresses[step.function], tables + start * WORD_BYTES, step.threads, shared)
+            Step(addresses[step.function], tables + start * WORD_BYTES, step.threads, shared)
             for step, start, shared in zip(executable.steps, starts, self._shared, strict=True)
         ]
-        self._steps = np.array(rows, np.int64)
-        self._first_step = self._steps.ctypes.data
+        self._steps = (Step * len(rows))(*rows)
+        self._first_step = ctypes.addressof(self._steps)
         self._bound: list[Array] = []
         self._bind((), ())
 
@@ -98,7 +99,7 @@ class CompiledProgram(Program):
         for source, sink in self._copies_in:
             sink[...] = source
         if steps:
-            first = self._first_step + steps.start * STEP_WORDS * WORD_BYTES
+            first = self._first_step + steps.start * STEP_BYTES
             self._pools.run(first, len(steps), True in self._shared[steps.start : steps.stop])
         for source, sink in self._copies_out:
             sink[...] = source

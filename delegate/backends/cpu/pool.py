@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int, c_int64, c_long, c_void_p
+from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_int, c_int64, c_long, c_void_p, sizeof
 from functools import cache
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from delegate.backends.cpu import scheduler
 from delegate.backends.cpu.cores import core_count
 from delegate.backends.cpu.processor import Processor
+from delegate.backends.cpu.shared_state import Pool, Worker
 from delegate.errors import DeviceError
 from delegate.graph import Array
 from delegate.process.lifetime import immortal
@@ -42,24 +43,23 @@ _native = cache(_Native)
 
 def _start_pool(workers: int) -> int:
     """Python's own thread and lock functions are there on every system, and need no GIL."""
-    python, line = ctypes.pythonapi, scheduler.WORDS_PER_LINE
+    python = ctypes.pythonapi
     allocate = PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", python))
     acquire = PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", python))
     start = PYFUNCTYPE(c_long, c_void_p, c_void_p)(("PyThread_start_new_thread", python))
     posix = os.name == "posix"
     give_way = ctypes.CDLL(None).sched_yield if posix else ctypes.CDLL("kernel32").SwitchToThread
-    count = scheduler.FIRST_THREAD_LINE + 2 * workers
-    lines = immortal(aligned_bytes(count * line * 8)).view(np.int64).reshape(count, line)
-    lines[0, scheduler.WORKERS], lines[0, scheduler.YIELD] = workers, _address(give_way)
-    lines[0, scheduler.ACQUIRE] = _address(acquire)
-    lines[0, scheduler.RELEASE] = _address(python.PyThread_release_lock)
+    memory = immortal(aligned_bytes(sizeof(Pool) + workers * sizeof(Worker)))
+    pool = Pool.from_address(memory.ctypes.data)
+    pool.workers, pool.give_way = workers, _address(give_way)
+    pool.acquire, pool.release = _address(acquire), _address(python.PyThread_release_lock)
     for number in range(1, workers):
-        own, lock = lines[scheduler.FIRST_THREAD_LINE + 2 * number + 1], allocate()
-        acquire(lock, 1)
-        own[[scheduler.LOCK, scheduler.POOL, scheduler.NUMBER]] = lock, lines.ctypes.data, number
-        if start(_native().help, own.ctypes.data) == -1:
+        helper = Worker.from_address(addressof(pool) + sizeof(Pool) + number * sizeof(Worker))
+        helper.lock, helper.pool, helper.number = allocate(), addressof(pool), number
+        acquire(helper.lock, 1)
+        if start(_native().help, addressof(helper)) == -1:
             raise DeviceError("the system refused to start a thread")
-    return int(lines.ctypes.data)
+    return addressof(pool)
 
 
 class Pools:
