@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from delegate.codegen.kernel import Kernel
+from delegate.codegen.render.opencl import render_program
 from delegate.codegen.sizes import ceil_div
 from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
 from delegate.errors import DeviceError
@@ -100,6 +101,7 @@ class KernelDevice(Device, ABC):
 
     target: Target  # known once the device is open
     shares_host_memory = False
+    source_suffix = ".cl"
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
@@ -122,6 +124,14 @@ class KernelDevice(Device, ABC):
 
     def target_for(self, threads: int) -> Target:
         return self.target
+
+    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
+        """The texts that `compile` starts from, and the number of each kernel's function.
+
+        Another package's language is not known, so its kernels are shown as OpenCL C.
+        """
+        source, functions = render_program(kernels, for_processor=False)
+        return [source], functions
 
     @abstractmethod
     def compile(self, kernels: Sequence[Kernel]) -> tuple[Sequence[Blob], list[int]]:

@@ -76,6 +76,8 @@ def _adopt(context: egl.Context) -> Any:
 class OpenGlDevice(KernelDevice):
     """Created on its worker, which then makes every OpenGL call."""
 
+    source_suffix = ".comp"
+
     def __init__(self, display: int, worker: Worker) -> None:
         context = egl.Context(display)
         self.worker, self.embedded, self.gl = worker, context.embedded, _adopt(context)
@@ -100,11 +102,15 @@ class OpenGlDevice(KernelDevice):
         except moderngl.Error as error:
             raise DeviceError(str(error)) from error
 
-    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
-        """Drivers keep their own caches of compiled shaders."""
+    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
         texts, functions = render_distinct(kernels, lambda k: render_shader(k, self.embedded))
         if not self.quirks.readonly_buffers:
             texts = list(map(without_readonly, texts))
+        return texts, functions
+
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        """Drivers keep their own caches of compiled shaders."""
+        texts, functions = self.generated_source(kernels)
         return [text.encode() for text in texts], functions
 
     def load(self, executable: Executable, threads: int) -> Program:

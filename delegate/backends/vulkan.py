@@ -68,6 +68,8 @@ class _Launch(NamedTuple):
 
 
 class VulkanDevice(KernelDevice):
+    source_suffix = ".wgsl"
+
     def __init__(self, adapter: Any) -> None:
         info, offered = adapter.info, adapter.limits
         kind = KINDS.get(info["adapter_type"], DeviceKind.OTHER)
@@ -93,13 +95,15 @@ class VulkanDevice(KernelDevice):
         except (wgpu.GPUError, RuntimeError) as error:
             raise DeviceError(str(error)) from error
 
-    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
-        """Drivers keep their own caches of compiled shaders."""
-
+    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
         def render(kernel: Kernel) -> str:
             return (render_sliced if kernel.effort > self.most_effort else render_shader)(kernel)
 
-        texts, functions = render_distinct(kernels, render)
+        return render_distinct(kernels, render)
+
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        """Drivers keep their own caches of compiled shaders."""
+        texts, functions = self.generated_source(kernels)
         return [text.encode() for text in texts], functions
 
     def load(self, executable: Executable, threads: int) -> Program:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from delegate.backends.base import KernelDevice
 from delegate.codegen.target import Schedule, Target
+from delegate.compiler.debugging import NO_DEBUGGING, Debugging, dump
 from delegate.compiler.lower import fuse, lower_fused
 from delegate.graph import Graph, Node
 from delegate.lowering.executable import Executable
@@ -12,8 +13,12 @@ from delegate.lowering.memory import plan_memory
 from delegate.lowering.plan import Plan
 
 
-def compile_plan(plan: Plan, device: KernelDevice, lend: bool = False) -> Executable:
-    layout = plan_memory(plan, device.target.limits.buffer_bytes, lend)
+def compile_plan(
+    plan: Plan, device: KernelDevice, lend: bool = False, debugging: Debugging = NO_DEBUGGING
+) -> Executable:
+    if debugging.dump_dir:  # first, as the driver may reject it
+        dump(plan, device, debugging.dump_dir)
+    layout = plan_memory(plan, device.target.limits.buffer_bytes, lend, debugging.buffer_reuse)
     code, functions = device.compile([launch.kernel for launch in plan.launches])
     return Executable.link(plan, layout, code, functions)
 
@@ -22,13 +27,19 @@ class Compiler:
     """Compiles one graph, perhaps several times with different schedules."""
 
     def __init__(
-        self, graph: Graph, device: KernelDevice, target: Target, precision: Precision
+        self,
+        graph: Graph,
+        device: KernelDevice,
+        target: Target,
+        precision: Precision,
+        debugging: Debugging = NO_DEBUGGING,
     ) -> None:
         self.device, self.target, self.precision = device, target, precision
-        self.graph = fuse(graph, target, precision)
+        self.graph, self._debugging = fuse(graph, target, precision, debugging.fusion), debugging
 
     def lower(self, schedules: Mapping[Node, Schedule]) -> Plan:
-        return lower_fused(self.graph, self.target, self.precision, schedules)
+        fusion = self._debugging.fusion
+        return lower_fused(self.graph, self.target, self.precision, schedules, fusion)
 
     def compile(self, schedules: Mapping[Node, Schedule], lend: bool = False) -> Executable:
-        return compile_plan(self.lower(schedules), self.device, lend)
+        return compile_plan(self.lower(schedules), self.device, lend, self._debugging)

@@ -20,15 +20,19 @@ from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.weighted import Weighted
 
 
-def fuse(graph: Graph, target: Target, precision: Precision) -> Graph:
-    return optimise(graph, target, _free_bindings(graph, target, precision))
+def fuse(graph: Graph, target: Target, precision: Precision, fusion: bool) -> Graph:
+    return optimise(graph, target, _free_bindings(graph, target, precision)) if fusion else graph
 
 
 def lower_fused(
-    graph: Graph, target: Target, precision: Precision, schedules: Mapping[Node, Schedule]
+    graph: Graph,
+    target: Target,
+    precision: Precision,
+    schedules: Mapping[Node, Schedule],
+    fusion: bool,
 ) -> Plan:
     """`schedules` has the nodes that do not use the target's own."""
-    lowering = _GraphLowering(target, precision)
+    lowering = _GraphLowering(target, precision, fusion)
     lowering.allocator.exposed = {*graph.inputs, *graph.outputs}
     lowering.choose_storage(graph)
     plan = lowering.plan
@@ -43,7 +47,7 @@ def lower_kernels(
     target: Target, source: Tensor, result: Tensor, add: Callable[[Lowering, Tensor, Tensor], None]
 ) -> Plan:
     """A plan of kernels that belong to no op."""
-    lowering = _GraphLowering(target, FULL_PRECISION)
+    lowering = _GraphLowering(target, FULL_PRECISION, fusion=True)
     lowering.node = Node(0, "kernels", (), ())
     add(lowering, source, result)
     plan = lowering.plan
@@ -66,6 +70,10 @@ def _operations(node: Node) -> int:
 
 
 class _GraphLowering(Lowering):
+    def __init__(self, target: Target, precision: Precision, fusion: bool) -> None:
+        super().__init__(target, precision)
+        self._fusion = fusion  # in the graphs that ops are made of
+
     def choose_storage(self, graph: Graph) -> None:
         if self.precision.float16:
             free = _free_bindings(graph, self.target, self.precision)
@@ -94,7 +102,7 @@ class _GraphLowering(Lowering):
             self.plan.layers.append(layer)
 
     def lower(self, graph: Graph) -> None:
-        graph = fuse(graph, self.target, self.precision)
+        graph = fuse(graph, self.target, self.precision, self._fusion)
         self.choose_storage(graph)
         for node in graph.nodes:
             self._lower_node(node)

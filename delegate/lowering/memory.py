@@ -22,7 +22,7 @@ class Layout:
     lent: int = 0  # the first buffers are each one whole input or output
 
 
-def plan_memory(plan: Plan, buffer_limit: int, lend: bool = False) -> Layout:
+def plan_memory(plan: Plan, buffer_limit: int, lend: bool = False, reuse: bool = True) -> Layout:
     """Largest first, each at the lowest address that is free for its whole life.
 
     With `lend`, inputs and outputs get buffers of their own, so those can be the caller's memory.
@@ -37,7 +37,7 @@ def plan_memory(plan: Plan, buffer_limit: int, lend: bool = False) -> Layout:
     live: list[list[Place]] = [[] for _ in range(len(plan.launches) + 2)]
     activations = [allocation for allocation in lifetimes if allocation.constant is None]
     for allocation in sorted(activations, key=lambda each: -each.nbytes):
-        steps = lifetimes[allocation]
+        steps = lifetimes[allocation] if reuse else range(1)  # all then live at once
         neighbours = {place for step in steps for place in live[step]}
         place = _lowest_gap(neighbours, _padded(allocation, buffer_limit), len(lent), buffer_limit)
         _assign(layout, allocation, place)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from delegate.backends.base import KernelDevice
+from delegate.compiler.debugging import NO_DEBUGGING, Debugging
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Node
@@ -68,6 +69,9 @@ def _with_environment(options: Options) -> Options:
 class Runtime:
     def __init__(self, options: Options) -> None:
         self.closed, options = False, _with_environment(options)
+        self._debugging = Debugging.from_environment()
+        if self._debugging != NO_DEBUGGING:  # a cached program would hide the switches
+            options = replace(options, cache_allowed=False)
         self._options = options
         self._selector, self._cache = Selector(options), Cache(options)
         self._records: dict[int, _Record] = {}  # by subgraph
@@ -106,6 +110,7 @@ class Runtime:
             tuning=sustained,
             racing=sustained and options.backend is GpuBackend.AUTO,
             profiling=options.profiling,
+            debugging=self._debugging,
         )
         session = Session(claim.graph(subset), self._selector, settings)
         with self._lock:

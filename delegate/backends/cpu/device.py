@@ -26,6 +26,7 @@ WORD_BYTES, STEP_BYTES = 8, ctypes.sizeof(Step)
 
 
 class CompiledDevice(KernelDevice):
+    source_suffix = ".ll"
     shares_host_memory = True
 
     def __init__(self, processor: Processor) -> None:
@@ -46,8 +47,12 @@ class CompiledDevice(KernelDevice):
         schedule = replace(self.target.schedule, workers=min(threads, core_count()))
         return replace(self.target, schedule=schedule)
 
-    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
         source, functions = render_module(kernels)
+        return [source], functions
+
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        (source,), functions = self.generated_source(kernels)
         return [self.processor.compile(source)], functions
 
     def load(self, executable: Executable, threads: int) -> Program:

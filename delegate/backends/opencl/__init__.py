@@ -113,9 +113,13 @@ class OpenClDevice(KernelDevice):
         )
         return Target(limits, processor_schedule(lanes, registers, device.max_compute_units))
 
+    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
+        source, functions = render_program(kernels, self._for_processor)
+        return [source], functions
+
     def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         self.check_process()
-        source, functions = render_program(kernels, self._for_processor)
+        (source,), functions = self.generated_source(kernels)
         if not (self.keeps_binaries and kernels):
             return [source.encode(), b""], functions
         with driver_errors():

@@ -24,6 +24,8 @@ LIMITS = Limits(MAX_BINDINGS, MAX_BUFFER_BYTES, group_size=256, groups_per_axis=
 
 
 class StreamDevice(KernelDevice, ABC):
+    source_suffix = ".cpp"
+
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
         # A discrete GPU needs several times the threads of a phone's to keep busy.
@@ -42,8 +44,12 @@ class StreamDevice(KernelDevice, ABC):
     def build(self, source: str) -> bytes:
         """What ModuleLoadData takes."""
 
-    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
         source, functions = render_program(kernels)
+        return [source], functions
+
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        (source,), functions = self.generated_source(kernels)
         return [self.build(source) if kernels else b""], functions
 
     def load(self, executable: Executable, threads: int) -> Program:

@@ -99,7 +99,7 @@ def _obtain(
     if content := settings.cache.read(key):
         return key, Executable.parse(content)
     log.info("compiling %d nodes for %s", len(graph.nodes), device.info)
-    compiler = Compiler(graph, device, target, precision)
+    compiler = Compiler(graph, device, target, precision, settings.debugging)
     executable = compiler.compile(tune(compiler, settings.cache) if settings.tuning else {}, lend)
     settings.cache.write(key, executable.serialise())
     return key, executable

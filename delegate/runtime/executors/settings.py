@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from delegate.compiler.debugging import NO_DEBUGGING, Debugging
 from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.runtime.cache import Cache
 
@@ -14,3 +15,4 @@ class Settings:
     tuning: bool = False
     racing: bool = False  # between all the devices that the options allow
     profiling: bool = False
+    debugging: Debugging = NO_DEBUGGING
