@@ -24,7 +24,12 @@ from tools.measurement import Record, measure, model_files
 log = logging.getLogger("delegate.tools")
 
 PROJECT = Path(__file__).parents[1]
-TESTS = "tests/ops", "tests/test_float16.py", "tests/test_tuning.py"
+TESTS = (
+    "tests/ops",
+    "tests/codegen",
+    "tests/lowering/test_float16.py",
+    "tests/runtime/test_tuning.py",
+)
 MOST_WORKERS = 8  # each has a context on the GPU
 TESTS_SHARE = 0.5  # of a backend's time. The models get all that the tests leave.
 TIMING_SECONDS, STOPPING_SECONDS, LEAST_MODEL_SECONDS = 0.3, 10, 5

@@ -101,7 +101,7 @@ def test_collection_in_any_order(backend):
 def test_after_fork_the_child_works_or_is_told_to_spawn(backend):
     done = run_python(f"""
         import os, signal, sys
-        from tests.test_lifetime import CONTENT, assert_right, create, load
+        from tests.runtime.test_lifetime import CONTENT, assert_right, create, load
         def fresh(name):
             return load(CONTENT, create(name))
         inherited = fresh({backend.name!r})
@@ -136,7 +136,7 @@ def test_a_child_forked_while_another_thread_compiles(inside):
     run_python(f"""
         import contextlib, os, pkgutil, signal, threading, time
         from llvmlite.binding import ffi
-        from tests.test_lifetime import CONTENT, assert_right, create, load
+        from tests.runtime.test_lifetime import CONTENT, assert_right, create, load
         owner, _, name = {inside!r}.replace(":", ".").rpartition(".")
         owner, arrived, gpus = pkgutil.resolve_name(owner), threading.Event(), []
         real = getattr(owner, name)

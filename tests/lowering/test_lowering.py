@@ -11,10 +11,10 @@ from delegate import get_backend, ops
 from delegate.lowering.memory import plan_memory
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.modelbuilder import ModelBuilder
+from tests.compiler.test_fusion import IMAGE, launches
 from tests.ops.cases import build
 from tests.ops.test_weighted import int8
 from tests.support import check, convolve, create, deep_model, infer, load, noise
-from tests.test_fusion import IMAGE, launches
 
 
 def test_fusion_stops_at_the_binding_limit(backend, limit):

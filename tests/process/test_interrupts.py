@@ -34,7 +34,7 @@ def test_during_an_invoke_loop(backend):
         import signal
         from delegate.modelbuilder import ModelBuilder
         from tests.support import assert_same, create, infer, load, noise_for, unsupported
-        from tests.test_interrupts import KINDS
+        from tests.process.test_interrupts import KINDS
         model = ModelBuilder()
         x = model.input((1, 32, 32, 64))
         for _ in range(2):

@@ -13,8 +13,8 @@ from delegate.lowering.float16.policy import FULL_PRECISION
 from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet
 from tests.ops.cases import check_cases
+from tests.runtime.test_tuning import LAYERS
 from tests.support import assert_same, create, infer, load, noise_for, run_python
-from tests.test_tuning import LAYERS
 
 CPU = GpuBackend.CPU
 

@@ -1,6 +1,7 @@
 """The disk cache saves compiling, and nothing that happens to it changes an answer."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -61,6 +62,20 @@ def test_what_compiled_code_depends_on_is_in_the_key(compilations, monkeypatch):
     monkeypatch.setattr(cache, "_own_code", lambda: b"another version")
     check(model, CPU)
     assert len(compilations) == 5
+
+
+def test_a_change_to_the_code_generator_changes_the_key(tmp_path):
+    shutil.copytree(ROOT / "delegate", tmp_path / "delegate")
+    command = [
+        sys.executable,
+        "-c",
+        "from delegate.runtime.cache import _own_code as f; print(f())",
+    ]
+    before = subprocess.check_output(command, cwd=tmp_path)
+    assert subprocess.check_output(command, cwd=tmp_path) == before
+    with (tmp_path / "delegate/codegen/render/llvm.py").open("a") as file:
+        file.write("# another version\n")
+    assert subprocess.check_output(command, cwd=tmp_path) != before
 
 
 def test_where_it_lives_and_turning_it_off(cache_folder, tmp_path, monkeypatch):
