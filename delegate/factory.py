@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 from delegate import options as options_module
-from delegate.errors import BackendUnavailableError
 from delegate.report import Report
-from delegate.runtime.runtime import Runtime
-from delegate.tflite.bridge import create_native_delegate
+from delegate.tflite.bridge import start_delegate
 
 Self = TypeVar("Self", bound="GpuDelegate")
 
@@ -19,10 +16,7 @@ class GpuDelegate:
     """Pass it in `Interpreter(experimental_delegates=[...])`."""
 
     def __init__(self, options: options_module.Options) -> None:
-        if ctypes.sizeof(ctypes.c_void_p) != 8:
-            raise BackendUnavailableError("this Python is 32-bit; the delegate needs a 64-bit one")
-        self._runtime = Runtime(options)
-        self._address = create_native_delegate(self._runtime)
+        self._runtime, self._address = start_delegate(options)
 
     @property
     def report(self) -> Report:

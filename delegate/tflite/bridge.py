@@ -12,9 +12,12 @@ from collections.abc import Callable, Sequence
 from ctypes import c_int, c_void_p
 from typing import Protocol
 
+from delegate.errors import BackendUnavailableError
 from delegate.graph import Node
+from delegate.options import Options
 from delegate.partition.claim import Claim, Preview, Subset
 from delegate.process.lifetime import immortal
+from delegate.runtime.runtime import Runtime
 from delegate.runtime.session import Session
 from delegate.tflite import capi
 from delegate.tflite.callbacks import callback
@@ -39,6 +42,14 @@ _handles = itertools.count(1)
 _owners: weakref.WeakValueDictionary[int, Owner] = weakref.WeakValueDictionary()
 _nodes: dict[int, DelegateNode] = {}
 _claims_being_applied: dict[int, tuple[Owner, Claim]] = {}  # by context
+
+
+def start_delegate(options: Options) -> tuple[Runtime, int]:
+    """Chooses a device. Gives the delegate's state, and the address that an interpreter takes."""
+    if ctypes.sizeof(c_void_p) != 8:
+        raise BackendUnavailableError("this Python is 32-bit; the delegate needs a 64-bit one")
+    runtime = Runtime(options)
+    return runtime, create_native_delegate(runtime)
 
 
 def create_native_delegate(owner: Owner) -> int:

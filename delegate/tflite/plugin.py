@@ -3,20 +3,23 @@
 import ctypes
 import os
 
-from delegate.factory import GpuDelegate, load_delegate
+from delegate.options import Options
 from delegate.process import interrupts
+from delegate.runtime.runtime import Runtime
+from delegate.tflite.bridge import start_delegate
 
 PROBLEM_BYTES = 4096
 
-_delegates: dict[int, GpuDelegate] = {}
+_delegates: dict[int, Runtime] = {}
 
 
 def _create(keys: int, values: int, count: int, _problem: int, _interrupted: bool) -> int:
     def strings(address: int) -> list[str]:
         return [os.fsdecode(x or b"") for x in (ctypes.c_char_p * count).from_address(address)]
 
-    gpu = load_delegate(dict(zip(strings(keys), strings(values), strict=True)) if count else {})
-    _delegates[address := gpu._get_native_delegate_pointer()] = gpu
+    entries = dict(zip(strings(keys), strings(values), strict=True)) if count else {}
+    runtime, address = start_delegate(Options.from_dict(entries))
+    _delegates[address] = runtime
     return address
 
 

@@ -142,7 +142,7 @@ def test_the_stock_load_delegate_takes_the_plugin(plugin, backend):
         stock, subject = load(small_model()), load(small_model(), gpu)
         assert_same(infer(subject, noise_for(stock)), infer(stock, noise_for(stock)))
         (ours,) = _delegates.values()
-        print(ours.report)
+        print(ours.report())
         with pytest.raises(ValueError, match="nearest known one is 'backend'"):
             stock_module().load_delegate({plugin!r}, {{"backnd": "cl"}})
     """
