@@ -21,6 +21,7 @@ test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 clean:
