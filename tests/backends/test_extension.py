@@ -1,5 +1,8 @@
 """A backend that another package adds."""
 
+import json
+import os
+
 from tests.support import run_python
 
 PACKAGE = """
