@@ -2,15 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
 EMULATOR ?= build/emulator
 
-.PHONY: demo test test-emulator lint clean
+.PHONY: demo test test-all test-emulator lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/delegate smoke
 
 test: $(INSTALLED)-dev
-	$(BIN)/python -m pytest --numprocesses auto $(PYTEST_ARGS)
+	$(PYTEST) -m "not slow and not emulator" $(PYTEST_ARGS)
+
+# The quick tests, then the rest of the matrix of backends and schedules.
+test-all: test
+	$(PYTEST) -m "slow and not emulator" $(PYTEST_ARGS)
 
 # With SERIAL=..., the same tests run on that phone. The models come first, while there is a network.
 test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))

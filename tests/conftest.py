@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: too slow for an OpenCL simulator")
     config.addinivalue_line("markers", "emulator: needs a device behind adb")
+    config.addinivalue_line("markers", "slow: left to make test-all")
     chosen = config.getoption("--backends")
     if headers := config.getoption("--simulate-vendors"):
         from tests.vendors import simulation
@@ -51,6 +52,17 @@ def pytest_generate_tests(metafunc):
         variants = {"cpu": ["numpy", *OLDER_PROCESSORS]}
         others = [f"{name}-{each}" for name in backends for each in variants.get(name, ["other"])]
         metafunc.parametrize("target", backends + others, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)  # ahead of -m
+def pytest_collection_modifyitems(items):
+    """The quick tier is everything on the CPU, and the kernels' tests on each plain driver."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        name, _, variant = str(params.get("target", params.get("backend", "cpu"))).partition("-")
+        tests_kernels = item.path.parent.name in ("codegen", "ops")
+        if name.lower() != "cpu" and (variant or not tests_kernels):
+            item.add_marker("slow")
 
 
 def unavailable(request, reason):

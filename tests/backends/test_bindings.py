@@ -26,6 +26,7 @@ CHECKS = """
 """
 
 
+@pytest.mark.slow
 def test_opencl_without_pyopencl(request, tmp_path):
     package = importlib.util.find_spec("pyopencl")
     drivers = list(Path(package.origin).parent.glob(".libs/libpocl*")) if package else []
@@ -35,6 +36,7 @@ def test_opencl_without_pyopencl(request, tmp_path):
     run_python(CHECKS.format("opencl"), OCL_ICD_VENDORS=str(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["4.5", "3.1"], ids=["desktop", "ES"])
 def test_opengl_without_moderngl(request, version):
     devices_of(request, "opengl")

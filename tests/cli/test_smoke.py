@@ -53,6 +53,7 @@ def test_a_missing_backend_fails_only_if_required(command, save, monkeypatch):
     assert "OPENCL is not available: no OpenCL driver" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("driver", "problem"),
     [("import os; os.abort()", "it crashed (Abort"), ("import time; time.sleep(999)", "no answer")],

@@ -23,6 +23,7 @@ def test_a_failing_driver(backend, step):
     faults.check_step(name, step)
 
 
+@pytest.mark.slow
 def test_models_that_lie():
     output = run_tool("fuzz", "--count", 400)
     assert all(fate in output for fate in ("ran", "failed clearly", "was left"))
