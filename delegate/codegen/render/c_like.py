@@ -26,8 +26,18 @@ from delegate.codegen.kernel import (
     When,
 )
 from delegate.codegen.operations import Operation
-from delegate.codegen.scalars import INT16, INT32, INT64, Kind, ScalarType
-from delegate.codegen.values import Apply, Literal, Name, Part, Splat, Stack, Value, Variable
+from delegate.codegen.scalars import BOOL, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.values import (
+    Apply,
+    Literal,
+    Name,
+    Part,
+    Splat,
+    Stack,
+    Value,
+    Variable,
+    literal,
+)
 from delegate.errors import RenderError
 
 Syntax = dict[Operation | tuple[Operation, Kind], str]  # the kind is the result's
@@ -165,6 +175,9 @@ class CLikeRenderer(ABC):
     def _expression(self, value: Value) -> str:
         operands = [self.name(arg) for arg in value.args]
         match value:
+            case Apply(operation=Operation.LESS) if operands[0] == operands[1]:
+                # Dividing x by itself gives this, of which clang warns. It is false of NaN too.
+                return self.name(literal(False, BOOL, value.lanes))
             case Apply():
                 return self.operation(value, operands)
             case LoadWord():
