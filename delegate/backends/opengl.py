@@ -187,7 +187,10 @@ class OpenGlProgram(Program):
         device.barrier(BUFFER_UPDATE_BARRIER)
         sinks = [x for x in zip(outputs, self.outputs, self._staged_at, strict=False) if x[0].size]
         for data, place, at in sinks:
-            device.gl.copy_buffer(buffers[-1], buffers[place.buffer], data.nbytes, place.offset, at)
+            source, size = buffers[place.buffer], data.nbytes
+            device.gl.copy_buffer(
+                buffers[-1], source, size, read_offset=place.offset, write_offset=at
+            )
         device.gl.finish()
         for data, _, at in sinks:
             buffers[-1].read_into(data, size=data.nbytes, offset=at)

@@ -46,10 +46,14 @@ class Context:
     def compute_shader(self, source: str) -> ComputeShader:
         return ComputeShader(self._gl, source)
 
-    def copy_buffer(self, sink: Buffer, source: Buffer, size: int, start: int, at: int) -> None:
+    def copy_buffer(
+        self, sink: Buffer, source: Buffer, size: int, *, read_offset: int, write_offset: int
+    ) -> None:
         self._gl.BindBuffer(COPY_READ_BUFFER, source._name)
         self._gl.BindBuffer(COPY_WRITE_BUFFER, sink._name)
-        self._gl.CopyBufferSubData(COPY_READ_BUFFER, COPY_WRITE_BUFFER, start, at, size)
+        self._gl.CopyBufferSubData(
+            COPY_READ_BUFFER, COPY_WRITE_BUFFER, read_offset, write_offset, size
+        )
 
     def finish(self) -> None:
         self._gl.Finish()
