@@ -16,7 +16,9 @@ from android.emulator.__main__ import CPUINFO
 from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
 from models import catalogue
-from tests.support import ROOT
+from tests.ops.cases import build
+from tests.ops.test_weighted import int8
+from tests.support import ROOT, infer, load, mismatch
 
 SERIAL = os.environ.get("DELEGATE_TEST_SERIAL")
 EMULATED = bool(os.environ.get("DELEGATE_TEST_EMULATED"))
@@ -104,22 +106,23 @@ def test_8_bit_kernels_on_the_processor(tmp_path):
     assert "delegate-" not in shell("ls /data/local/tmp")
 
 
-DETECT = """
+CONVOLUTION = "CONV_2D", (1, 5, 5, 16), (8, 1, 1, 16)
+DETECT = f"""
 import json
 import llvmlite.binding as llvm
 from delegate.backends.cpu.processor import Processor
-from tests.ops.cases import check_cases
+from tests.ops.cases import build, run_delegated
 from tests.ops.test_weighted import int8
 
 sources, compile_ = [], Processor.compile
 Processor.compile = lambda self, source: sources.append(source) or compile_(self, source)
-check_cases([int8("CONV_2D", (1, 5, 5, 16), (8, 1, 1, 16))], "cpu")
+(answer,) = run_delegated(*build([int8{CONVOLUTION}])[:2], "cpu")
 # Our kernels need no SVE, but LLVM takes it for this division wherever it may.
-sources.append("define <4 x i32> @f(<4 x i32> %a, <4 x i32> %b) {"
-    "%c = sdiv <4 x i32> %a, %b  ret <4 x i32> %c }")
+sources.append("define <4 x i32> @f(<4 x i32> %a, <4 x i32> %b) {{"
+    "%c = sdiv <4 x i32> %a, %b  ret <4 x i32> %c }}")
 host = Processor.host()
 code = "".join(host.machine().emit_assembly(llvm.parse_assembly(each)) for each in sources)
-print(json.dumps([host.name, "sdot" in code, "ptrue" in code]))
+print(json.dumps([host.name, "sdot" in code, "ptrue" in code, answer.tolist()]))
 """
 
 
@@ -145,7 +148,11 @@ def test_the_processors_features_are_detected(tmp_path, processor, part, name, d
     command = [root / "qemu", "-L", tmp_path, "-cpu", processor, root / BOARD_PYTHON[1:]]
     environment = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "DELEGATE_NO_CACHE": "1"}
     output = subprocess.check_output([*command, "-B", "-c", DETECT], env=environment)
-    assert json.loads(output) == [name, dot_product, sve]
+    *detected, answer = json.loads(output)
+    assert detected == [name, dot_product, sve]
+    # The stock kernels run here, as they crash on these made-up processors.
+    model, inputs, _ = build([int8(*CONVOLUTION)])
+    assert not mismatch(np.array(answer, np.int8), infer(load(model), inputs)[0], quantized=True)
 
 
 @emulated_only
