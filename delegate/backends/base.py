@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from delegate.backends.families import target_of
 from delegate.backends.uploads import Uploads
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.opencl import render_program
 from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import GPU, SOFTWARE_GPU, Limits, Target
+from delegate.codegen.target import Limits, Target
 from delegate.errors import DeviceError
 from delegate.gpu_backend import BackendName
 from delegate.graph import Array
@@ -40,7 +41,7 @@ def describe(backend: BackendName, name: str, driver: str, kind: DeviceKind) -> 
 def shader_target(info: DeviceInfo, limits: Limits) -> Target:
     if "llvmpipe" in info.name:
         limits = replace(limits, loop_iterations=LLVMPIPE_LOOP_ITERATIONS)
-    return Target.fitting(SOFTWARE_GPU if info.is_software else GPU, limits)
+    return target_of(info, limits)
 
 
 def group_grid(step: Step, limits: Limits) -> tuple[int, int]:

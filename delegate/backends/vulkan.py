@@ -29,7 +29,7 @@ from delegate.backends.uploads import Upload
 from delegate.backends.worker import Worker
 from delegate.codegen.kernel import Kernel, render_distinct
 from delegate.codegen.render.wgsl import render_shader, render_sliced
-from delegate.codegen.target import Limits
+from delegate.codegen.target import IntegerProducts, Limits
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
@@ -39,6 +39,7 @@ from delegate.process import interrupts
 from delegate.report import DeviceKind
 
 USAGE = wgpu.BufferUsage
+LARGEST_SUBGROUP = 128  # wgpu does not tell the size, so the family does
 KINDS = {
     "DiscreteGPU": DeviceKind.DISCRETE_GPU,
     "IntegratedGPU": DeviceKind.INTEGRATED_GPU,
@@ -81,13 +82,17 @@ class VulkanDevice(KernelDevice):
         limits = Limits(
             bindings=min(offered["max-storage-buffers-per-shader-stage"], MAX_BINDINGS),
             buffer_bytes=min(*sizes, MAX_BUFFER_BYTES),
+            integer_products=IntegerProducts.LIKE_QUADS,
+            half_arithmetic="shader-f16" in adapter.features,
+            subgroup=LARGEST_SUBGROUP * ("subgroup" in adapter.features),
         )
         self.target, self._adapter = shader_target(self.info, limits), adapter
         self.most_effort = submissions.most_effort(kind)
         self.gpu: Any = None
 
     def start(self) -> None:
-        self.gpu = self._adapter.request_device_sync()  # with all the adapter's limits
+        features = {"shader-f16", "subgroup"} & self._adapter.features
+        self.gpu = self._adapter.request_device_sync(required_features=features)  # and all limits
         self.worker = Worker("delegate-vulkan")  # Ctrl-C must not leave a buffer half mapped
 
     def call(self, job: Callable[[], None]) -> None:

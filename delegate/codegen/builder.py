@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from delegate.codegen.index import Index, block_start, unflatten
 from delegate.codegen.kernel import (
@@ -50,6 +51,14 @@ class _ArrayView(View):
         return self.read(load)
 
 
+class Team(NamedTuple):
+    """The threads of a group that have the same work item. See teams.py."""
+
+    size: int = 1
+    mate: Index = Index()  # this thread's number among them
+    stride: int = 1  # between their numbers in the group
+
+
 class KernelBuilder:
     def __init__(self, target: Target) -> None:
         self.target, self.limits, self.schedule = target, target.limits, target.schedule
@@ -61,6 +70,7 @@ class KernelBuilder:
         self._arguments = 0
         self._item_has_ended = False
         self.threads, self.group_size = 0, target.schedule.group_size
+        self.team = Team()
 
     @property
     def has_free_binding(self) -> bool:
@@ -120,7 +130,7 @@ class KernelBuilder:
 
     @contextmanager
     def loop(self, count: int, unroll: int = 1) -> Iterator[Index]:
-        counter = Name(self._name("i"))
+        counter = Name(self._name("n"))  # i32 would hide a type in WGSL
         with self._block() as body:
             yield Index.bounded(counter, 0, count - 1)
         if count == 1:
@@ -184,22 +194,43 @@ class KernelBuilder:
         if isinstance(condition := self.is_needed(is_known), Value):
             self._body[statements:] = [When(condition, self._body[statements:])]
 
-    def patches(self, *extents: int, patch: tuple[int, int]) -> tuple[list[Index], Index]:
-        """A grid in which each group covers a patch of the last two axes.
+    @contextmanager
+    def teams(self, *extents: int, size: int, apart: bool = False) -> Iterator[list[Index]]:
+        """A grid with a team for each item. Spare teams repeat the last, to reach every barrier.
 
-        Returns the coordinates, and the patch's start on the last axis. Threads past the end of
-        an axis repeat its last item, so that all of them reach every barrier.
+        A team's threads are neighbours, unless it is neighbouring items that read side by side.
+        """
+        if size == 1:
+            with self.grid(*extents) as coordinates:
+                yield coordinates
+            return
+        assert not self.threads, "a kernel has one grid"
+        count, in_group = math.prod(extents), self.group_size // size
+        groups = ceil_div(count, in_group)
+        self.threads, self._item_has_ended = groups * self.group_size, True
+        mate, item = divmod(self.member, in_group) if apart else divmod(self.member, size)[::-1]
+        self.team = Team(size, mate, in_group if apart else 1)
+        number = Index.bounded(GROUP, 0, groups - 1) * in_group + item
+        coordinates = unflatten(number.clamped(count), extents)
+        self.hoist(*coordinates)
+        yield coordinates
+
+    def patches(self, *extents: int, patch: tuple[int, int], team: int = 1) -> list[Index]:
+        """A grid in which each group covers a patch of the last two axes, with a team an item.
+
+        Threads past the end of an axis repeat its last item, so that all reach every barrier.
         """
         assert not self.threads, "a kernel has one grid"
         counts = [*extents[:-2], *map(ceil_div, extents[-2:], patch)]
-        self.group_size = math.prod(patch)
+        self.group_size = math.prod(patch) * team
         self.threads = math.prod(counts) * self.group_size
         *outer, down, across = unflatten(Index.bounded(GROUP, 0, math.prod(counts) - 1), counts)
-        row, column = divmod(self.member, patch[1])
+        mate, row, column = unflatten(self.member, (team, *patch))
+        self.team = Team(team, mate, math.prod(patch))
         inner = down * patch[0] + row, across * patch[1] + column
         coordinates = [*outer, *map(Index.clamped, inner, extents[-2:])]
         self.hoist(*coordinates)
-        return coordinates, across * patch[1]
+        return coordinates
 
     @property
     def member(self) -> Index:

@@ -96,11 +96,11 @@ class Index:
         quotient, rest = Index(shift, whole), rest - shift * divisor
         if rest.high < divisor:
             return quotient, rest
-        carry = Index.bounded(
-            apply(Operation.QUOTIENT, rest.value, divisor), 0, rest.high // divisor
+        carry, remainder = _divided(rest.value, rest.high, divisor)
+        return (
+            quotient + Index.bounded(carry, 0, rest.high // divisor),
+            Index.bounded(remainder, 0, divisor - 1),
         )
-        remainder = Index.bounded(apply(Operation.REMAINDER, rest.value, divisor), 0, divisor - 1)
-        return quotient + carry, remainder
 
     def __floordiv__(self, divisor: int) -> Index:
         return divmod(self, divisor)[0]
@@ -138,6 +138,16 @@ class Index:
         if self.low >= 0 and self.high < extent:
             return self
         return Index.bounded(self.value, max(self.low, 0), min(self.high, extent - 1))
+
+
+def _divided(value: Value, high: int, divisor: int) -> tuple[Value, Value]:
+    """Where the range allows, by one 32-bit product. A compiler would need a 64-bit one."""
+    shift = (high * divisor).bit_length()
+    factor = -(-(1 << shift) // divisor)
+    if divisor.bit_count() == 1 or high * factor >= 2**31:
+        return apply(Operation.QUOTIENT, value, divisor), apply(Operation.REMAINDER, value, divisor)
+    quotient = value * factor >> shift
+    return quotient, value - quotient * divisor
 
 
 def block_start(block: Index, width: int, extent: int) -> Index:

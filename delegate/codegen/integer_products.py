@@ -12,13 +12,9 @@ NARROWEST = 4  # lanes: these instructions start at 128 bits
 WORD = 4  # bytes in a lane
 
 
-def has_dot2(products: IntegerProducts) -> bool:
-    return products in (IntegerProducts.PAIRS, IntegerProducts.MIXED_QUADS)
-
-
 def multiply_add_small(products: IntegerProducts, a: Value, b: Value, total: Value) -> Value:
     """`a * b + total`, for floats, or for integers `a` and `b` that fit 16 bits."""
-    if total.type is INT32 and has_dot2(products) and total.lanes >= NARROWEST:
+    if total.type is INT32 and products.is_x86 and total.lanes >= NARROWEST:
         # It is faster than a 32-bit multiply. Clearing b's upper half makes the second product 0.
         return total + apply(Operation.DOT2_S16, a, b & 0xFFFF)
     result: Value = multiply_add(a, b, total)
@@ -33,14 +29,24 @@ class Dot4:
     signed_source: bool
     signed_weights: bool
     weight_zero: int = 0  # subtracted from each weight, which only widening can do
+    symmetric: bool = False  # no weight is -128
 
     @property
     def widens(self) -> bool:
         """With no 8-bit instruction, it is two 16-bit ones."""
         return self.products is IntegerProducts.PAIRS
 
+    @property
+    def splits(self) -> bool:
+        """Whether it takes each vector of weights as Operation.SPLIT_DOT4_S8 does."""
+        return self.products is IntegerProducts.LIKE_PAIRS
+
     def add(self, total: Value, source: Value, weights: Value) -> Value:
         total, source, weights = unify([total, source, weights])
+        if self.splits:
+            signed = Operation.SPLIT_DOT4_S7 if self.symmetric else Operation.SPLIT_DOT4_S8
+            operation = signed if self.signed_source else Operation.SPLIT_DOT4_U8
+            return apply(operation, total, source, weights)
         if not self.widens:
             return apply(DOT4[self.signed_source, self.signed_weights], total, source, weights)
         for odd in (False, True):

@@ -71,9 +71,10 @@ class View:
     def load(self, index: Index, lanes: int = 1) -> Value:
         return self._loaded(Load(self.access(index, lanes), self.storage.arithmetic, lanes))
 
-    def load_word(self, index: Index) -> Value:
-        """Four bytes of elements as one integer, from any address. Only processors can do this."""
-        return self._loaded(LoadWord(self.access(index, 4 // self.storage.itemsize), INT32, 1))
+    def load_words(self, index: Index, lanes: int) -> Value:
+        """Each four bytes of elements as an integer, from any address. It needs a processor."""
+        access = self.access(index, lanes * 4 // self.storage.itemsize)
+        return self._loaded(LoadWord(access, INT32, lanes))
 
     def _loaded(self, load: Load) -> Value:
         """Memory that never changes can be read wherever the value is first needed."""
@@ -102,7 +103,7 @@ class Load(Value):
 
 
 class LoadWord(Load):
-    """See View.load_word."""
+    """See View.load_words."""
 
 
 @dataclass

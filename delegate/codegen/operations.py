@@ -67,6 +67,9 @@ class Operation(Enum):
     QUOTIENT = Typing(1, (INT32,), constant=True)
     REMAINDER = Typing(1, (INT32,), constant=True)
 
+    # What the thread holds whose number differs from this one's in just the constant's bits.
+    EXCHANGE = Typing(1, (INT32, FLOAT32), constant=True)
+
     DIVIDE = Typing(2, FLOATS)  # as the device does it, which may be a little off
     FLOOR = Typing(1, FLOATS)
     CEIL = Typing(1, FLOATS)
@@ -95,6 +98,12 @@ class Operation(Enum):
     DOT4_S8_U8 = Typing(3, (INT32,))
     DOT4_U8_S8 = Typing(3, (INT32,))
     DOT4_U8_U8 = Typing(3, (INT32,))
+    # The same, but the last operand has all lanes' first two bytes, and then all their last two.
+    SPLIT_DOT4_S8 = Typing(3, (INT32,))
+    SPLIT_DOT4_S7 = Typing(3, (INT32,))  # none of them is -128, so 16 bits hold two products
+    SPLIT_DOT4_U8 = Typing(3, (INT32,))
+    # A 2x2 matrix, plus the dot products of two rows and two columns of eight signed bytes.
+    MATRIX_S8 = Typing(3, (INT32,))
     # Two of the four bytes as 16-bit integers, less the constant.
     WIDEN_EVEN_S8 = Typing(1, (INT32,), constant=True)
     WIDEN_EVEN_U8 = Typing(1, (INT32,), constant=True)

@@ -13,7 +13,13 @@ class IntegerProducts(Enum):
     PLAIN = "one product"
     PAIRS = "two 16-bit products"  # x86
     MIXED_QUADS = "four products of an unsigned and a signed byte"  # x86 VNNI, which has PAIRS too
-    LIKE_QUADS = "four products of bytes that are both signed or both unsigned"  # Arm dotprod
+    LIKE_QUADS = "four products of bytes that are both signed or both unsigned"  # dotprod, GPUs
+    LIKE_PAIRS = "two such products"  # any arm64 core
+    LIKE_OCTETS = "eight such products"  # Arm i8mm, which has LIKE_QUADS too
+
+    @property
+    def is_x86(self) -> bool:
+        return self in (IntegerProducts.PAIRS, IntegerProducts.MIXED_QUADS)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Limits:
     float16: bool = True
     native_vectors: bool = False  # vectors may be of any width, hold int8, and be shuffled
     byte_table: int = 0  # the entries among which one instruction picks a byte for each lane
+    half_arithmetic: bool = False  # float16 multiply-adds, two for the price of one
+    subgroup: int = 0  # so many neighbouring threads can exchange values with no memory
 
 
 @dataclass(frozen=True)
@@ -41,15 +49,17 @@ class Schedule:
     group_size: int
     serial_items: int  # how many work items one thread may loop over
     workers: int  # how many threads run at once; tiles shrink until there are that many
-    registers: int  # the vectors that a tile may keep: its sums and their operands
+    registers: int  # the vectors that a tile may keep: its sums, inputs and weights
     tile_rows: int  # the most rows of a matrix product's tile
     min_accumulators: int  # fewer independent sums than this leave a thread waiting
     load_cost: float  # of an operand, where a multiply-add costs 1
     depth_lanes: int  # how many neighbouring inputs a matrix product loads at once
     patch_blocks: int  # a group covers this many tiles' columns, and more rows for the rest
-    shared_depth: int  # if not 0, a group fetches this many steps of weights together
+    shared_depth: int  # if not 0, a group fetches this many steps of both operands together
     tile_pixels: int  # the most outputs along a row that share a depthwise convolution's loads
     reduction_chunk: int  # a longer reduction is split between threads
+    tile_lines: int = 1  # the most rows of outputs that share a depthwise convolution's loads
+    team: int = 1  # the most threads of a group that may share one sum
 
     @property
     def is_serial(self) -> bool:
@@ -63,15 +73,16 @@ GPU = Schedule(
     group_size=64,
     serial_items=1,
     workers=4096,
-    registers=11,
+    registers=12,
     tile_rows=8,
     min_accumulators=1,
     load_cost=0.5,
     depth_lanes=4,
     patch_blocks=8,
     shared_depth=0,
-    tile_pixels=2,
+    tile_pixels=4,
     reduction_chunk=128,
+    team=64,
 )
 
 # llvmpipe runs threads as vector lanes, and loads for them one at a time unless they all want the
@@ -81,14 +92,17 @@ SOFTWARE_GPU = replace(
     name="software-gpu",
     group_size=8,
     workers=32,
-    registers=33,
+    registers=40,
     patch_blocks=1,
     tile_pixels=8,
     load_cost=2,
+    team=1,
 )
 
 
-def processor_schedule(lanes: int, registers: int, workers: int = 1) -> Schedule:
+def processor_schedule(
+    lanes: int, registers: int, workers: int = 1, depth_lanes: int = 1
+) -> Schedule:
     return Schedule(
         name="processor",
         lanes=lanes,
@@ -99,7 +113,7 @@ def processor_schedule(lanes: int, registers: int, workers: int = 1) -> Schedule
         tile_rows=16,
         min_accumulators=8,
         load_cost=0.3,
-        depth_lanes=1,
+        depth_lanes=depth_lanes,
         patch_blocks=1,
         shared_depth=0,
         tile_pixels=8,
@@ -115,12 +129,10 @@ class Target:
     @classmethod
     def fitting(cls, schedule: Schedule, limits: Limits) -> "Target":
         """The schedule, narrowed to what the device can do."""
-        narrowed = replace(
-            schedule,
-            lanes=min(schedule.lanes, limits.lanes),
-            group_size=min(schedule.group_size, power_of_two_within(limits.group_size)),
-        )
-        return cls(limits, narrowed)
+        size = min(schedule.group_size, power_of_two_within(limits.group_size))
+        team = min(schedule.team, size) if limits.shared_bytes >= Limits.shared_bytes else 1
+        lanes = min(schedule.lanes, limits.lanes)
+        return cls(limits, replace(schedule, lanes=lanes, group_size=size, team=team))
 
     def alternatives(self) -> list[Schedule]:
         """Other schedules that may suit some layer better, the likeliest first."""
@@ -133,9 +145,9 @@ class Target:
         }
         if not usual.is_serial:
             changes = {
-                "shared": {"shared_depth": 16, "group_size": 128},
-                "large": {"registers": usual.registers * 2 - 1, "tile_pixels": 4, "workers": 1024},
-                "small": {"registers": 6, "tile_pixels": 1, "workers": usual.workers * 8},
+                "shared": {"shared_depth": 16 - usual.shared_depth, "group_size": 128},
+                "large": {"registers": usual.registers * 2 - 1, "tile_pixels": 8, "workers": 1024},
+                "small": {"registers": 6, "tile_pixels": 2, "workers": usual.workers * 8},
                 "rows": {"patch_blocks": 1, "group_size": 128},
                 "columns": {"patch_blocks": 32, "group_size": 32},
             }

@@ -1,9 +1,12 @@
 """Finds a tensor's elements among one kernel's bindings. Positions are row-major."""
 
+from dataclasses import replace
+
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
+from delegate.codegen.integer_products import WORD
 from delegate.codegen.kernel import Binding, Space, Storage, View
-from delegate.codegen.values import Value, literal
+from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Tensor
 from delegate.lowering import halves
 from delegate.lowering.allocator import Allocator
@@ -22,6 +25,15 @@ def _is_shifted(tensor: Tensor, view: AnyView) -> bool:
 
 def _is_emulated(tensor: Tensor, view: AnyView) -> bool:
     return tensor.dtype == "float16" and view.storage is Storage.INT16
+
+
+def _word_of(elements: list[Value]) -> Value:
+    *low, top = elements
+    base = 256 ** (WORD // len(elements))
+    word: Value = (top & base - 1 ^ base // 2) - base // 2  # signed, so nothing overflows
+    for element in reversed(low):
+        word = word * base + (element & base - 1)
+    return word
 
 
 class Addressing:
@@ -46,10 +58,16 @@ class Addressing:
             return halves.from_int16(value)
         return value - 128 if _is_shifted(tensor, view) else value
 
-    def load_word(self, tensor: Tensor, position: Index) -> Value:
-        """Four bytes of elements, as they lie in the tensor's allocation."""
+    def load_words(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
+        """Four bytes of elements in each lane, as they lie in the tensor's allocation."""
         view, index = self._locate(tensor, position, writable=False)
-        return view.load_word(index)
+        per_word = WORD // view.storage.itemsize
+        if isinstance(view, View) and self._k.limits.private_bytes:  # a processor
+            return view.load_words(index, lanes)
+        if isinstance(view, View) and index.is_multiple_of(per_word):
+            return replace(view, storage=Storage.INT32).load(index // per_word, lanes)
+        starts = (index + lane * per_word for lane in range(lanes))
+        return stack([_word_of([view.load(at + i) for i in range(per_word)]) for at in starts])
 
     def store(self, tensor: Tensor, position: Index, value: Value) -> Storage:
         """Returns what it was stored as."""

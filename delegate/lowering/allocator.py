@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from delegate.codegen.kernel import Storage
-from delegate.codegen.target import IntegerProducts, Limits
+from delegate.codegen.target import Limits
 from delegate.graph import Tensor
 from delegate.graph.limits import check_tensor
 from delegate.lowering.constant_pool import padding_after
@@ -18,8 +18,7 @@ class Allocator:
         self.float16: set[Tensor] = set()  # float32 tensors that are stored as float16
         self.exposed: set[Tensor] = set()  # the interpreter reads or writes these
         self.piece_bytes = piece_bytes(limits)
-        x86 = IntegerProducts.PAIRS, IntegerProducts.MIXED_QUADS
-        self._wants_unsigned = limits.integer_products in x86
+        self._wants_unsigned = limits.integer_products.is_x86
         self._allocations: dict[Tensor, Allocation] = {}
         self._store, self._constants = store, dict[bytes | str, Allocation]()
         self._pieces: dict[Allocation, list[Allocation]] = {}

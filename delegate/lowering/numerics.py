@@ -32,6 +32,13 @@ def zero_of(tensor: Tensor) -> int:
     return quantization.zero_points[0] if quantization else 0
 
 
+def is_symmetric(weights: Tensor) -> bool:
+    """Whether it is a constant of int8 with no -128, as converters make them."""
+    return (
+        weights.dtype == "int8" and weights.data is not None and weights.data.min(initial=0) > -128
+    )
+
+
 def stored_limits(tensor: Tensor) -> tuple[float, float]:
     if tensor.dtype.startswith("float") or tensor.dtype == "bool":
         return (0, 1) if tensor.dtype == "bool" else (-math.inf, math.inf)
@@ -72,23 +79,33 @@ def quantize(
     tensor: Tensor, value: Number, factor: Number, activation: Activation = Activation.NONE
 ) -> Number:
     """The stored element `value * factor` steps from zero, within the activation's range."""
+    base, least, most, offset = _rounding(tensor, activation)
+    shifted = maths.multiply_add(value, factor, base)
+    # Saturating as a float handles infinities; this order also turns NaN into a limit.
+    shifted = maths.minimum(maths.where(shifted > least, shifted, least), most)
+    return maths.float_bits(shifted) - offset
+
+
+def requantize(tensor: Tensor, total: Number, factor: Number, activation: Activation) -> Number:
+    """A sum as a quantized element: scaled in float32, and rounded once."""
+    base, least, most, offset = _rounding(tensor, activation)
+    bits = maths.float_bits(maths.multiply_add(maths.to_float(total), factor, base))
+    # It is never NaN, and integers take fewer instructions to clamp.
+    return maths.clamp(bits, *(int(maths.float_bits(each)) for each in (least, most))) - offset
+
+
+def _rounding(tensor: Tensor, activation: Activation) -> tuple[float, float, float, int]:
+    """One multiply-add scales, rounds and adds the zero point: see maths.ROUNDER.
+
+    These are its addend, the limits of its result, and that result's bits less the element.
+    """
     assert tensor.quantization
     limits, zero, scale = np.iinfo(tensor.dtype), zero_of(tensor), tensor.quantization.scales[0]
     low, high = ACTIVATION_RANGES[activation]
     least = max(limits.min - zero, -math.inf if low is None else np.rint(low / scale))
     most = min(limits.max - zero, math.inf if high is None else np.rint(high / scale))
-    # One multiply-add scales, rounds and adds the zero point: see maths.ROUNDER.
     base = maths.ROUNDER + zero // 2 * 2  # adding an odd number would move the ties
-    shifted = maths.multiply_add(value, factor, base)
-    # Saturating as a float handles infinities; this order also turns NaN into a limit.
-    shifted = maths.where(shifted > float(base + least), shifted, float(base + least))
-    shifted = maths.minimum(shifted, float(base + most))
-    return maths.float_bits(shifted) - (maths.ROUNDER_BITS - zero % 2)
-
-
-def requantize(tensor: Tensor, total: Number, factor: Number, activation: Activation) -> Number:
-    """A sum as a quantized element: scaled in float32, and rounded once."""
-    return quantize(tensor, maths.to_float(total), factor, activation)
+    return base, float(base + least), float(base + most), maths.ROUNDER_BITS - zero % 2
 
 
 def finish(node: Node, value: Number, position: int = 0) -> Number:

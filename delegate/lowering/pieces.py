@@ -9,7 +9,6 @@ from delegate.codegen import maths
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage, View
-from delegate.codegen.scalars import INT32
 from delegate.codegen.target import Limits
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Array
@@ -57,14 +56,6 @@ class PiecedView:
             loaded = view.load(at.or_zero(inside), lanes)
             value = loaded if value is None else maths.where(inside, loaded, value)
         return literal(0, self.storage.arithmetic, lanes) if value is None else value
-
-    def load_word(self, index: Index) -> Value:
-        *low, top = (self.load(index + lane) for lane in range(4 // self.storage.itemsize))
-        base = 256**self.storage.itemsize
-        word: Value = maths.where(top >= base // 2, top - base, top)  # signed, so nothing overflows
-        for element in reversed(low):
-            word = word * base + (element & literal(base - 1, INT32))
-        return word
 
     def store(self, k: KernelBuilder, index: Index, value: Value) -> None:
         if not index.is_multiple_of(value.lanes):

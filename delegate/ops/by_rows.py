@@ -1,4 +1,4 @@
-"""Runs a layer norm or an RMS norm, however it is spelt, with a thread for each row.
+"""Runs a layer norm or an RMS norm, however it is spelt, with a team of threads for each row.
 
 Its inner nodes are sums along the row, and elementwise ops. Each result is one number for the row,
 which the thread keeps, or a whole row, which it computes afresh wherever that is needed.
@@ -46,7 +46,7 @@ def _build(node: Node, k: TensorKernel) -> None:
     def total(tensor: Tensor, start: Index) -> Value:
         return reduce_row(k, SUM, FLOAT32, length, lambda at, n: value(tensor, start + at, n, {}))
 
-    with k.grid(count) as (row,):
+    with rows.in_teams(k, count, length) as (row,):
         for each in node.inner:
             if each.op in SUMS:
                 factor = 1 / length if each.op == "MEAN" else 1

@@ -2,16 +2,16 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten
-from delegate.codegen.integer_products import multiply_add_small
 from delegate.codegen.sizes import ceil_div, cover
-from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, stack
 from delegate.graph import Node
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.ops.depthwise_products import products_for
 from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis, window_axes
 
@@ -25,11 +25,17 @@ def depthwise_axes(node: Node) -> list[WindowAxis]:
 
 def lower_depthwise(lowering: Lowering, node: Node) -> None:
     layer, (batch, height, width, _) = _Layer(lowering, node), node.output.shape
-    pixels = _choose_pixels(lowering.schedule, width)
-    lowering.remark = f"{pixels}x{layer.lanes} tile"
-    extents = batch, height, ceil_div(width, pixels), layer.blocks
-    with lowering.kernel() as k, k.grid(*extents) as (image, y, tile, block):
-        layer.convolve(k, [image, y, block_start(tile, pixels, width)], pixels, block)
+    schedule, down = lowering.schedule, layer.axes[0]
+    pixels = _tile_side(schedule.tile_pixels, width)
+    overlaps = down.stride < down.taps <= MAX_UNROLLED_TAPS and down.dilation == 1
+    threads = batch * height * ceil_div(width, pixels) * layer.blocks
+    lines = _tile_side(min(schedule.tile_lines, threads // schedule.workers), height)
+    lines = lines if overlaps else 1
+    lowering.remark = f"{lines}x{pixels}x{layer.lanes} tile"
+    extents = batch, ceil_div(height, lines), ceil_div(width, pixels), layer.blocks
+    with lowering.kernel() as k, k.grid(*extents) as (image, band, tile, block):
+        first = [image, block_start(band, lines, height), block_start(tile, pixels, width)]
+        layer.convolve(k, first, (lines, pixels), block)
 
 
 def convolve_privately(
@@ -39,62 +45,72 @@ def convolve_privately(
     layer, shape = _Layer(lowering, node), node.output.shape
     k.memory.keep_private(node.result, flatten([*first, 0], shape), pixels * shape[3])
     with k.building(node), k.loop(layer.blocks) as block:
-        layer.convolve(k, first, pixels, block)
+        layer.convolve(k, first, (1, pixels), block)
 
 
-def _choose_pixels(schedule: Schedule, width: int) -> int:
-    options = range(1, min(schedule.tile_pixels, width) + 1)
-    return min(options, key=lambda pixels: ceil_div(width, pixels) * (pixels + TILE_OVERHEAD))
+def _tile_side(most: int, extent: int) -> int:
+    options = range(1, max(min(most, extent), 1) + 1)
+    return min(options, key=lambda side: ceil_div(extent, side) * (side + TILE_OVERHEAD))
 
 
 class _Layer:
     def __init__(self, lowering: Lowering, node: Node) -> None:
-        self.operands = Operands(node.input(0), node.input(1), node.optional(2), node.output)
         self.axes, channels = depthwise_axes(node), node.output.shape[3]
-        weights, full = self.operands.weights, lowering.schedule.lanes
-        self.weights = weights
-        if weights.data is not None and weights.dtype == "float32":
-            self.weights = lowering.weights(weights, weights.data, (3,))
+        operands = Operands(node.input(0), node.input(1), node.optional(2), node.output)
+        self.products = products_for(lowering, operands)
+        full = self.products.lanes
         widest = cover(channels, full)[0][1]
         options = {widest, min(widest, max(full // 2, 4))}
         self.lanes = min(options, key=lambda lanes: ceil_div(channels, lanes) * (lanes + full / 4))
         self.blocks = ceil_div(channels, self.lanes)
 
-    def convolve(self, k: TensorKernel, first: list[Index], pixels: int, block: Index) -> None:
-        operands, weights, lanes = self.operands, self.weights, self.lanes
-        (down, across), (image, y, x), channels = self.axes, first, weights.shape[3]
-        channel = block_start(block, lanes, channels)
-        position = flatten([*first, channel], operands.output.shape)
-        initial = operands.initial(k, position, lanes)
-        sums = [k.variable(initial) for _ in range(pixels)]
+    def convolve(
+        self, k: TensorKernel, first: list[Index], tile: tuple[int, int], block: Index
+    ) -> None:
+        products, lanes, (lines, pixels) = self.products, self.lanes, tile
+        (down, across), (image, y, x), shape = self.axes, first, products.operands.output.shape
+        channel = block_start(block, lanes, shape[3])
+        position = flatten([*first, channel], shape)
+        initial = products.initial(k, position, lanes)
+        sums = [[k.variable(initial) for _ in range(pixels)] for _ in range(lines)]
         unrolled = across.taps if across.taps <= MAX_UNROLLED_TAPS else 1
-        with k.loop(down.taps) as tap_y:
-            row = down.source(y, tap_y)
+        for row, taps_y in self._rows(k, y, lines):
             with k.when(row.within(down.size)), k.loop(across.taps // unrolled) as first_tap:
-                at = flatten([0, tap_y, first_tap, channel], weights.shape)
-                factors = [
-                    operands.centred(operands.weights, k.load(weights, at + tap * channels, lanes))
-                    for tap in range(unrolled)
-                ]
                 # Windows overlap. Going by input, each is loaded once and soon done with.
                 uses = defaultdict(list)
-                for (step, total), tap in itertools.product(enumerate(sums), range(unrolled)):
-                    uses[step * across.stride + tap * across.dilation].append((total, factors[tap]))
+                for (line, tap_y), tap in itertools.product(taps_y, range(unrolled)):
+                    at = flatten([0, tap_y, first_tap + tap, channel], products.weights.shape)
+                    factor = products.weight(k.load(products.weights, at, lanes))
+                    for step, total in enumerate(sums[line]):
+                        uses[step * across.stride + tap * across.dilation].append((total, factor))
                 for shift in sorted(uses):
                     value = self._load(k, image, row, across.source(x, first_tap) + shift, channel)
                     for total, factor in uses[shift]:
-                        products = k.limits.integer_products
-                        k.assign(total, multiply_add_small(products, value, factor, total))
-        for step, total in enumerate(sums):
-            operands.write(k, position + step * channels, total)
+                        k.assign(total, products.add(total, value, factor))
+        for line, step in itertools.product(range(lines), range(pixels)):
+            products.write(k, position + (line * shape[2] + step) * shape[3], sums[line][step])
+
+    def _rows(
+        self, k: TensorKernel, y: Index, lines: int
+    ) -> Iterator[tuple[Index, list[tuple[int, Index]]]]:
+        """Each row of the input, with the lines that use it and their taps."""
+        down = self.axes[0]
+        if lines == 1:
+            with k.loop(down.taps) as tap:
+                yield down.source(y, tap), [(0, tap)]
+            return
+        for shift in range((lines - 1) * down.stride + down.taps):
+            taps = ((line, shift - line * down.stride) for line in range(lines))
+            yield down.source(y, shift), [(i, Index(x)) for i, x in taps if 0 <= x < down.taps]
 
     def _load(self, k: TensorKernel, image: Index, y: Index, x: Index, channel: Index) -> Value:
-        source, lanes = self.operands.source, self.lanes
-        multiplier, width = self.weights.shape[3] // source.shape[3], source.shape[2]
+        """Only a tile's outer columns can leave the image, so only those have a mask."""
+        source, lanes = self.products.operands.source, self.lanes
+        multiplier, width = self.products.weights.shape[3] // source.shape[3], source.shape[2]
         at = flatten([image, y, x.clamped(width), 0], source.shape)
         if multiplier == 1:
             stored = k.load(source, at + channel, lanes)
         else:
             stored = stack([k.load(source, at + (channel + i) // multiplier) for i in range(lanes)])
-        value: Value = maths.where(x.within(width), self.operands.centred(source, stored), 0)
+        value: Value = maths.where(x.within(width), self.products.input(stored), 0)
         return value

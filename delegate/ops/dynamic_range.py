@@ -105,7 +105,7 @@ def by_image(lowering: Lowering, given: Operands, axes: Sequence[WindowAxis]) ->
 
 
 def _scratch(lowering: Lowering, source: Tensor, shape: Shape) -> Quantized:
-    signed = lowering.target.limits.integer_products is IntegerProducts.LIKE_QUADS
+    signed = not lowering.target.limits.integer_products.is_x86
     stored = Tensor("int8" if signed else "uint8", shape, quantization=Quantization((1.0,), (0,)))
     quantized = Quantized(stored, lowering.scratch(shape[:1]), lowering.scratch(shape[:1]))
     for each in quantized:

@@ -63,13 +63,15 @@ class RowNormalisation(Op):
         source, schedule = node.input(0), lowering.schedule
         length = source.shape[-1]
         count = source.size // length
-        # A thread takes whole rows, unless that would leave the other threads with too little.
+        # A team takes whole rows, unless that would leave the other threads with too little.
         fills_device = count >= schedule.workers and length <= LONGEST_ROW
         if rows.are_short(lowering.target, count, length, SHORT_ROW):
             with lowering.kernel() as k:
                 self._across_rows(k, node, count, length)
-        elif fills_device or length <= schedule.reduction_chunk * schedule.lanes // 4:
-            with lowering.kernel() as k, k.grid(count) as (row,):
+        elif (
+            fills_device or length <= schedule.reduction_chunk * schedule.lanes // 4 * schedule.team
+        ):
+            with lowering.kernel() as k, rows.in_teams(k, count, length) as (row,):
                 self._one_row(k, node, row * length, length)
         else:
             self._in_passes(lowering, node, count, length)

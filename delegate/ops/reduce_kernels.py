@@ -1,7 +1,6 @@
 """The kernels that combine the elements along one axis.
 
-A long axis is shared between threads, whose partial results a further launch combines. That is
-what split-K does for a GEMM.
+A long axis is shared within a team. A longer one is cut into parts, which another launch combines.
 """
 
 import math
@@ -16,6 +15,7 @@ from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import INT16, INT32, Kind, ScalarType
 from delegate.codegen.sizes import ceil_div
 from delegate.codegen.strips import Strips
+from delegate.codegen.teams import across_team, shared_loop, team_size
 from delegate.codegen.values import Value, convert, lane_numbers, literal
 from delegate.graph import Tensor
 from delegate.lowering import numerics
@@ -28,6 +28,7 @@ Read = Callable[[TensorKernel, Index, int], Value]  # of a position and a number
 Write = Callable[[TensorKernel, Index, Value], None]
 
 SHORT_ROW = 32
+TEAM_SHARE = 4  # a thread in a team takes that much less than one that is alone
 FAR_APART, STREAMS = 1024, 16  # a processor prefetches only so many runs that lie pages apart
 
 
@@ -71,7 +72,18 @@ def reduce_row(
     length: int,
     read: Callable[[Index, int], Value],
 ) -> Value:
-    """One thread's total of a row. `read` takes a position in it, and a number of lanes."""
+    """The total of a row. `read` takes a position in it, and a number of lanes."""
+    return across_team(k, reducer.combine, _own_total(k, reducer, type_, length, read))
+
+
+def _own_total(
+    k: TensorKernel,
+    reducer: Reducer,
+    type_: ScalarType,
+    length: int,
+    read: Callable[[Index, int], Value],
+) -> Value:
+    """Of this thread's share of the row."""
     lanes, chains = rows.row_vectors(k, length)
     identity = reducer.identity(type_, lanes)
     totals = [k.variable(identity) for _ in range(chains)]
@@ -80,7 +92,7 @@ def reduce_row(
         if repeated:
             value = maths.where(lane_numbers(lanes) < repeated, identity, value)
         k.assign(totals[chain], reducer.combine(totals[chain], value))
-    return k.variable(across_lanes(reducer.combine, reduce(reducer.combine, totals)))
+    return across_lanes(reducer.combine, reduce(reducer.combine, totals))
 
 
 def reduce_axis(
@@ -105,6 +117,8 @@ def reduce_axis(
                 write(k, row, reduce(reducer.combine, columns, identity))
         return
     chunk = schedule.reduction_chunk * (schedule.lanes if is_row else 1)
+    if schedule.team > 1:
+        chunk = chunk * schedule.team // TEAM_SHARE
     if schedule.is_serial and inner >= FAR_APART and count > 4 * STREAMS:
         chunk = STREAMS
     narrows = reducer.steps_in_int16 and lowering.target.limits.native_vectors and not is_row
@@ -143,18 +157,23 @@ def _along(
     outer, count, _ = shape
     chunk = ceil_div(count, parts * k.schedule.lanes) * k.schedule.lanes
     last = count - (parts - 1) * chunk
-    with k.grid(outer, parts) as (row, part):
+    size = team_size(k.schedule, outer * parts, chunk // k.schedule.lanes)
+    with k.teams(outer, parts, size=size) as (row, part):
+        total = k.variable(reducer.identity(type_))
 
         def reduce_part(first: Index, length: int) -> None:
             start = row * count + first
-            total = reduce_row(k, reducer, type_, length, lambda at, n: read(k, start + at, n))
-            write(k, row * parts + part, total)
+            own = _own_total(k, reducer, type_, length, lambda at, n: read(k, start + at, n))
+            k.assign(total, own)
 
         if parts > 1:
             with k.when(part < parts - 1):
                 reduce_part(part.known_within(parts - 1) * chunk, chunk)
         with k.when(part >= parts - 1):
             reduce_part(Index(count - last), last)
+        combined = across_team(k, reducer.combine, total)
+        with k.when(k.team.mate < 1):
+            write(k, row * parts + part, combined)
 
 
 def _down(
@@ -169,10 +188,11 @@ def _down(
     outer, count, inner = shape
     chunk = ceil_div(count, parts)
     strips = Strips.of(k.schedule, inner, k.schedule.lanes * (2 if type_ is INT16 else 1))
-    with k.grid(outer, parts, strips.count) as (row, part, strip):
+    size = team_size(k.schedule, outer * parts * strips.count, chunk)
+    with k.teams(outer, parts, strips.count, size=size, apart=True) as (row, part, strip):
         vectors = strips.vectors(strip)
         totals = [k.variable(reducer.identity(type_, lanes)) for _, lanes in vectors]
-        with k.loop(chunk) as turn, k.when(part * chunk + turn < count):
+        with shared_loop(k, chunk) as turn, k.when(part * chunk + turn < count):
             first = (row * count + (part * chunk + turn).known_within(count)) * inner
             for (column, lanes), total in zip(vectors, totals, strict=True):
                 k.assign(
@@ -180,7 +200,9 @@ def _down(
                 )
         for (column, _), total in zip(vectors, totals, strict=True):
             wide = convert(total, INT32) if type_ is INT16 else total
-            write(k, (row * parts + part) * inner + column, wide)
+            combined = across_team(k, reducer.combine, wide)
+            with k.when(k.team.mate < 1):
+                write(k, (row * parts + part) * inner + column, combined)
 
 
 def sums_exactly(tensor: Tensor, count: int) -> bool:

@@ -1,12 +1,14 @@
-"""Ways for one thread to go through the rows of a tensor's last axis."""
+"""Ways for a thread, or a team of them, to go through the rows of a tensor's last axis."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.permutations import deinterleave
 from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.target import Target
+from delegate.codegen.teams import shared_loop, team_size
 from delegate.codegen.values import Value
 
 CHAINS = 4  # of vectors in a turn of a processor's loop
@@ -16,17 +18,23 @@ def along_row(k: KernelBuilder, length: int) -> Iterator[tuple[Index, int, int, 
     """Each vector's start, lanes and chain, and how many of its lanes the one before also had.
 
     Vectors of different chains need not wait for each other. As with `KernelBuilder.vectors`, the
-    caller's loop body is built for each.
+    caller's loop body is built for each. A team's threads each take a share of them.
     """
     lanes, chains = row_vectors(k, length)
     whole, rest = divmod(length, lanes)
-    with k.loop(whole // chains) as turn:
+    with shared_loop(k, whole // chains) as turn:
         for chain in range(chains):
             yield (turn * chains + chain) * lanes, lanes, chain, 0
     for number in range(whole // chains * chains, whole):
         yield Index(number * lanes), lanes, number % chains, 0
     if rest:
-        yield Index(length - lanes), lanes, chains - 1, lanes - rest
+        with k.when(k.team.mate < 1):
+            yield Index(length - lanes), lanes, chains - 1, lanes - rest
+
+
+def in_teams(k: KernelBuilder, rows: int, length: int) -> AbstractContextManager[list[Index]]:
+    """A grid over rows, for `along_row`."""
+    return k.teams(rows, size=team_size(k.schedule, rows, length // k.schedule.lanes))
 
 
 def row_vectors(k: KernelBuilder, length: int) -> tuple[int, int]:

@@ -1,12 +1,12 @@
 """What the ops that sum products of inputs and weights share: types, zero points and scales.
 
-Float inputs sum in float32, also over int8 weights. 8-bit inputs sum in int32. The sums
+Float inputs sum in float32, also over int8 weights. 8-bit inputs sum exactly. The sums
 of int16 inputs can pass 32 bits, so they end as float32 too.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
+from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
@@ -46,6 +47,7 @@ class Operands:
     weights: Tensor
     bias: Tensor | None
     output: Tensor
+    in_floats: bool = field(default=False, kw_only=True)  # though its source has 8 bits
 
     @property
     def is_quantized(self) -> bool:
@@ -53,7 +55,15 @@ class Operands:
 
     @property
     def accumulator(self) -> ScalarType:
-        return INT32 if self.source.dtype in numerics.EIGHT_BIT else FLOAT32
+        return INT32 if self.source.dtype in numerics.EIGHT_BIT and not self.in_floats else FLOAT32
+
+    def suiting(self, schedule: Schedule, heaviest: Callable[[], int]) -> "Operands":
+        """A GPU multiplies floats faster than integers, and small sums of them are just as exact.
+
+        `heaviest` gives the most that the magnitudes of one sum's weights can add up to.
+        """
+        wanted = self.accumulator is INT32 and not schedule.is_serial
+        return replace(self, in_floats=True) if wanted and 255 * heaviest() < 2**24 else self
 
     @cached_property
     def scales(self) -> Array | None:

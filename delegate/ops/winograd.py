@@ -13,7 +13,7 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten, unflatten
-from delegate.codegen.sizes import ceil_div
+from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.values import Value
 from delegate.graph import Array, Tensor
 from delegate.lowering.context import Lowering
@@ -154,6 +154,9 @@ class Winograd:
         most = lowering.allocator.piece_bytes // (square_bytes + 8 * SKEW) or 1
         if schedule.is_serial:
             most = min(most, max(STRIP_BYTES // square_bytes, FEWEST_SQUARES) * schedule.workers)
+        # A GPU's lanes each take a register for every point, and spilling them is slow.
+        room = power_of_two_within(schedule.registers * schedule.lanes // self._points) or 1
+        self._lanes = schedule.lanes if schedule.is_serial else min(schedule.lanes, room)
         self._strips = ceil_div(self._count, most)
         self._strip = ceil_div(self._count, self._strips)
         self._inputs, self._sums = (
@@ -177,7 +180,7 @@ class Winograd:
 
     def _transform_inputs(self, k: TensorKernel, first: Index) -> None:
         source, side = self._operands.source, range(self._how.points)
-        for (square, channel), lanes in k.sweep((self._strip, self._depth)):
+        for (square, channel), lanes in k.sweep((self._strip, self._depth), lanes=self._lanes):
             batch, *corner = self._corner(first + square)
             pixels = [[locate(self._axes, batch, corner, (y, x)) for x in side] for y in side]
             inputs = [
@@ -209,7 +212,7 @@ class Winograd:
     def _transform_sums(self, k: TensorKernel, first: Index) -> None:
         how, side, operands = self._how, range(self._how.points), self._operands
         height, width = operands.output.shape[1:3]
-        for (square, column), lanes in k.sweep((self._strip, self._columns)):
+        for (square, column), lanes in k.sweep((self._strip, self._columns), lanes=self._lanes):
             batch, top, left = self._corner(first + square)
             start = square * self._sums.shape[1] + column
             places = [[start + (y * how.points + x) * self._columns for x in side] for y in side]

@@ -122,6 +122,7 @@ class Device:
         self.max_work_group_size, self.max_mem_alloc_size = number(0x1004), number(0x1010)
         self.local_mem_size, self.compiler_available = number(0x1023), number(0x1028)
         self.host_unified_memory = number(0x1035)
+        self.extensions = _text("Device", handle, 0x1030)
 
 
 class Context(_Owned):

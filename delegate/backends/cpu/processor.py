@@ -104,13 +104,18 @@ class Processor:
     @property
     def target(self) -> Target:
         lanes, registers, products = 4, 32, IntegerProducts.PLAIN
+        is_arm = self.architecture == "aarch64"
         if self.architecture == "x86_64":
             wide = self.has("avx512f", "avx512bw", "avx512vl")
             lanes, registers = (16, 32) if wide else (8 if self.has("avx2") else 4, 16)
             dot = self.has("avx512vnni" if wide else "avxvnni")
             products = IntegerProducts.MIXED_QUADS if dot else IntegerProducts.PAIRS
+        elif self.has("dotprod", "i8mm"):
+            products = IntegerProducts.LIKE_OCTETS
         elif self.has("dotprod") or self.name.startswith("apple"):
             products = IntegerProducts.LIKE_QUADS
+        elif is_arm:
+            products = IntegerProducts.LIKE_PAIRS
         limits = Limits(
             bindings=MAX_BINDINGS,
             buffer_bytes=MAX_BUFFER_BYTES,
@@ -119,11 +124,13 @@ class Processor:
             private_bytes=PRIVATE_BYTES,
             integer_products=products,
             # Without an instruction for it, LLVM calls a helper that the process may not have.
-            float16=self.architecture == "aarch64" or self.has("f16c"),
+            float16=is_arm or self.has("f16c"),
             native_vectors=True,
             byte_table=self._byte_table,
+            half_arithmetic=self.has("fullfp16") or self.name.startswith("apple"),
         )
-        return Target(limits, processor_schedule(lanes, registers))
+        # Arm multiplies by one lane of a register, where x86 loads each input into all lanes.
+        return Target(limits, processor_schedule(lanes, registers, depth_lanes=4 if is_arm else 1))
 
     @property
     def _byte_table(self) -> int:

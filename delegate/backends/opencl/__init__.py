@@ -16,13 +16,13 @@ from delegate.backends.base import (
     Program,
     describe,
 )
-from delegate.backends.opencl import old_pocl
+from delegate.backends.opencl import abilities, old_pocl
 from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.backends.opencl.program import OpenClProgram
 from delegate.backends.quirks import quirks_of
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.opencl import render_program
-from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
+from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.lowering.executable import Blob, Executable
@@ -95,7 +95,10 @@ class OpenClDevice(KernelDevice):
             shared_bytes=device.local_mem_size,
         )
         if not self._on_cpu:
-            return Target.fitting(GPU, limits)
+            target = abilities.gpu_target(self.info, limits, device.extensions)
+            return replace(
+                target, limits=abilities.confirmed(target.limits, self.context, self._build)
+            )
         try:
             probe = self._build(PROBE)
         except cl.Error as error:

@@ -99,9 +99,10 @@ class CudaDevice(StreamDevice):
         name = _call("DeviceGetName", NAME_BYTES, handle).split(b"\0")[0].decode(errors="replace")
         versions = "CUDA {}.{}, NVRTC {}.{}".format(*_driver_version(), *_compiler("Version"))
         kind = DeviceKind.INTEGRATED_GPU if attribute("INTEGRATED") else DeviceKind.DISCRETE_GPU
-        super().__init__(describe(GpuBackend.CUDA, name, versions, kind))
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self._handle, self.capability = handle, 10 * major + minor
+        fast_halves = self.capability >= 70 or self.capability in (53, 60, 62)
+        super().__init__(describe(GpuBackend.CUDA, name, versions, kind), fast_halves)
 
     def start(self) -> None:
         _architecture_for(self.capability)

@@ -10,28 +10,41 @@ from typing import Any
 import numpy as np
 
 from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES, KernelDevice, Program
+from delegate.backends.families import target_of
 from delegate.backends.uploads import Upload
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.cpp import render_program
-from delegate.codegen.target import GPU, Limits, Target
+from delegate.codegen.target import IntegerProducts, Limits, Target
 from delegate.errors import DeviceError
+from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.lowering.executable import Blob, Executable
-from delegate.report import DeviceInfo, DeviceKind
+from delegate.report import DeviceInfo
 
 NON_BLOCKING = 1  # the stream does not wait for the user's own work on the default one
 RELAXED_CAPTURE = 2  # the garbage collector may free memory while a graph is being recorded
-LIMITS = Limits(MAX_BINDINGS, MAX_BUFFER_BYTES, group_size=256, groups_per_axis=2**31 - 1)
+LIMITS = Limits(
+    MAX_BINDINGS,
+    MAX_BUFFER_BYTES,
+    group_size=256,
+    groups_per_axis=2**31 - 1,
+    integer_products=IntegerProducts.LIKE_QUADS,
+    subgroup=32,
+)
+
+
+def stream_target(info: DeviceInfo, half_arithmetic: bool = True) -> Target:
+    """The API tells the family, which a device's name may not."""
+    vendor = "NVIDIA" if info.backend is GpuBackend.CUDA else "AMD"
+    return target_of(replace(info, name=vendor), replace(LIMITS, half_arithmetic=half_arithmetic))
 
 
 class StreamDevice(KernelDevice, ABC):
     source_suffix = ".cpp"
 
-    def __init__(self, info: DeviceInfo) -> None:
+    def __init__(self, info: DeviceInfo, half_arithmetic: bool = True) -> None:
         super().__init__(info)
-        # A discrete GPU needs several times the threads of a phone's to keep busy.
-        workers = GPU.workers * (4 if info.kind is DeviceKind.DISCRETE_GPU else 1)
-        self.target = Target.fitting(replace(GPU, workers=workers), LIMITS)
+        self.target = stream_target(info, half_arithmetic)
 
     @abstractmethod
     def call(self, name: str, *arguments: Any) -> Any:

@@ -22,11 +22,12 @@ from delegate.codegen.kernel import (
     Read,
     Space,
     Statement,
+    Storage,
     Store,
     When,
 )
 from delegate.codegen.operations import Operation
-from delegate.codegen.scalars import BOOL, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.scalars import BOOL, FLOAT16, INT16, INT32, INT64, Kind, ScalarType
 from delegate.codegen.values import (
     Apply,
     Literal,
@@ -83,6 +84,7 @@ class CLikeRenderer(ABC):
     syntax: ClassVar[Syntax]
     scalars: ClassVar[Mapping[ScalarType, str]]
     barrier: ClassVar[str]
+    half_literal: ClassVar[str]  # of a float32's
     array_spaces: ClassVar[tuple[Space, ...]] = (Space.SHARED,)
     rewrites: Mapping[Operation, Callable[..., Value]] = {}  # operations made of simpler ones
 
@@ -94,6 +96,7 @@ class CLikeRenderer(ABC):
         self._lines: list[str] = []
         self._depth = 1
         self._temporaries = 0
+        self.used: set[ScalarType | Operation] = set()  # some need an extension
         # The names in scope, by the value or the expression text that each one holds.
         self._known: ChainMap[Value | str, str] = ChainMap()
         self._known_in_statement: dict[Value, str] = {}
@@ -112,17 +115,22 @@ class CLikeRenderer(ABC):
     def float_from_bits(self, bits: int) -> str: ...
 
     @abstractmethod
-    def load(self, access: Access, index: str) -> str: ...
+    def load(self, access: Access) -> str: ...
 
     @abstractmethod
-    def store(self, access: Access, index: str, value: str) -> None: ...
+    def store(self, access: Access, value: str) -> None: ...
 
-    def load_word(self, access: Access, index: str) -> str:
+    def load_words(self, access: Access, lanes: int) -> str:
         raise RenderError(self.language, "a load of four bytes from any address")
+
+    def load_halves(self, access: Access) -> str | None:
+        """With no conversion to float32 and back, if the language can say that."""
+        return None
 
     def type_name(self, type_: ScalarType, lanes: int) -> str:
         if type_ not in self.scalars:
             raise RenderError(self.language, f"{type_.dtype} arithmetic")
+        self.used.add(type_)
         return self.scalars[type_] if lanes == 1 else self.vector_type(type_, lanes)
 
     def declaration(self, type_name: str, name: str, changes: bool) -> str:
@@ -173,17 +181,23 @@ class CLikeRenderer(ABC):
         return str(known[value])
 
     def _expression(self, value: Value) -> str:
+        match value:
+            case LoadWord():
+                return self.load_words(value.access, value.lanes)
+            case Load():
+                return self.load(value.access)
+            case Apply(operation=Operation.CONVERT, args=[Load() as load]) if value.type is FLOAT16:
+                is_half = load.access.view.storage is Storage.FLOAT16
+                if is_half and (loaded := self.load_halves(load.access)):
+                    return loaded
         operands = [self.name(arg) for arg in value.args]
         match value:
             case Apply(operation=Operation.LESS) if operands[0] == operands[1]:
                 # Dividing x by itself gives this, of which clang warns. It is false of NaN too.
                 return self.name(literal(False, BOOL, value.lanes))
             case Apply():
+                self.used.add(value.operation)
                 return self.operation(value, operands)
-            case LoadWord():
-                return self.load_word(value.access, operands[0])
-            case Load():
-                return self.load(value.access, operands[0])
             case Part():
                 return self.swizzle(operands[0], value.start, value.lanes)
             case Splat() | Stack():
@@ -203,6 +217,8 @@ class CLikeRenderer(ABC):
         else:
             text = str(number)
         text = f"({text})" if text.startswith("-") else text
+        if type_ is FLOAT16:
+            return self.half_literal.format(text)
         return f"(({own}){text})" if type_ in (INT16, INT64) else text
 
     def _statements(self, statements: list[Statement]) -> None:
@@ -219,7 +235,7 @@ class CLikeRenderer(ABC):
                     declared = self.declaration(own, variable.name, changes=True)
                     self.emit(f"{declared if declares else variable.name} = {self.name(value)};")
                 case Store(access, value):
-                    self.store(access, self.name(access.index.value), self.name(value))
+                    self.store(access, self.name(value))
                 case When(condition, body):
                     with self._scope(f"if ({self.name(condition)}) "):
                         self._statements(body)

@@ -7,7 +7,7 @@ from delegate.codegen.kernel import Access, Kernel, Storage, render_distinct
 from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.render.portable_maths import FOR_IEEE_DIVISION
-from delegate.codegen.scalars import BOOL, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
 from delegate.codegen.values import Apply
 
 ELEMENT_TYPES = {
@@ -55,6 +55,47 @@ __device__ inline void store(Stored* address, Lanes<T, N> value) {
   for (int lane = 0; lane < N; lane++) run.at[lane] = Stored(value.at[lane]);
   *(Run<Stored, N, Together>*)address = run;
 }
+
+template <class Byte> __device__ inline int dot4(int total, int a, int b) {
+  const bool is_signed = Byte(-1) < 0;
+#if __CUDA_ARCH__ >= 610
+  if (is_signed) asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b));
+  else asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b));
+#elif defined(__GFX11__) || defined(__GFX12__)
+  total = __builtin_amdgcn_sudot4(is_signed, a, is_signed, b, total, false);
+#elif defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) \\
+    || defined(__gfx1030__) || defined(__gfx1031__) || defined(__gfx1032__) || defined(__gfx1035__)
+  total = is_signed ? __builtin_amdgcn_sdot4(a, b, total, false)
+                    : int(__builtin_amdgcn_udot4(a, b, total, false));
+#else
+#pragma unroll
+  for (int bit = 0; bit < 32; bit += 8) total += int(Byte(a >> bit)) * int(Byte(b >> bit));
+#endif
+  return total;
+}
+
+template <int N> __device__ inline
+Lanes<Half, N> multiply_add(Lanes<Half, N> a, Lanes<Half, N> b, Lanes<Half, N> c) {
+#pragma unroll
+  for (int i = 0; i < N; i += 2) {
+#ifdef __CUDACC_RTC__
+    asm("{ .reg .b32 a, b, c; mov.b32 a, {%2, %3}; mov.b32 b, {%4, %5}; mov.b32 c, {%0, %1};"
+        "fma.rn.f16x2 c, a, b, c; mov.b32 {%0, %1}, c; }"
+        : "+h"(c.at[i].bits), "+h"(c.at[i + 1].bits)
+        : "h"(a.at[i].bits), "h"(a.at[i + 1].bits), "h"(b.at[i].bits), "h"(b.at[i + 1].bits));
+#else
+    c.at[i] += a.at[i] * b.at[i];
+    c.at[i + 1] += a.at[i + 1] * b.at[i + 1];
+#endif
+  }
+  return c;
+}
+
+#ifdef __CUDACC_RTC__
+#define EXCHANGE(x, bits) __shfl_xor_sync(~0u, x, bits)
+#else
+#define EXCHANGE(x, bits) __shfl_xor(x, bits)
+#endif
 """
 
 
@@ -75,8 +116,10 @@ class _Renderer(CLikeRenderer):
         INT16: "short",
         INT32: "int",
         INT64: "long long",
+        FLOAT16: "Half",
         FLOAT32: "float",
     }
+    half_literal = "Half({})"
     syntax = (
         COMMON_SYNTAX
         | {each: each.name.lower() + "f({0})" for each in MATHS}
@@ -94,6 +137,9 @@ class _Renderer(CLikeRenderer):
             Operation.FLOAT_BITS: "__float_as_int({0})",
             Operation.BITS_AS_FLOAT: "__int_as_float({0})",
             Operation.WRAPPING_MULTIPLY_ADD: "int(unsigned({0}) * unsigned({1}) + unsigned({2}))",
+            Operation.DOT4_S8_S8: "dot4<signed char>({0}, {1}, {2})",
+            Operation.DOT4_U8_U8: "dot4<unsigned char>({0}, {1}, {2})",
+            Operation.EXCHANGE: "EXCHANGE({0}, {1})",
             Operation.DIVIDE_INTEGERS: "{0} / {1}",
             Operation.QUOTIENT: "int(unsigned({0}) / {1}u)",
             Operation.REMAINDER: "int(unsigned({0}) % {1}u)",
@@ -138,6 +184,8 @@ class _Renderer(CLikeRenderer):
         return f"__int_as_float(int({bits:#x}u))"
 
     def operation(self, value: Apply, operands: list[str]) -> str:
+        if value.type is FLOAT16 and value.operation is Operation.MULTIPLY_ADD:
+            return f"multiply_add({', '.join(operands)})"
         if value.lanes == 1:
             return self._on_scalars(value, operands)
         elements = []
@@ -150,26 +198,32 @@ class _Renderer(CLikeRenderer):
     def _on_scalars(self, value: Apply, operands: list[str]) -> str:
         if value.type is INT64 and value.operation is Operation.CONVERT:
             return f"(long long){operands[0]}"
+        if value.type is FLOAT16 and value.operation is Operation.CONVERT:
+            return f"Half({operands[0]})"
         result = super().operation(value, operands)
         return f"short({result})" if value.type is INT16 else result  # C++ computes it as an int
 
-    def load(self, access: Access, index: str) -> str:
-        element, address = (
-            self.scalars[access.view.storage.arithmetic],
-            self._address(access, index),
-        )
+    def load_halves(self, access: Access) -> str:
+        return self._load_as("Half", access)
+
+    def load(self, access: Access) -> str:
+        return self._load_as(self.scalars[access.view.storage.arithmetic], access)
+
+    def _load_as(self, element: str, access: Access) -> str:
+        address = self._address(access)
         if access.lanes == 1:
             return f"{element}(*({address}))"
         return f"load<{element}, {access.lanes}, {_together(access)}>({address})"
 
-    def store(self, access: Access, index: str, value: str) -> None:
-        address = self._address(access, index)
+    def store(self, access: Access, value: str) -> None:
+        address = self._address(access)
         if access.lanes == 1:
             self.emit(f"*({address}) = ({ELEMENT_TYPES[access.view.storage]}){value};")
         else:
             self.emit(f"store<{_together(access)}>({address}, {value});")
 
-    def _address(self, access: Access, index: str) -> str:
+    def _address(self, access: Access) -> str:
+        index = self.name(access.index.value)
         binding, element = access.view.binding, ELEMENT_TYPES[access.view.storage]
         return f"({'' if binding.writable else 'const '}{element}*){memory_name(binding)} + {index}"
 

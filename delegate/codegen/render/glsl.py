@@ -5,8 +5,8 @@ from typing import ClassVar
 from delegate.codegen.kernel import Kernel, Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, memory_name
-from delegate.codegen.render.shader import LANE_NAMES, WIDE_BYTES, WORD_BYTES, ShaderRenderer
-from delegate.codegen.scalars import BOOL, FLOAT32, INT32, ScalarType
+from delegate.codegen.render.shader import LANE_NAMES, ShaderRenderer
+from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT32, ScalarType
 from delegate.codegen.values import Apply
 
 VECTOR_SYNTAX = {
@@ -16,6 +16,8 @@ VECTOR_SYNTAX = {
     Operation.NOT: "not({0})",
 }
 LANE_BY_LANE = (Operation.AND, Operation.OR, Operation.SELECT)  # they take only scalar conditions
+# Float16 is only a precision, which a declaration gives and a constructor does not.
+HALF_TYPES = {"float_": "float", "hvec_2": "vec2", "hvec_4": "vec4"}
 
 
 def render_shader(kernel: Kernel, embedded: bool) -> str:
@@ -29,7 +31,8 @@ def without_readonly(shader: str) -> str:
 
 class _Renderer(ShaderRenderer):
     language = "GLSL"
-    scalars: ClassVar = {BOOL: "bool", INT32: "int", FLOAT32: "float"}
+    scalars: ClassVar = {BOOL: "bool", INT32: "int", FLOAT16: "float_", FLOAT32: "float"}
+    half_literal = "{}"
     syntax = COMMON_SYNTAX | {
         Operation.ABS: "abs({0})",
         Operation.ROUND_EVEN: "roundEven({0})",
@@ -41,7 +44,7 @@ class _Renderer(ShaderRenderer):
         Operation.REMAINDER: "int(uint({0}) % {1}u)",
     }
     barrier = "memoryBarrierShared(); barrier();"
-    word_type = "uint"
+    word_types: ClassVar = {1: "uint", 2: "uvec2", 4: "uvec4"}
     unpack: ClassVar = {
         Storage.FLOAT32: "uintBitsToFloat({word})",
         Storage.FLOAT16: "unpackHalf2x16({word} >> {bit}).x",
@@ -58,23 +61,24 @@ class _Renderer(ShaderRenderer):
         Storage.INT8: "(uint({}) & 255u)",
         Storage.UINT8: "(uint({}) & 255u)",
     }
-    from_wide: ClassVar = {Storage.FLOAT32: "uintBitsToFloat({})", Storage.INT32: "ivec4({})"}
-    to_wide: ClassVar = {Storage.FLOAT32: "floatBitsToUint({})", Storage.INT32: "uvec4({})"}
+    unpack_halves, pack_halves = "unpackHalf2x16({})", "packHalf2x16({})"
 
     def shader(self, embedded: bool) -> str:
-        lines = ["#version 310 es" if embedded else "#version 430"]
+        body, lines = self.body(), ["#version 310 es" if embedded else "#version 430"]
+        if FLOAT16 in self.used:
+            lines += [f"#define {half} {full}" for half, full in HALF_TYPES.items()]
         lines += ["precision highp float;", "precision highp int;"]
         lines.append(f"layout(local_size_x = {self.kernel.group_size}) in;")
         for binding in self.kernel.bindings:
-            slot, element = binding.slot, "uvec4" if self.wide[binding] else "uint"
+            slot, element = binding.slot, self.word_types[self.width[binding]]
             qualifier = "restrict" if binding.writable else "restrict readonly"
             lines.append(
                 f"layout(std430, binding = {slot}) {qualifier} buffer Block{slot} "
                 f"{{ {element} memory{slot}[]; }};"
             )
         for array in self.kernel.arrays:
-            element, size = ("uvec4", WIDE_BYTES) if self.wide[array] else ("uint", WORD_BYTES)
-            lines.append(f"shared {element} {memory_name(array)}[{array.nbytes // size}];")
+            element, count = self.array_of(array)
+            lines.append(f"shared {element} {memory_name(array)}[{count}];")
         lines += [f"uniform int argument{position};" for position in range(self.kernel.arguments)]
         # Past the limit on one axis, groups are launched as rows. Spare ones repeat the last
         # group, as no thread may return before a barrier.
@@ -86,13 +90,16 @@ class _Renderer(ShaderRenderer):
                 f"  group = min(group, {self.kernel.groups - 1});",
                 "  int member = int(gl_LocalInvocationID.x);",
                 f"  int thread = group * {self.kernel.group_size} + member;",
-                self.body(),
+                body,
                 "}\n",
             ]
         )
 
+    def declaration(self, type_name: str, name: str, changes: bool) -> str:
+        return f"{'mediump ' * (type_name in HALF_TYPES)}{type_name} {name}"
+
     def vector_type(self, type_: ScalarType, lanes: int) -> str:
-        return {FLOAT32: "vec", INT32: "ivec", BOOL: "bvec"}[type_] + str(lanes)
+        return {FLOAT16: "hvec_", FLOAT32: "vec", INT32: "ivec", BOOL: "bvec"}[type_] + str(lanes)
 
     def float_from_bits(self, bits: int) -> str:
         return f"uintBitsToFloat({bits:#x}u)"

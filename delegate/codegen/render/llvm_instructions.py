@@ -51,6 +51,11 @@ BYTE_PAIR_INTRINSICS = {
     8: "avx2.pmadd.ub.sw",
     16: "avx512.pmaddubs.w.512",
 }
+SPLIT_DOT4 = {
+    Operation.SPLIT_DOT4_S7: "s",
+    Operation.SPLIT_DOT4_S8: "s",
+    Operation.SPLIT_DOT4_U8: "u",
+}
 
 
 class Instructions(BasicInstructions):
@@ -187,7 +192,37 @@ class Instructions(BasicInstructions):
         if operation in (Operation.DOT4_U8_S8, Operation.DOT4_S8_U8) and lanes in (4, 8, 16):
             unsigned_first = args[1:] if operation is Operation.DOT4_U8_S8 else args[:0:-1]
             return self.call(f"x86.avx512.vpdpbusd.{32 * lanes}", own, [args[0], *unsigned_first])
+        if operation is Operation.MATRIX_S8 and lanes == 4:
+            factors = [self.cast("bitcast", x, vector_of("i8", 16)) for x in args[1:]]
+            return self.call("aarch64.neon.smmla.v4i32.v16i8", own, [args[0], *factors])
+        if operation in SPLIT_DOT4 and lanes == 4:
+            return self._split_dot(operation, *args)
         raise RenderError("LLVM", f"{operation.name} on {lanes} lanes")
+
+    def _split_dot(
+        self, operation: Operation, total: Operand, source: Operand, weights: Operand
+    ) -> Operand:
+        """Eight products an instruction, in 16 bits, whose neighbours then add into 32."""
+        sign, pairs, eight = SPLIT_DOT4[operation], vector_of("i16", 8), vector_of("i8", 8)
+        inputs = self.cast("bitcast", source, pairs)
+        weights = self.cast("bitcast", weights, vector_of("i8", 16))
+        products = [
+            self.call(
+                f"aarch64.neon.{sign}mull.v8i16",
+                pairs,
+                [
+                    self.cast("bitcast", self.shuffle(inputs, inputs, "i16", [half] * 4), eight),
+                    self.part(weights, "i8", 8 * half, 8),
+                ],
+            )
+            for half in range(2)
+        ]
+        if operation is Operation.SPLIT_DOT4_S7:
+            products = [self.binary("add", products[0], products[1])]
+        for each in products:
+            sums = self.call(f"aarch64.neon.{sign}addlp.v4i32.v8i16", total.type, [each])
+            total = self.binary("add", total, sums)
+        return total
 
     def _overloaded(self, name: str, value: Value, args: Sequence[Operand]) -> Operand:
         element = f"{'f' if value.kind is Kind.FLOAT else 'i'}{value.type.bits}"

@@ -7,7 +7,7 @@ from delegate.codegen.kernel import Access, Binding, Kernel, Space, Storage, ren
 from delegate.codegen.operations import WIDENED, Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.render.portable_maths import FOR_LOOSE_DIVISION, FOR_PROCESSORS
-from delegate.codegen.scalars import BOOL, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
 from delegate.codegen.values import Apply
 
 ELEMENT_TYPES = {
@@ -39,6 +39,22 @@ PROCESSOR_PRELUDE = """\
     for element in ("short", "ushort")
     for lanes in (4, 8, 16)
 )
+HALVES = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
+DOT_PRODUCTS = """\
+#if defined(cl_arm_integer_dot_product_int8)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#define DOT4_S8(total, a, b) (total + arm_dot(as_char4(a), as_char4(b)))
+#define DOT4_U8(total, a, b) (total + (int)arm_dot(as_uchar4(a), as_uchar4(b)))
+#elif defined(cl_khr_integer_dot_product)
+#define DOT4_S8(total, a, b) (total + dot_4x8packed_ss_int(as_uint(a), as_uint(b)))
+#define DOT4_U8(total, a, b) (total + (int)dot_4x8packed_uu_uint(as_uint(a), as_uint(b)))
+#else
+#define PRODUCTS(a, b) (a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w)
+#define DOT4_S8(total, a, b) (total + PRODUCTS(as_char4(a), as_char4(b)))
+#define DOT4_U8(total, a, b) (total + PRODUCTS(as_uchar4(a), as_uchar4(b)))
+#endif
+"""
+DOT_MACROS = {Operation.DOT4_S8_S8: "DOT4_S8", Operation.DOT4_U8_U8: "DOT4_U8"}
 
 
 def render_program(kernels: Sequence[Kernel], for_processor: bool) -> tuple[str, list[int]]:
@@ -49,6 +65,8 @@ def render_program(kernels: Sequence[Kernel], for_processor: bool) -> tuple[str,
     """
     prelude = PROCESSOR_PRELUDE if for_processor else PRELUDE
     texts, numbers = render_distinct(kernels, lambda k: _Renderer(k, for_processor).function())
+    prelude += HALVES * any("  half" in text for text in texts)
+    prelude += DOT_PRODUCTS * any("DOT4_" in text for text in texts)
     return prelude + "\n".join(x.replace("_NUMBER", str(i)) for i, x in enumerate(texts)), numbers
 
 
@@ -64,6 +82,12 @@ def _suffix(lanes: int) -> str:
     return str(lanes) if lanes > 1 else ""
 
 
+def _half(access: Access) -> str:
+    """How the names of float16's loads and stores end. Only an aligned one moves a whole vector."""
+    aligned = access.lanes > 1 and access.index.is_multiple_of(access.lanes)
+    return f"{'a' * aligned}_half{_suffix(access.lanes)}"
+
+
 def _converted(element: str, lanes: int, value: str) -> str:
     return f"CONVERT({element}{lanes}, {value})" if lanes > 1 else f"({element}){value}"
 
@@ -75,8 +99,10 @@ class _Renderer(CLikeRenderer):
         INT16: "short",
         INT32: "int",
         INT64: "long",
+        FLOAT16: "half",
         FLOAT32: "float",
     }
+    half_literal = "((half){})"
     array_spaces = (Space.SHARED, Space.PRIVATE)
     syntax = COMMON_SYNTAX | {
         # Clearing the sign bit needs no call.
@@ -156,6 +182,10 @@ class _Renderer(CLikeRenderer):
         operation, lanes = value.operation, value.lanes
         if operation is Operation.CONVERT:
             return _converted(self.type_name(value.type, 1), lanes, operands[0])
+        if macro := DOT_MACROS.get(operation):
+            picks = [f".s{lane:x}" for lane in range(lanes)] if lanes > 1 else [""]
+            sums = [f"{macro}({', '.join(name + pick for name in operands)})" for pick in picks]
+            return self.vector(INT32, lanes, sums)
         if self._for_processor and operation is Operation.DOT2_S16:
             pairs = (f"__builtin_astype({each}, short_pairs{lanes})" for each in operands)
             return f"as_int{lanes}(__builtin_ia32_pmaddwd{32 * lanes}({', '.join(pairs)}))"
@@ -174,35 +204,43 @@ class _Renderer(CLikeRenderer):
                 return _converted("int", lanes, f"({super().operation(value, operands)})")
         return super().operation(value, operands)
 
-    def load_word(self, access: Access, index: str) -> str:
+    def load_words(self, access: Access, lanes: int) -> str:
         if not self._for_processor:
-            return super().load_word(access, index)
-        return f"LOAD({_space(access.view.binding)}, int, , {self._address(access, index)})"
+            return super().load_words(access, lanes)
+        space = _space(access.view.binding)
+        return f"LOAD({space}, int, {_suffix(lanes)}, {self._address(access)})"
 
-    def load(self, access: Access, index: str) -> str:
-        storage, lanes, address = access.view.storage, access.lanes, self._address(access, index)
-        element, space = ELEMENT_TYPES[storage], _space(access.view.binding)
+    def load_halves(self, access: Access) -> str:
+        return self._load_stored(access)
+
+    def load(self, access: Access) -> str:
+        storage, lanes = access.view.storage, access.lanes
         if storage is Storage.FLOAT16:
-            return f"vload_half{_suffix(lanes)}(0, {address})"
-        if access.index.is_multiple_of(lanes):
-            loaded = f"*({space} const {element}{_suffix(lanes)}*)({address})"
-        else:
-            loaded = f"LOAD({space}, {element}, {lanes}, {address})"
+            return f"vload{_half(access)}(0, {self._address(access)})"
+        loaded = self._load_stored(access)
         return _converted("int", lanes, loaded) if storage in NARROW_INTEGERS else loaded
 
-    def store(self, access: Access, index: str, value: str) -> None:
-        storage, lanes, address = access.view.storage, access.lanes, self._address(access, index)
+    def _load_stored(self, access: Access) -> str:
+        storage, lanes, address = access.view.storage, access.lanes, self._address(access)
+        element, space = ELEMENT_TYPES[storage], _space(access.view.binding)
+        if access.index.is_multiple_of(lanes):
+            return f"*({space} const {element}{_suffix(lanes)}*)({address})"
+        return f"LOAD({space}, {element}, {lanes}, {address})"
+
+    def store(self, access: Access, value: str) -> None:
+        storage, lanes, address = access.view.storage, access.lanes, self._address(access)
         element, space = ELEMENT_TYPES[storage], _space(access.view.binding)
         if storage in NARROW_INTEGERS:
             value = _converted(element, lanes, value)
         if storage is Storage.FLOAT16:
-            self.emit(f"vstore_half{_suffix(lanes)}_rte({value}, 0, {address});")
+            self.emit(f"vstore{_half(access)}_rte({value}, 0, {address});")
         elif access.index.is_multiple_of(lanes):
             self.emit(f"*({space} {element}{_suffix(lanes)}*)({address}) = {value};")
         else:
             self.emit(f"STORE({space}, {element}, {lanes}, {value}, {address});")
 
-    def _address(self, access: Access, index: str) -> str:
+    def _address(self, access: Access) -> str:
+        index = self.name(access.index.value)
         binding, element = access.view.binding, ELEMENT_TYPES[access.view.storage]
         qualifier = "" if binding.writable else "const "
         return f"({_space(binding)} {qualifier}{element}*){memory_name(binding)} + {index}"

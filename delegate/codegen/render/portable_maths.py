@@ -3,6 +3,7 @@ TFLite defines them, or call a library for each lane."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import truediv
 
 from delegate.codegen import maths
@@ -10,7 +11,7 @@ from delegate.codegen.maths import Number, where
 from delegate.codegen.operations import Operation
 from delegate.codegen.render import division
 from delegate.codegen.scalars import Kind
-from delegate.codegen.values import Value, apply
+from delegate.codegen.values import Apply, Value, apply
 
 # Minimax fits, good to 1e-7 or better. The first is for half of ln 2 on either side of zero.
 EXPONENTIAL = 1.0, 0.999999707, 0.499991491, 0.166676365, 0.0418979821, 0.00829031554
@@ -39,6 +40,15 @@ def _keeping_nan(result: Number, x: Value) -> Number:
         return result
     # Without its sign, only a NaN has larger bits than infinity.
     return where((maths.float_bits(x) & 0x7FFFFFFF) > 0x7F800000, x, result)
+
+
+def _extreme(operation: Operation, a: Value, b: Value) -> Number:
+    """A clamp is NaN only where its operand is, so one test serves both its limits."""
+    origin = a
+    if operation is Operation.MINIMUM and isinstance(a, Apply) and a.operation is Operation.MAXIMUM:
+        origin, low = a.args
+        a = where(origin < low, low, origin)
+    return _keeping_nan(where(a < b if operation is Operation.MAXIMUM else b < a, b, a), origin)
 
 
 def _exp(x: Value) -> Number:
@@ -112,8 +122,8 @@ FOR_PROCESSORS: Rewrites = FOR_IEEE_DIVISION | {
     Operation.ERF: _erf,
 }
 FOR_SHADERS: Rewrites = FOR_LOOSE_DIVISION | {
-    Operation.MAXIMUM: lambda a, b: _keeping_nan(where(a < b, b, a), a),
-    Operation.MINIMUM: lambda a, b: _keeping_nan(where(b < a, b, a), a),
+    Operation.MAXIMUM: partial(_extreme, Operation.MAXIMUM),
+    Operation.MINIMUM: partial(_extreme, Operation.MINIMUM),
     Operation.TANH: _tanh,
     Operation.ERF: _erf,
     Operation.POWER: _power,

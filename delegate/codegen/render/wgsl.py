@@ -5,9 +5,14 @@ from typing import ClassVar
 from delegate.codegen.kernel import Binding, Kernel, Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, memory_name
-from delegate.codegen.render.shader import WIDE_BYTES, WORD_BYTES, ShaderRenderer
-from delegate.codegen.scalars import BOOL, FLOAT32, INT32, ScalarType
+from delegate.codegen.render.shader import LANE_NAMES, WORD_BYTES, ShaderRenderer
+from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT32, ScalarType
 from delegate.codegen.values import Apply
+
+DOT_PRODUCTS = {
+    Operation.DOT4_S8_S8: "{0} + dot4I8Packed(u32({1}), u32({2}))",
+    Operation.DOT4_U8_U8: "{0} + i32(dot4U8Packed(u32({1}), u32({2})))",
+}
 
 
 def render_shader(kernel: Kernel) -> str:
@@ -26,7 +31,8 @@ def _is_atomic(binding: Binding) -> bool:
 
 class _Renderer(ShaderRenderer):
     language = "WGSL"
-    scalars: ClassVar = {BOOL: "bool", INT32: "i32", FLOAT32: "f32"}
+    scalars: ClassVar = {BOOL: "bool", INT32: "i32", FLOAT16: "f16", FLOAT32: "f32"}
+    half_literal = "f16({})"
     syntax = COMMON_SYNTAX | {
         Operation.AND: "{0} & {1}",
         Operation.OR: "{0} | {1}",
@@ -39,9 +45,10 @@ class _Renderer(ShaderRenderer):
         Operation.BITS_AS_FLOAT: "bitcast<{type}>({0})",
         Operation.QUOTIENT: "i32(u32({0}) / u32({1}))",
         Operation.REMAINDER: "i32(u32({0}) % u32({1}))",
+        Operation.EXCHANGE: "subgroupShuffleXor({0}, u32({1}))",
     }
     barrier = "workgroupBarrier();"
-    word_type = "u32"
+    word_types: ClassVar = {1: "u32", 2: "vec2<u32>", 4: "vec4<u32>"}
     unpack: ClassVar = {
         Storage.FLOAT32: "bitcast<f32>({word})",
         Storage.FLOAT16: "unpack2x16float({word} >> {bit}).x",
@@ -58,27 +65,25 @@ class _Renderer(ShaderRenderer):
         Storage.INT8: "(u32({}) & 255u)",
         Storage.UINT8: "(u32({}) & 255u)",
     }
-    from_wide: ClassVar = {
-        Storage.FLOAT32: "bitcast<vec4<f32>>({})",
-        Storage.INT32: "vec4<i32>({})",
-    }
-    to_wide: ClassVar = {Storage.FLOAT32: "bitcast<vec4<u32>>({})", Storage.INT32: "vec4<u32>({})"}
+    unpack_halves, pack_halves = "unpack2x16float({})", "pack2x16float({})"
 
     def shader(self, sliced: bool) -> str:
         kernel, lines = self.kernel, []
         self._atomic = {binding for binding in kernel.bindings if _is_atomic(binding)}
+        body = self.body()
+        lines += ["enable f16;"] * (FLOAT16 in self.used)
         for binding in kernel.bindings:
-            element = "atomic<u32>" if binding in self._atomic else "u32"
+            element = self.word_types[self.width[binding]]
+            element = f"atomic<{element}>" if binding in self._atomic else element
             # A buffer that a launch writes must be writable in all that launch's bindings.
             access = "read" if binding.constant else "read_write"
             lines.append(
                 f"@group(0) @binding({binding.slot}) var<storage, {access}> "
-                f"{memory_name(binding)}: array<{'vec4<u32>' if self.wide[binding] else element}>;"
+                f"{memory_name(binding)}: array<{element}>;"
             )
         for array in kernel.arrays:
-            element, size = ("vec4<u32>", WIDE_BYTES) if self.wide[array] else ("u32", WORD_BYTES)
-            shape = f"array<{element}, {array.nbytes // size}>"
-            lines.append(f"var<workgroup> {memory_name(array)}: {shape};")
+            element, count = self.array_of(array)
+            lines.append(f"var<workgroup> {memory_name(array)}: array<{element}, {count}>;")
         names = [f"argument{position}" for position in range(kernel.arguments)]
         names += ["first_group"] * sliced
         group = "i32(place.y * places.x + place.x)" + " + given.first_group" * sliced
@@ -99,7 +104,7 @@ class _Renderer(ShaderRenderer):
                 "  let member = i32(within);",
                 f"  let thread = group * {kernel.group_size} + member;",
                 *(f"  let {name} = given.{name};" for name in names),
-                self.body(),
+                body,
                 "}\n",
             ]
         )
@@ -119,6 +124,10 @@ class _Renderer(ShaderRenderer):
 
     def operation(self, value: Apply, operands: list[str]) -> str:
         unsigned = "u32" if value.lanes == 1 else f"vec{value.lanes}<u32>"
+        if dot := DOT_PRODUCTS.get(value.operation):
+            lanes = [f".{lane}" for lane in LANE_NAMES[: value.lanes]] if value.lanes > 1 else [""]
+            sums = [dot.format(*(name + lane for name in operands)) for lane in lanes]
+            return self.vector(INT32, value.lanes, sums)
         if value.operation is Operation.SHIFT_RIGHT:
             return f"{operands[0]} >> {unsigned}({operands[1]})"
         if value.operation is Operation.DIVIDE_UNSIGNED:

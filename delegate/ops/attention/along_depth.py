@@ -1,15 +1,11 @@
-"""Attention with one query for each thread, whose vectors run along the depth.
-
-It suits a GPU, and a processor that decodes one token. Where there are too few queries to fill the
-device, several threads share a query's keys, and a second launch combines their results.
-"""
+"""Attention with one query for each thread, as suits a processor that decodes one token."""
 
 import math
 import operator
 from functools import reduce
 
 from delegate.codegen import maths
-from delegate.codegen.index import Index, block_start, flatten
+from delegate.codegen.index import Index, block_start
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.sizes import ceil_div
@@ -18,44 +14,31 @@ from delegate.codegen.values import Value, Variable, lane_numbers, literal, stac
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.attention.algorithm import LOWEST, Algorithm
+from delegate.ops.attention.algorithm import LOWEST
+from delegate.ops.attention.in_parts import InParts, is_unbroken, lanes_of
 
 MOST_VECTORS = 64  # that hold a query and its result
 MOST_KEYS = 8  # in a step, each of which has code of its own
 FEWEST_STEPS = 4  # for each thread that shares a query
 
 
-def _lanes(target: Target, params: AttentionParams) -> int:
-    return math.gcd(target.schedule.lanes, *params.sizes[3:])
-
-
-class AlongDepth(Algorithm):
+class AlongDepth(InParts):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
-        unbroken = params.keys.walk.stride(2) == params.values.walk.stride(2) == 1
-        return unbroken and sum(params.sizes[3:]) <= MOST_VECTORS * _lanes(target, params)
+        fits = sum(params.sizes[3:]) <= MOST_VECTORS * lanes_of(target, params)
+        return is_unbroken(params) and fits and target.schedule.team == 1
 
-    def lower(self) -> None:
-        lowering, schedule = self.lowering, self.lowering.schedule
-        self._lanes, self._step = (
-            _lanes(lowering.target, self.params),
-            min(schedule.lanes, MOST_KEYS),
-        )
+    def choose_parts(self) -> int:
+        schedule = self.lowering.schedule
+        self._step = min(schedule.lanes, MOST_KEYS)
         self._steps = ceil_div(self.keys, self._step)
-        sharers = min(schedule.workers // (self.groups * self.rows), self._steps // FEWEST_STEPS)
-        self._parts = max(sharers, 1)
-        if self._parts == 1:
-            lowering.launch(lambda k: self._attend(k, None))
-            return
-        # After each part's result come its peak and its total.
-        shape = self.groups, self.rows, self._parts, self.value_depth + 2 * self._lanes
-        partial = lowering.scratch(shape)
-        lowering.launch(lambda k: self._attend(k, partial), partial)
-        lowering.launch(lambda k: self._combine(k, partial), partial)
+        return max(
+            min(schedule.workers // (self.groups * self.rows), self._steps // FEWEST_STEPS), 1
+        )
 
-    def _attend(self, k: TensorKernel, partial: Tensor | None) -> None:
-        params, lanes, turns = self.params, self._lanes, ceil_div(self._steps, self._parts)
-        with k.grid(self.groups, self._parts, self.rows) as (group, part, row):
+    def attend(self, k: TensorKernel, partial_results: Tensor | None) -> None:
+        params, lanes, turns = self.params, self.lanes, ceil_div(self._steps, self.parts)
+        with k.grid(self.groups, self.parts, self.rows) as (group, part, row):
             query = [
                 k.variable(self.load(k, params.queries, (group, row, at), lanes) * params.scale)
                 for at in map(Index, range(0, self.depth, lanes))
@@ -86,19 +69,14 @@ class AlongDepth(Algorithm):
                             value = maths.multiply_add(own, weights.part(lane), value)
                         k.assign(result, value)
             total = k.variable(across_lanes(operator.add, totals))
-            if partial:
-                first = flatten([group, row, part, 0], partial.shape)
-                for number_of, each in enumerate([*results, peak, total]):
-                    k.write(partial, first + number_of * lanes, each.splat(lanes))
-                return
-            for column, result in zip(columns, results, strict=True):
-                k.write(self.node.output, params.result.at(group, row, column), result / total)
+            by_column = dict(zip(map(Index, columns), results, strict=True))
+            self.finish(k, partial_results, (group, row, part), by_column, (peak, total))
 
     def _scores(
         self, k: TensorKernel, query: list[Variable], at: tuple[Index, Index, Index], number: Index
     ) -> Value:
         """Of one step's keys. The last step moves back, and keys that it repeats do not count."""
-        (group, _, key), lanes, step = at, self._lanes, self._step
+        (group, _, key), lanes, step = at, self.lanes, self._step
 
         def product(own: Index) -> Value:
             first, *others = (
@@ -117,21 +95,3 @@ class AlongDepth(Algorithm):
                 lane_numbers(step) < (number * step - key).value, -math.inf, scores
             )
         return k.variable(scores)
-
-    def _combine(self, k: TensorKernel, partial: Tensor) -> None:
-        lanes, depth = self._lanes, self.value_depth
-        with k.grid(self.groups, self.rows, depth // lanes) as (group, row, vector):
-
-            def load(part: Index, column: Index | int, width: int = 1) -> Value:
-                return k.load(partial, flatten([group, row, part, column], partial.shape), width)
-
-            peak, total = k.variable(literal(LOWEST, FLOAT32)), k.variable(literal(0, FLOAT32))
-            result = k.variable(literal(0, FLOAT32, lanes))
-            with k.loop(self._parts) as part:
-                k.assign(peak, maths.maximum(peak, load(part, depth)))
-            with k.loop(self._parts) as part:
-                factor = k.variable(maths.exp(load(part, depth) - peak))
-                k.assign(total, total + factor * load(part, depth + lanes))
-                k.assign(result, result + load(part, vector * lanes, lanes) * factor)
-            at = self.params.result.at(group, row, vector * lanes)
-            k.write(self.node.output, at, result / total)

@@ -1,23 +1,27 @@
 """The general matrix multiply (GEMM) behind convolutions, dense layers and matmul.
 
-An op describes its product as a `Gemm`. To add an algorithm, such as split-K or Winograd, subclass
-`Algorithm` in a file of its own and list it here.
+An op describes its product as a `Gemm`. To add an algorithm, subclass `Algorithm` in a file of
+its own and list it here.
 """
 
 from dataclasses import replace
+from functools import partial
 
+from delegate.codegen.integer_products import WORD
 from delegate.lowering.context import Lowering
 from delegate.ops import dynamic_range
 from delegate.ops.gemm.algorithm import Algorithm
 from delegate.ops.gemm.blockwise import RUN, BlockwiseGemm
+from delegate.ops.gemm.byte_matrices import ByteMatrixGemm
 from delegate.ops.gemm.dot_product import DotProductGemm, has_dot_product
 from delegate.ops.gemm.four_bit import FourBitGemm
+from delegate.ops.gemm.halves import HalfGemm
 from delegate.ops.gemm.inner_product import InnerProductGemm
 from delegate.ops.gemm.long_sums import FloatRunsGemm, PairsGemm, has_pairs
 from delegate.ops.gemm.multiply_add import MultiplyAddGemm
-from delegate.ops.gemm.packing import column_sums
+from delegate.ops.gemm.packing import column_sums, heaviest
 from delegate.ops.gemm.problem import Gemm, Located, Source
-from delegate.ops.gemm.shared_weights import SharedWeightsGemm
+from delegate.ops.gemm.shared_memory import SharedMemoryGemm
 from delegate.ops.weighted import Operands
 
 __all__ = ["Gemm", "Located", "Source", "lower_gemm", "wants_padding"]
@@ -25,12 +29,14 @@ __all__ = ["Gemm", "Located", "Source", "lower_gemm", "wants_padding"]
 # The first that suits is taken, and the last suits everything.
 ALGORITHMS: tuple[type[Algorithm], ...] = (
     BlockwiseGemm,
+    ByteMatrixGemm,
     DotProductGemm,
     FourBitGemm,
     InnerProductGemm,
+    HalfGemm,
     PairsGemm,
     FloatRunsGemm,
-    SharedWeightsGemm,
+    SharedMemoryGemm,
     MultiplyAddGemm,
 )
 
@@ -39,9 +45,11 @@ def wants_padding(lowering: Lowering, operands: Operands, taps: int, columns: in
     """Whether a copy of the source with its padding is cheaper than a mask on each word of it."""
     few_columns = lowering.schedule.is_serial and 2 * columns <= lowering.schedule.lanes
     wide_window = taps > 9  # a smaller one reads each input too seldom to repay the copy
+    # A GPU masks whole words cheaply, and would pay for another launch.
+    by_words = lowering.schedule.is_serial or operands.weights.shape[-1] < WORD
     return (
         (few_columns and wide_window)
-        or has_dot_product(lowering, operands)
+        or (by_words and has_dot_product(lowering, operands))
         or has_pairs(lowering, operands)
     )
 
@@ -52,5 +60,7 @@ def lower_gemm(lowering: Lowering, gemm: Gemm) -> None:
     if by_row and dynamic_range.should_quantize(lowering, operands, gemm.depth, gemm.columns):
         operands = dynamic_range.by_row(lowering, operands, gemm.depth, column_sums(gemm))
         gemm = replace(gemm, operands=operands)
+    if not DotProductGemm.suits(lowering, gemm):
+        gemm = replace(gemm, operands=operands.suiting(lowering.schedule, partial(heaviest, gemm)))
     algorithm = next(each for each in ALGORITHMS if each.suits(lowering, gemm))
     algorithm(lowering, gemm).lower()

@@ -3,6 +3,8 @@
 It sums a block in integers, and adds that, scaled, to a float total.
 """
 
+from dataclasses import replace
+
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.integer_products import NARROWEST, WORD
@@ -18,7 +20,7 @@ from delegate.ops.gemm.distribution import WorkItem
 from delegate.ops.gemm.packing import pack_scales
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiled import Rows, Sums, TiledGemm
-from delegate.ops.gemm.tiling import tile_for
+from delegate.ops.gemm.tiling import Microkernel, tile_for
 
 RUN = 32  # of weights, whose products two 16-bit sums can hold
 PAIR_OF_ONES = 0x00010001
@@ -28,8 +30,9 @@ class BlockwiseGemm(TiledGemm):
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
         encoding, blocks = Encoding.of(lowering, gemm.operands), gemm.operands.weights.blocks
         assert blocks and not encoding.source_zero
+        needs = Microkernel(NARROWEST, operand_registers=2)
         super().__init__(
-            lowering, gemm, tile_for(lowering.schedule, gemm, NARROWEST, operand_registers=2)
+            lowering, gemm, tile_for(replace(lowering.schedule, depth_lanes=1), gemm, needs)
         )
         self._dot, self._block = encoding.dot, blocks.size
         # x86 has had the instruction since before its vectors had eight lanes.
@@ -78,7 +81,7 @@ class BlockwiseGemm(TiledGemm):
             for half in range(2):
                 weights = [self._weights(each, half) for each in words]
                 for start, vectors in zip(starts, sums, strict=True):
-                    word = k.memory.load_word(source, start + depth + half * WORD)
+                    word = k.memory.load_words(source, start + depth + half * WORD)
                     for total, weight in zip(vectors, weights, strict=True):
                         k.assign(total, self._add(total, word, weight))
         if not self._in_16_bits:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from delegate.codegen.index import Index, block_start, flatten
-from delegate.codegen.integer_products import WORD, Dot4
+from delegate.codegen.integer_products import NARROWEST, WORD, Dot4
 from delegate.codegen.kernel import Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
@@ -54,13 +54,13 @@ class Encoding:
         signed_weights = {
             IntegerProducts.PAIRS: weights.dtype != "uint8",
             IntegerProducts.MIXED_QUADS: not signed_source,
-            IntegerProducts.LIKE_QUADS: signed_source,
-        }[products]
+        }.get(products, signed_source)
         shift = 128 * ((weights.dtype != "uint8") - signed_weights)
         source_zero = numerics.zero_of(source) + 128 * ((source.dtype == "int8") - signed_source)
         zero = numerics.zero_of(weights) + shift
         subtracted = zero if products is IntegerProducts.PAIRS else 0
-        dot = Dot4(products, signed_source, signed_weights, subtracted)
+        symmetric = products is IntegerProducts.LIKE_PAIRS and numerics.is_symmetric(weights)
+        dot = Dot4(products, signed_source, signed_weights, subtracted, symmetric)
         return cls(dot, shift, source_zero, zero - subtracted)
 
 
@@ -94,7 +94,22 @@ def pack_constant(
         outer, columns = stored.shape[:STEP], stored.shape[BLOCK]
         pairs = stored.reshape(*outer, -1, 2, WORD * columns)
         stored = (pairs[..., 0, :] | pairs[..., 1, :] >> BITS).reshape(*outer, -1, columns)
-    return pack_words(lowering, gemm, tile, stored), Tensor.constant(np.ascontiguousarray(term))
+    packed = pack_words(lowering, gemm, tile, stored)
+    if encoding.dot.splits:
+        packed = packed._replace(tensor=Tensor.constant(_split(packed.tensor.elements)))
+    return packed, Tensor.constant(np.ascontiguousarray(term))
+
+
+def _split(words: Array) -> Array:
+    """See Dot4.splits."""
+    pairs = words.view(np.int16).reshape(-1, NARROWEST, 2).swapaxes(1, 2)
+    return np.ascontiguousarray(pairs).reshape(-1).view(np.int32).reshape(words.shape)
+
+
+def ones(encoding: Encoding, fresh: int) -> Value:
+    """The weights that sum a word's last `fresh` bytes."""
+    words = np.full(NARROWEST, word_of(1, fresh), np.int32)
+    return stack([literal(x, INT32) for x in (_split(words) if encoding.dot.splits else words)])
 
 
 def half_of(word: Value, second: int) -> Value:
@@ -157,7 +172,7 @@ def _words(
     weights, (along_depth, along_columns) = gemm.operands.weights, gemm.weight_strides
     starts = [first + (column + i).clamped(gemm.columns) * along_columns for i in range(lanes)]
     if along_depth == 1:
-        words = stack([k.memory.load_word(weights, start) for start in starts])
+        words = stack([k.memory.load_words(weights, start) for start in starts])
         is_signed = lowering.allocator.of(weights).storage is Storage.INT8
         return words if is_signed == encoding.dot.signed_weights else words ^ word_of(128)
     step = lanes if along_columns == 1 and lanes <= gemm.columns else 1

@@ -23,7 +23,6 @@ class WorkItem(NamedTuple):
     line: Index
     number: Index  # among the tiles of rows on that line
     block: Index  # of columns
-    first_block: Index = Index()  # that its work group covers, on a GPU
     turn: Index = Index()  # among the tiles that meet this block one after another, on a processor
     turns: int = 1
 
@@ -36,15 +35,15 @@ def _counts(gemm: Gemm, tile: Tile) -> tuple[int, int, int]:
 
 def patch_of(schedule: Schedule, gemm: Gemm, tile: Tile) -> tuple[int, int]:
     lines, tiles, blocks = _counts(gemm, tile)
-    return choose_patch(schedule, lines * tiles, blocks)
+    return choose_patch(schedule, lines * tiles, blocks, tile.team)
 
 
 @contextmanager
 def over_work_groups(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
-    """For a GPU: a thread for each tile, in groups that cover a patch of the output."""
+    """For a GPU: a team of threads for each tile, in groups that cover a patch of the output."""
     (lines, tiles, blocks), patch = _counts(gemm, tile), patch_of(k.schedule, gemm, tile)
-    (group, flat, block), first_block = k.patches(gemm.groups, lines * tiles, blocks, patch=patch)
-    yield WorkItem(group, *divmod(flat, tiles), block, first_block)
+    group, flat, block = k.patches(gemm.groups, lines * tiles, blocks, patch=patch, team=tile.team)
+    yield WorkItem(group, *divmod(flat, tiles), block)
 
 
 @contextmanager

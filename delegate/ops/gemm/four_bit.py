@@ -8,6 +8,7 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.scalars import INT32
 from delegate.codegen.sizes import ceil_div
+from delegate.codegen.teams import shared_loop
 from delegate.codegen.values import Value
 from delegate.lowering.context import Lowering
 from delegate.lowering.nibbles import BITS, PER_WORD
@@ -35,6 +36,11 @@ class FourBitGemm(MultiplyAddGemm):
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
         return gemm.operands.weights.dtype == "int4"
 
+    @classmethod
+    def turn_of(cls, lowering: Lowering, gemm: Gemm) -> int:
+        blocks = gemm.operands.weights.blocks
+        return blocks.size if blocks and blocks.size < gemm.depth else PER_WORD
+
     def pack(self) -> Packed:
         """Each run starts on a new word."""
         matrices = matrices_of(self.gemm)
@@ -52,7 +58,8 @@ class FourBitGemm(MultiplyAddGemm):
     def steps(self, k: TensorKernel, item: WorkItem, tap: Index, lanes: int) -> Steps:
         weight_set, slots = self.gemm.weight_set_of(item.group), self.tile.slots
         whole, rest = divmod(self._run, PER_WORD)
-        with k.loop(self._runs) as run:
+        by_runs = self._runs > 1  # a team shares those, or else the words of the only one
+        with shared_loop(k, self._runs) if by_runs else k.loop(self._runs) as run:
             scales: list[Value | float] = [1.0] * len(slots)
             if self._scales:
                 at = flatten([item.block, run, 0], self._scales.shape)
@@ -72,10 +79,11 @@ class FourBitGemm(MultiplyAddGemm):
                     yield first + place, read
 
             if whole:
-                with k.loop(whole) as number:
+                with k.loop(whole) if by_runs else shared_loop(k, whole) as number:
                     yield from through_word(number, PER_WORD)
             if rest:
-                yield from through_word(Index(whole), rest)
+                with k.when(by_runs or k.team.mate < 1):
+                    yield from through_word(Index(whole), rest)
 
     def _weight(self, place: int, word: Value, scale: Value | float) -> Value:
         last = place == PER_WORD - 1

@@ -10,9 +10,10 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index
-from delegate.codegen.integer_products import NARROWEST, has_dot2
+from delegate.codegen.integer_products import NARROWEST
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
+from delegate.codegen.teams import shared_loop
 from delegate.codegen.values import Value, Variable, apply, literal
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -21,7 +22,7 @@ from delegate.ops.gemm.multiply_add import MultiplyAddGemm, Steps
 from delegate.ops.gemm.packing import STEP, matrices_of, pack_words
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiled import Rows, Sums, TiledGemm
-from delegate.ops.gemm.tiling import tile_for
+from delegate.ops.gemm.tiling import Microkernel, tile_for
 from delegate.ops.weighted import Operands
 
 EXACT_PAIRS = 255  # of 16-bit by 8-bit products, that always fit an int32
@@ -32,7 +33,7 @@ def has_pairs(lowering: Lowering, operands: Operands) -> bool:
     source, weights = operands.source, operands.weights
     return (
         (source.dtype, weights.dtype) == ("int16", "int8")
-        and has_dot2(lowering.target.limits.integer_products)
+        and lowering.target.limits.integer_products.is_x86
         and source.data is None
         and source.size > 0
         and weights.data is not None
@@ -60,7 +61,7 @@ class PairsGemm(TiledGemm):
     """Each lane multiplies a word of two inputs by a word of two widened weights."""
 
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
-        super().__init__(lowering, gemm, tile_for(lowering.schedule, gemm, narrowest=NARROWEST))
+        super().__init__(lowering, gemm, tile_for(lowering.schedule, gemm, Microkernel(NARROWEST)))
         matrices = matrices_of(gemm).astype(np.int16)
         if gemm.depth % 2:  # the last word ends with the depth, and meets one input again
             matrices = np.insert(matrices, gemm.depth - 1, 0, axis=STEP)
@@ -85,7 +86,7 @@ class PairsGemm(TiledGemm):
                 at = packed.at(gemm.weight_set_of(item.group), tap, step, item.block)
                 weights = [k.load(packed.tensor, at + slot, lanes) for slot, lanes in slots]
                 for (start, exists), vectors in zip(starts, sums, strict=True):
-                    word = k.memory.load_word(source, start + depth).splat(slots[0][1])
+                    word = k.memory.load_words(source, start + depth).splat(slots[0][1])
                     word = maths.where(exists, word, 0)
                     for total, weight in zip(vectors, weights, strict=True):
                         product = apply(Operation.DOT2_S16, word.part(0, total.lanes), weight)
@@ -119,6 +120,6 @@ class FloatRunsGemm(MultiplyAddGemm):
 
     def steps(self, k: TensorKernel, item: WorkItem, tap: Index, lanes: int) -> Steps:
         for first, count in _runs(k, self.gemm.depth, FLOAT_RUN):
-            with k.loop(count // lanes) as turn:
+            with shared_loop(k, count // lanes) as turn:
                 yield first + turn * lanes, self.reader(k, item, tap)
             _carry(k, self._sums, self._totals)

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Iterator
 
-from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.integer_products import multiply_add_small
+from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, Variable
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.distribution import WorkItem
 from delegate.ops.gemm.packing import InPlace, Packed, pack
 from delegate.ops.gemm.problem import Gemm
-from delegate.ops.gemm.tiled import Rows, Sums, TiledGemm
-from delegate.ops.gemm.tiling import tile_for
+from delegate.ops.gemm.tiled import Rows, Sums, TiledGemm, by_lane
+from delegate.ops.gemm.tiling import Microkernel, Tile, tile_for
 
 PASSES_IN_PLACE = 3  # over run-time weights, which cost less than packing them first
 
@@ -21,15 +21,30 @@ WeightReader = Callable[[Index], list[Value]]  # gives a tile's vectors at one i
 Steps = Iterator[tuple[Index, WeightReader]]
 
 
+def input_lanes(schedule: Schedule, gemm: Gemm) -> int:
+    """How many neighbouring inputs are loaded at once."""
+    lanes = math.gcd(schedule.depth_lanes, schedule.lanes, gemm.depth)
+    return lanes if gemm.source_stride == 1 else 1
+
+
 class MultiplyAddGemm(TiledGemm):
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
-        super().__init__(lowering, gemm, tile_for(lowering.schedule, gemm))
+        super().__init__(lowering, gemm, self.tile_of(lowering, gemm))
         self.packed = self.pack()
         self.tensors.append(self.packed.tensor)
 
     @classmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
         return True
+
+    @classmethod
+    def tile_of(cls, lowering: Lowering, gemm: Gemm) -> Tile:
+        return tile_for(lowering.schedule, gemm, Microkernel(turn=cls.turn_of(lowering, gemm)))
+
+    @classmethod
+    def turn_of(cls, lowering: Lowering, gemm: Gemm) -> int:
+        """See Microkernel.turn."""
+        return input_lanes(lowering.schedule, gemm)
 
     def pack(self) -> Packed | InPlace:
         gemm, weights = self.gemm, self.gemm.operands.weights
@@ -39,10 +54,7 @@ class MultiplyAddGemm(TiledGemm):
         return pack(self.lowering, gemm, self.tile)
 
     def input_lanes(self) -> int:
-        """How many neighbouring inputs are loaded at once."""
-        gemm, schedule = self.gemm, self.lowering.schedule
-        lanes = math.gcd(schedule.depth_lanes, schedule.lanes, gemm.depth)
-        return lanes if gemm.source_stride == 1 else 1
+        return input_lanes(self.lowering.schedule, self.gemm)
 
     def microkernel(self, k: TensorKernel, item: WorkItem, rows: Rows, bias: list[Value]) -> Sums:
         sums = [[k.variable(value) for value in bias] for _ in rows]
@@ -59,11 +71,15 @@ class MultiplyAddGemm(TiledGemm):
                 offset = depth * gemm.source_stride
                 stored = [k.load(source, at + offset, lanes) for at, _ in starts]
                 inputs = [gemm.operands.centred(source, each) for each in stored]
+                masked = [
+                    by_lane(value, exists, 0)
+                    for value, (_, exists) in zip(inputs, starts, strict=True)
+                ]
                 for lane in range(lanes):
                     weights = read(depth + lane)
-                    for value, (_, exists), vectors in zip(inputs, starts, sums, strict=True):
+                    for spread, vectors in zip(masked, sums, strict=True):
                         for total, weight in zip(vectors, weights, strict=True):
-                            factor = maths.where(exists, value.part(lane).splat(weight.lanes), 0)
+                            factor = spread(lane, weight.lanes)
                             k.assign(total, multiply_add_small(products, factor, weight, total))
 
     def steps(self, k: TensorKernel, item: WorkItem, tap: Index, lanes: int) -> Steps:
@@ -78,16 +94,16 @@ class MultiplyAddGemm(TiledGemm):
     def reader(self, k: TensorKernel, item: WorkItem, tap: Index) -> WeightReader:
         load = self.weights_of(k, item, tap)
         slots = self.tile.vectors if isinstance(self.packed, InPlace) else self.tile.slots
-        return lambda step: [load(step, item.block, slot, width) for slot, width in slots]
+        return lambda step: [load(step, slot, width) for slot, width in slots]
 
     def weights_of(
         self, k: TensorKernel, item: WorkItem, tap: Index
-    ) -> Callable[[Index, Index, Index | int, int], Value]:
+    ) -> Callable[[Index, Index | int, int], Value]:
         """Loads a tap's packed weights, less their zero point."""
         operands, weight_set = self.gemm.operands, self.gemm.weight_set_of(item.group)
 
-        def load(step: Index, block: Index, slot: Index | int, lanes: int) -> Value:
-            at = self.packed.at(weight_set, tap, step, block) + slot
+        def load(step: Index, slot: Index | int, lanes: int) -> Value:
+            at = self.packed.at(weight_set, tap, step, item.block) + slot
             return operands.centred(operands.weights, k.load(self.packed.tensor, at, lanes))
 
         return load

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -25,8 +25,7 @@ COALESCED = (SET, TAP, STEP, BLOCK)  # neighbouring threads read neighbouring we
 SQUARE = 4  # elements a side, that every device can load at once
 
 
-@dataclass(frozen=True)
-class Packed:
+class Packed(NamedTuple):
     tensor: Tensor
     order: tuple[int, ...]
 
@@ -143,6 +142,15 @@ def column_sums(gemm: Gemm) -> Array:
         by_block = weights.elements.reshape(gemm.columns, -1, blocks.size)
         return (np.einsum("cbw->cb", by_block, dtype=np.int32) * blocks.scales).sum(1)
     return matrices_of(gemm).sum(STEP, np.int32) - numerics.zero_of(weights) * gemm.depth
+
+
+def heaviest(gemm: Gemm) -> int:
+    """The most that one column's 8-bit weights can add up to, less their signs and zero point."""
+    weights = gemm.operands.weights
+    if weights.data is None or not weights.size:
+        return 255 * math.prod(gemm.taps) * gemm.depth
+    centred = matrices_of(gemm).astype(np.int16) - numerics.zero_of(weights)
+    return int(abs(centred).sum((TAP, STEP), np.int64).max())
 
 
 def pack_scales(gemm: Gemm, tile: Tile, blocks: Blocks) -> Tensor:

@@ -2,14 +2,19 @@
 
 import itertools
 import math
+import operator
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 
+from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten, unflatten
+from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.scalars import INT32
 from delegate.codegen.sizes import ceil_div
-from delegate.codegen.values import Value, stack
+from delegate.codegen.teams import gathered, shared_loop
+from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -28,10 +33,19 @@ Rows = list[list[Index]]  # the coordinates of each of a tile's rows
 Sums = Sequence[Sequence[Value]]  # by row, and by vector of columns
 
 
+def by_lane(inputs: Value, exists: Condition, padding: int) -> Callable[[int, int], Value]:
+    """Spreads one of a row's inputs over some lanes. x86 can mask a lone one as it spreads it."""
+    if inputs.lanes == 1:
+        return lambda _, lanes: maths.where(exists, inputs.splat(lanes), padding)
+    masked = maths.where(exists, inputs, padding)
+    return lambda lane, lanes: masked.part(lane).splat(lanes)
+
+
 class TiledGemm(Algorithm):
     """A subclass chooses the tile, packs the weights for it, and gives the microkernel."""
 
     skips_missing_lines = True  # whether a tap that is all padding may be jumped over
+    detail: Hashable = None  # whatever else the weights' values decide of its code
 
     def __init__(self, lowering: Lowering, gemm: Gemm, tile: Tile) -> None:
         super().__init__(lowering, gemm)
@@ -45,9 +59,11 @@ class TiledGemm(Algorithm):
     def lower(self) -> None:
         gemm, tile = self.gemm, self.tile
         self.lowering.remark = f"{tile.rows}x{tile.width} tile"
+        self.lowering.remark += f", depth in {tile.team}" * (tile.team > 1)
         if gemm.operands.accumulator is INT32 and gemm.operands.output.dtype == "float32":
             self.lowering.remark += ", in integers"
-        detail = type(self), tile, gemm.groups, gemm.rows, gemm.taps, gemm.depth, gemm.columns
+        sizes = gemm.groups, gemm.rows, gemm.taps, gemm.depth, gemm.columns
+        detail = type(self), tile, sizes, gemm.operands.accumulator, self.detail
         self.lowering.launch(self._build, *gemm.operands.tensors, *self.tensors, detail=detail)
 
     def _build(self, k: TensorKernel) -> None:
@@ -99,12 +115,20 @@ class TiledGemm(Algorithm):
             k.memory.prefetch(tensor, at + ahead + (item.turn % sharers + first) * line)
 
     def depth_loop(self, k: TensorKernel, count: int) -> AbstractContextManager[Index]:
+        """A team shares its turns. Any of the depth outside it is summed `once_a_team`."""
         short = k.schedule.is_serial and math.prod(self.gemm.taps) > 1 and count <= UNROLLED_STEPS
-        return k.loop(count, unroll=count if short else 1)
+        return shared_loop(k, count, unroll=count if short else 1)
+
+    def once_a_team(self, k: TensorKernel) -> AbstractContextManager[None]:
+        return k.when(k.team.mate < 1)
 
     def _compute(self, k: TensorKernel, item: WorkItem, rows: Rows) -> None:
         gemm, tile, operands = self.gemm, self.tile, self.gemm.operands
         column = block_start(item.block, tile.width, gemm.columns)
+        if tile.team > 1:
+            zeros = [literal(0, operands.accumulator, lanes) for _, lanes in tile.vectors]
+            self._write_as_team(k, item, rows, column, self.microkernel(k, item, rows, zeros))
+            return
         outputs = [gemm.output_at(item.group, row) for row in rows]
         first = outputs[0][0] + column
         bias = [operands.initial(k, first + at, lanes) for at, lanes in tile.vectors]
@@ -117,6 +141,32 @@ class TiledGemm(Algorithm):
             with k.when(exists):
                 for (offset, _), total in zip(tile.vectors, vectors, strict=True):
                     operands.write(k, position + column + offset, total)
+
+    def _write_as_team(
+        self, k: TensorKernel, item: WorkItem, rows: Rows, column: Index, sums: Sums
+    ) -> None:
+        """The threads pass their sums through shared memory, and each finishes some rows."""
+        gemm, tile, (size, mate, stride) = self.gemm, self.tile, k.team
+        widest, first = tile.vectors[0][1], k.member - mate * stride
+        shape = tile.rows, len(tile.vectors), k.group_size, widest
+        array = k.array(Space.SHARED, Storage(sums[0][0].type.dtype), math.prod(shape))
+        for row, vectors in enumerate(sums):
+            for number, own in enumerate(vectors):
+                k.store(array, flatten([row, number, k.member, 0], shape), own)
+        k.barrier()
+
+        def load(at: Index, lanes: int, other: Index) -> Value:
+            return array.load(at + other * (stride * widest), lanes)
+
+        with shared_loop(k, tile.rows, unroll=ceil_div(tile.rows, size)) as own_row:
+            place = unflatten(flatten(rows[0], gemm.rows) + own_row, gemm.rows)
+            position, exists = gemm.output_at(item.group, place)
+            with k.when(exists):
+                for number, (offset, lanes) in enumerate(tile.vectors):
+                    parts = partial(load, flatten([own_row, number, first, 0], shape), lanes)
+                    at = position + column + offset
+                    total = gathered(k, operator.add, size, parts)
+                    gemm.operands.write(k, at, total + gemm.operands.initial(k, at, lanes))
 
     def _is_one_vector(self, outputs: list[Located]) -> bool:
         """Whether a tile of one or two columns can run its epilogue on all its rows at once."""

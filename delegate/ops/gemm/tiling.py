@@ -1,17 +1,23 @@
-"""Chooses how much of a GEMM one thread keeps in registers."""
+"""Chooses how much of a GEMM one thread keeps in registers, and how many share its depth."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 from delegate.codegen.sizes import ceil_div, cover, power_of_two_from
 from delegate.codegen.target import Schedule
+from delegate.codegen.teams import starves
 from delegate.ops.gemm.problem import Gemm
 from delegate.process.forking import cached_property
 
 SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
 MOST_SCATTERED_ROWS = 6  # otherwise each row has a pointer and a mask, and registers run out
 MANY_WEIGHTS, MANY_ROWS = 100_000, 5040  # those rows divide into tiles of any height
+# What a GPU's thread spends besides its products, in multiply-adds of vectors: on its addresses,
+# on storing each vector, and on passing each one to its team.
+THREAD_COST, STORE_COST, TEAM_COST = 16, 8, 4
+MOST_TEAM_SUMS = 2048  # that a group passes through shared memory, in half of the least there is
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,7 @@ class Tile:
     width: int  # in columns
     vectors: tuple[tuple[int, int], ...]  # each one's first column and lanes
     span: int  # how many rows are tiled as one run
+    team: int = 1  # how many threads each sum a part of its depth
 
     @cached_property
     def slots(self) -> list[tuple[int, int]]:
@@ -33,71 +40,98 @@ class Tile:
         return len(self.vectors) * self.vectors[0][1]
 
 
+class Microkernel(NamedTuple):
+    """What the choice of a tile needs to know of one."""
+
+    narrowest: int = 1  # vector
+    spare_vectors: int = 0  # of sums, for each row
+    operand_registers: float = 1
+    sum_registers: float = 1
+    rows_together: int = 1  # that one instruction serves
+    step: int = 1  # the depth that one instruction covers
+    turn: int = 0  # the depth in a turn of its `depth_loop`, or 0 if a team cannot share that
+
+
+class _Shape(NamedTuple):
+    groups: int
+    rows: tuple[int, ...]
+    columns: int
+    on_one_line: bool = False
+    taps: int = 1
+    depth: int = 1
+
+
 def span_of(rows: tuple[int, ...], on_one_line: bool) -> int:
     return rows[-1] if on_one_line or rows[-1] >= SHORTEST_LINE else math.prod(rows)
 
 
-def tile_for(
-    schedule: Schedule,
-    gemm: Gemm,
-    narrowest: int = 1,
-    spare_vectors: int = 0,
-    operand_registers: int = 1,
-) -> Tile:
-    """Each row may need `spare_vectors` more sums, and each operand several registers."""
-    needs, weights = (narrowest, spare_vectors, operand_registers), gemm.operands.weights
-    width = 0
-    if schedule.is_serial and weights.data is not None and weights.size >= MANY_WEIGHTS:
+def tile_for(schedule: Schedule, gemm: Gemm, needs: Microkernel) -> Tile:
+    weights, width = gemm.operands.weights, 0
+    shape = _Shape(gemm.groups, gemm.rows, gemm.columns, gemm.prologue is not None)
+    if not schedule.is_serial:
+        shape = shape._replace(taps=math.prod(gemm.taps), depth=gemm.depth)
+    elif weights.data is not None and weights.size >= MANY_WEIGHTS:
         # The width decides the packing, so it must be the same whatever the rows are.
-        alone = replace(schedule, workers=1)
-        width = _cheapest_tile(alone, 1, (MANY_ROWS,), gemm.columns, False, 0, *needs).width
-    shape = gemm.groups, gemm.rows, gemm.columns, gemm.prologue is not None
-    return _cheapest_tile(schedule, *shape, width, *needs)
+        alone, tall = replace(schedule, workers=1), _Shape(1, (MANY_ROWS,), gemm.columns)
+        width = _cheapest_tile(alone, tall, needs, 0).width
+    return _cheapest_tile(schedule, shape, needs, width)
 
 
 @cache
-def _cheapest_tile(
-    schedule: Schedule,
-    groups: int,
-    rows: tuple[int, ...],
-    columns: int,
-    on_one_line: bool,
-    only_width: int,
-    narrowest: int,
-    spare_vectors: int,
-    operand_registers: int,
-) -> Tile:
-    all_rows, full = math.prod(rows), schedule.lanes
-    span = span_of(rows, on_one_line)
-    most_rows = schedule.tile_rows if span == rows[-1] else MOST_SCATTERED_ROWS
-
-    def registers(tile: Tile) -> int:
-        count = len(tile.vectors)
-        return tile.rows * (count + spare_vectors) + (count + 1) * operand_registers
-
-    def cost(tile: Tile) -> float:
-        tiles = all_rows // span * ceil_div(span, tile.rows)
-        threads = groups * tiles * ceil_div(columns, tile.width)
-        # Half a vector is often twice as fast as a whole one, but no narrower one is faster.
-        size = sum(max(lanes / full, 0.5) for _, lanes in tile.vectors) + spare_vectors / 2
-        arithmetic = max(tile.rows * size, schedule.min_accumulators / operand_registers)
-        loads = (tile.rows + 2 * size) * schedule.load_cost
-        return ceil_div(threads, schedule.workers) * (arithmetic + loads)
-
+def _cheapest_tile(schedule: Schedule, shape: _Shape, needs: Microkernel, only_width: int) -> Tile:
+    full, columns, span = schedule.lanes, shape.columns, span_of(shape.rows, shape.on_one_line)
+    most_rows = schedule.tile_rows if span == shape.rows[-1] else MOST_SCATTERED_ROWS
     widths = {min(count * full // 2, columns) for count in range(2, 17)}
+    turns = shape.depth // needs.turn if needs.turn else 1
     candidates = [
-        Tile(height, width, tuple(cover(width, full, narrowest)), span)
+        Tile(height, width, tuple(cover(width, full, needs.narrowest)), span, 1 << power)
         for width in ([only_width] if only_width else sorted(widths))
         if width == columns or width % full == 0 or (schedule.is_serial and full >= 16)
         for height in range(1, min(span, most_rows) + 1)
+        for power in range(max(min(schedule.team, turns), 1).bit_length())
     ]
-    fitting = [tile for tile in candidates if registers(tile) <= schedule.registers]
-    return min(fitting or candidates[:1], key=cost)
+    fitting = [tile for tile in candidates if _fits(schedule, needs, tile)]
+    return min(fitting or candidates[:1], key=lambda tile: _cost(schedule, shape, needs, tile))
 
 
-def choose_patch(schedule: Schedule, tiles: int, blocks: int) -> tuple[int, int]:
+def _rows_summed(needs: Microkernel, tile: Tile) -> int:
+    return ceil_div(tile.rows, needs.rows_together) * needs.rows_together
+
+
+def _fits(schedule: Schedule, needs: Microkernel, tile: Tile) -> bool:
+    count, rows = len(tile.vectors), _rows_summed(needs, tile)
+    sums = rows * (count + needs.spare_vectors) * needs.sum_registers
+    operands = (count + (rows if schedule.depth_lanes > 1 else 1)) * needs.operand_registers
+    shares = tile.team == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_TEAM_SUMS
+    return shares and sums + operands <= schedule.registers
+
+
+def _cost(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> tuple[bool, float]:
+    tiles = math.prod(shape.rows) // tile.span * ceil_div(tile.span, tile.rows)
+    blocks = ceil_div(shape.columns, tile.width)
+    # Half a vector is often twice as fast as a whole one, but no narrower one is faster.
+    size = sum(max(lanes / schedule.lanes, 0.5) for _, lanes in tile.vectors)
+    size += needs.spare_vectors / 2
+    waiting = schedule.min_accumulators / max(needs.operand_registers, 1)
+    step = max(_rows_summed(needs, tile) * size, waiting)
+    step += (tile.rows + 2 * size) * schedule.load_cost
+    if schedule.is_serial:
+        return False, ceil_div(shape.groups * tiles * blocks, schedule.workers) * step
+    down, across = choose_patch(schedule, tiles, blocks, tile.team)
+    groups = shape.groups * ceil_div(tiles, down) * ceil_div(blocks, across)
+    threads, turn = groups * schedule.group_size, needs.turn or shape.depth or 1
+    whole, rest = divmod(shape.depth, turn)
+    depth = shape.taps * (ceil_div(whole, tile.team) * turn + rest)
+    stored = ceil_div(tile.rows, tile.team) * size
+    passed = (tile.rows * size + stored * tile.team) * TEAM_COST * (tile.team > 1) / 2
+    own = THREAD_COST + depth / needs.step * step + stored * STORE_COST + passed
+    waits = schedule.team > 1 and starves(threads, depth // (needs.step * schedule.depth_lanes) + 8)
+    return waits, max(threads / schedule.workers, 1) * own
+
+
+def choose_patch(schedule: Schedule, tiles: int, blocks: int, team: int) -> tuple[int, int]:
     """How many tiles of rows and blocks of columns a group covers."""
-    size = schedule.group_size
+    size = schedule.group_size // team
 
     def threads(across: int) -> int:
         return ceil_div(tiles, size // across) * ceil_div(blocks, across)
@@ -106,6 +140,6 @@ def choose_patch(schedule: Schedule, tiles: int, blocks: int) -> tuple[int, int]
     options = [1 << power for power in range(size.bit_length())]
     fewest = min(map(threads, options))
     # The wanted shape, unless it would leave many of its threads with nothing new to do.
-    fair = [across for across in options if threads(across) <= 1.2 * fewest]
+    fair = [across for across in options if threads(across) <= 1.1 * fewest]
     across = min(fair, key=lambda each: abs(math.log2(each / wanted)))
     return size // across, across

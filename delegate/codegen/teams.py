@@ -1,0 +1,66 @@
+"""Threads of one group that share a long sum, so that a small launch still fills a GPU."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+from delegate.codegen.builder import KernelBuilder
+from delegate.codegen.index import Index
+from delegate.codegen.kernel import Space, Storage
+from delegate.codegen.operations import Operation
+from delegate.codegen.sizes import ceil_div, power_of_two_from, power_of_two_within
+from delegate.codegen.target import Schedule
+from delegate.codegen.values import Value, apply
+
+LONG_TURNS, MANY_THREADS = 128, 4096
+MOST_TURNS = 16  # that a thread keeps for itself, even when the device is full
+UNROLLED_MATES = 8
+
+
+def starves(threads: int, turns: int) -> bool:
+    """Whether a few threads would keep any GPU waiting."""
+    return turns >= LONG_TURNS and threads < MANY_THREADS
+
+
+def team_size(schedule: Schedule, items: int, turns: int) -> int:
+    """For that many sums, each of which would take one thread that many turns."""
+    wanted = max(ceil_div(schedule.workers, max(items, 1)), ceil_div(turns, MOST_TURNS))
+    return max(min(power_of_two_from(wanted), power_of_two_within(turns // 2), schedule.team), 1)
+
+
+@contextmanager
+def shared_loop(k: KernelBuilder, count: int, unroll: int = 1) -> Iterator[Index]:
+    """A loop whose turns go to each thread of the team in rotation."""
+    size, mate, _ = k.team
+    with k.loop(ceil_div(count, size), unroll) as turn, k.when(turn * size + mate < count):
+        yield (turn * size + mate).known_within(count)
+
+
+def across_team(k: KernelBuilder, combine: Callable[[Value, Value], Value], own: Value) -> Value:
+    """Gives every thread its team's total. They must all get here, and not in a loop."""
+    size, mate, stride = k.team
+    first, total = k.member - mate * stride, k.variable(own)
+    while size > 1 and stride < k.limits.subgroup:
+        k.assign(total, combine(total, apply(Operation.EXCHANGE, total, stride)))
+        size, stride = size // 2, stride * 2
+    if size == 1:
+        return total
+    lanes = own.lanes
+    array = k.array(Space.SHARED, Storage(own.type.dtype), k.group_size * lanes)
+    k.store(array, k.member * lanes, total)
+    k.barrier()
+    return gathered(k, combine, size, lambda at: array.load((first + at * stride) * lanes, lanes))
+
+
+def gathered(
+    k: KernelBuilder,
+    combine: Callable[[Value, Value], Value],
+    count: int,
+    load: Callable[[Index], Value],
+) -> Value:
+    """Combines what that many threads have left in shared memory."""
+    run = min(count, UNROLLED_MATES)
+    total = k.variable(reduce(combine, map(load, map(Index, range(run)))))
+    with k.loop(count // run - 1) as turn:
+        k.assign(total, reduce(combine, [total, *(load((turn + 1) * run + i) for i in range(run))]))
+    return total

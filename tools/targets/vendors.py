@@ -1,0 +1,54 @@
+"""NVIDIA's and Intel's own compilers, which need no driver. Their devices are described by hand."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from delegate import DeviceKind, GpuBackend
+from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES, describe
+from delegate.backends.opencl.abilities import gpu_target
+from delegate.backends.streams.device import stream_target
+from delegate.codegen.render import cpp, opencl
+from delegate.codegen.target import Limits
+from tools.targets import roots
+from tools.targets.plans import Launch
+
+
+class Orin:
+    CAPABILITY = 87
+
+    def __init__(self) -> None:
+        info = describe(GpuBackend.CUDA, "Orin", "CUDA", DeviceKind.INTEGRATED_GPU)
+        self.target = stream_target(info)
+
+    def listing(self, launch: Launch) -> str:
+        from delegate.backends.streams import cuda  # only this target needs the [cuda] extra
+
+        disassembler = next(roots.root("nvdisasm").rglob("nvdisasm"))
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(cuda.build(cpp.render_program([launch.kernel])[0], self.CAPABILITY))
+            file.flush()
+            return roots.output_of(disassembler, "--print-code", file.name)
+
+
+class IrisXe:
+    DEVICE, EXTENSIONS = "tgllp", "cl_khr_fp16 cl_khr_integer_dot_product"
+
+    def __init__(self) -> None:
+        name, kind = "Intel(R) Iris(R) Xe Graphics", DeviceKind.INTEGRATED_GPU
+        limits = Limits(MAX_BINDINGS, MAX_BUFFER_BYTES, 512, lanes=16, shared_bytes=1 << 16)
+        info = describe(GpuBackend.OPENCL, name, "OpenCL", kind)
+        self.target = gpu_target(info, limits, self.EXTENSIONS)
+
+    def listing(self, launch: Launch) -> str:
+        ocloc = roots.within("intel", next(roots.root("intel").glob("usr/bin/ocloc-*")))
+        source, _ = opencl.render_program([launch.kernel], for_processor=False)
+        with tempfile.TemporaryDirectory() as name:
+            folder, device = Path(name), ("-device", self.DEVICE)
+            (folder / "k.cl").write_text(source)
+            roots.output_of(*ocloc, "compile", "-file", "k.cl", *device, cwd=folder)
+            binary = next(folder.glob("*.bin"))
+            roots.output_of(*ocloc, "disasm", "-file", binary, *device, "-dump", "d", cwd=folder)
+            described = (folder / "d/.ze_info").read_text().partition("kernels_misc_info")[0]
+            code = (folder / "d/.text.kernel0.asm").read_text()
+        return described + re.sub(r"//.*", "", code)
