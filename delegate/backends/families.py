@@ -16,7 +16,7 @@ class Family:
     schedule: Schedule = GPU
     dot_products: bool = False  # of four bytes
     half_arithmetic: bool = False  # at twice float32's rate
-    subgroup: int = 4  # the fewest threads in one
+    subgroup: int = 0  # the fewest threads in one. Mali and Adreno need a loop for an exchange.
 
 
 # A thread has 64 registers, and shared memory is only the same cache again.
@@ -28,10 +28,10 @@ _STAGED = replace(GPU, registers=26, tile_lines=2, shared_depth=16)
 FAMILIES = {
     r"Mali-(T\d|G(31|51|71|72)\b)": Family(replace(_MALI, workers=1024), half_arithmetic=True),
     r"Mali-G(52|76)\b": Family(replace(_MALI, workers=1024), True, True),
-    r"Mali|Immortalis": Family(_MALI, True, True, subgroup=16),
+    r"Mali|Immortalis": Family(_MALI, True, True),
     # A thread has 64 registers at half occupancy, of which each load in flight takes four.
-    r"V3D|VideoCore": Family(replace(GPU, name="v3d", workers=512, registers=9), subgroup=16),
-    r"Adreno|\bFD\d{3}": Family(replace(GPU, name="adreno", registers=14), True, True, subgroup=16),
+    r"V3D|VideoCore": Family(replace(GPU, name="v3d", workers=512, registers=9)),
+    r"Adreno|\bFD\d{3}": Family(replace(GPU, name="adreno", registers=14), True, True),
     r"AMD|Radeon|radeonsi|^gfx\d": Family(replace(_STAGED, name="amd"), True, True, subgroup=32),
     r"NVIDIA|GeForce|Quadro|Tesla|Tegra|Orin|Xavier": Family(
         replace(_STAGED, name="nvidia"), True, True, subgroup=32

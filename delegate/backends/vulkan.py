@@ -24,6 +24,7 @@ from delegate.backends.base import (
     group_grid,
     shader_target,
 )
+from delegate.backends.bindings.wgpu_shaders import shader_module
 from delegate.backends.progress import counted
 from delegate.backends.uploads import Upload
 from delegate.backends.worker import Worker
@@ -193,7 +194,7 @@ class VulkanProgram(Program):
             for slot, kind in enumerate(kinds + ["uniform"] * bool(step.arguments))
         ]
         layout = gpu.create_bind_group_layout(entries=entries)
-        module = gpu.create_shader_module(code=bytes(source).decode())
+        module = shader_module(gpu, bytes(source).decode())
         pipeline = gpu.create_compute_pipeline(
             layout=gpu.create_pipeline_layout(bind_group_layouts=[layout]),
             compute={"module": module, "entry_point": "main"},

@@ -54,6 +54,7 @@ float_bits = _function(Operation.FLOAT_BITS, lambda x: np.asarray(x, np.float32)
 bits_as_float = _function(Operation.BITS_AS_FLOAT, lambda x: np.asarray(x).view(np.float32))
 maximum = _function(Operation.MAXIMUM, lambda a, b: np.where(a < b, b, a))
 minimum = _function(Operation.MINIMUM, lambda a, b: np.where(b < a, b, a))
+larger, smaller = _function(Operation.LARGER, np.fmax), _function(Operation.SMALLER, np.fmin)
 divide_integers = _function(Operation.DIVIDE_INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b)
 
 

@@ -43,6 +43,9 @@ class Operation(Enum):
     # These two give their first operand when either one is NaN.
     MAXIMUM = Typing(2, NUMBERS)
     MINIMUM = Typing(2, NUMBERS)
+    # These may then give either operand, which saves a shader three instructions.
+    LARGER = Typing(2, NUMBERS)
+    SMALLER = Typing(2, NUMBERS)
 
     LESS = Typing(2, NUMBERS, BOOL)
     LESS_EQUAL = Typing(2, NUMBERS, BOOL)

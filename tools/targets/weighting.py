@@ -1,6 +1,6 @@
 """Counts the instructions that one thread runs, by matching a listing's loops with its kernel's.
 
-Every branch counts as taken. A compiler may have unrolled some loops, from the inside out.
+Every branch counts as taken. A compiler may have unrolled any of the loops.
 """
 
 import itertools
@@ -25,9 +25,6 @@ class Written:
     inner: list["Written"]
     size: int = 0
     multiply_adds: int = 0
-
-    def unrolled(self, what: str) -> int:
-        return self.turns * (getattr(self, what) + sum(x.unrolled(what) for x in self.inner))
 
 
 @dataclass
@@ -109,19 +106,33 @@ def _best_match(written: Written, compiled: Compiled, listing: Listing) -> Match
     return min(_matches(written, compiled, listing), key=lambda each: each[0], default=None)
 
 
+def _unrollings(loop: Written, most: int) -> Iterator[Written]:
+    """The loop after each choice of inner ones to unroll that leaves no more than so many."""
+    choices = [
+        [
+            Written(1, [each]),
+            *(
+                Written(1, x.inner * x.turns, x.size * x.turns, x.multiply_adds * x.turns)
+                for x in _unrollings(each, most // each.turns)
+            ),
+        ]
+        for each in loop.inner
+    ]
+    for parts in itertools.product(*choices):
+        if len(inner := [each for part in parts for each in part.inner]) <= most:
+            size = loop.size + sum(part.size for part in parts)
+            products = loop.multiply_adds + sum(part.multiply_adds for part in parts)
+            yield Written(loop.turns, inner, size, products)
+
+
 def _matches(written: Written, compiled: Compiled, listing: Listing) -> Iterator[Match]:
-    """One for each choice of the inner loops that are still loops."""
-    own = compiled.own
-    for kept in itertools.combinations(written.inner, len(compiled.inner)):
-        pairs = zip(kept, compiled.inner, strict=True)
+    own, count = compiled.own, len(compiled.inner)
+    for loop in (each for each in _unrollings(written, count) if len(each.inner) == count):
+        pairs = zip(loop.inner, compiled.inner, strict=True)
         inner = [match for pair in pairs if (match := _best_match(*pair, listing))]
-        if len(inner) < len(kept):
+        if len(inner) < count:
             continue
-        gone = [each for each in written.inner if not any(each is other for other in kept)]
-        size, products = (
-            getattr(written, what) + sum(each.unrolled(what) for each in gone)
-            for what in ("size", "multiply_adds")
-        )
+        size, products = loop.size, loop.multiply_adds
         found = sum(listing.code[at].multiply_adds for at in own)
         copies = min(max(round(found / products), 1), written.turns) if products else 1
         misfit = abs(math.log((len(own) + 10) / (size * copies + 10)))

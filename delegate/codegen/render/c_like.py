@@ -52,6 +52,8 @@ COMMON_SYNTAX: Syntax = {
     Operation.NEGATE: "-{0}",
     Operation.MULTIPLY_ADD: "{0} * {1} + {2}",
     Operation.WRAPPING_MULTIPLY_ADD: "{0} * {1} + {2}",
+    Operation.LARGER: "max({0}, {1})",
+    Operation.SMALLER: "min({0}, {1})",
     Operation.LESS: "{0} < {1}",
     Operation.LESS_EQUAL: "{0} <= {1}",
     Operation.EQUAL: "{0} == {1}",

@@ -111,6 +111,8 @@ class _Renderer(CLikeRenderer):
         # One instruction on a processor, where fmax takes several.
         Operation.MAXIMUM: "{0} < {1} ? {1} : {0}",
         Operation.MINIMUM: "{1} < {0} ? {1} : {0}",
+        (Operation.LARGER, Kind.FLOAT): "fmax({0}, {1})",
+        (Operation.SMALLER, Kind.FLOAT): "fmin({0}, {1})",
         Operation.ROUND_EVEN: "rint({0})",
         Operation.RSQRT: "rsqrt({0})",
         Operation.TANH: "tanh({0})",

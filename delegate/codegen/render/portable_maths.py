@@ -11,7 +11,7 @@ from delegate.codegen.maths import Number, where
 from delegate.codegen.operations import Operation
 from delegate.codegen.render import division
 from delegate.codegen.scalars import Kind
-from delegate.codegen.values import Apply, Value, apply
+from delegate.codegen.values import Apply, Literal, Splat, Value, apply
 
 # Minimax fits, good to 1e-7 or better. The first is for half of ln 2 on either side of zero.
 EXPONENTIAL = 1.0, 0.999999707, 0.499991491, 0.166676365, 0.0418979821, 0.00829031554
@@ -45,10 +45,11 @@ def _keeping_nan(result: Number, x: Value) -> Number:
 def _extreme(operation: Operation, a: Value, b: Value) -> Number:
     """A clamp is NaN only where its operand is, so one test serves both its limits."""
     origin = a
-    if operation is Operation.MINIMUM and isinstance(a, Apply) and a.operation is Operation.MAXIMUM:
-        origin, low = a.args
-        a = where(origin < low, low, origin)
-    return _keeping_nan(where(a < b if operation is Operation.MAXIMUM else b < a, b, a), origin)
+    if operation is Operation.SMALLER and isinstance(a, Apply) and a.operation is Operation.MAXIMUM:
+        origin, a = a.args[0], maths.larger(*a.args)
+    if b.kind is Kind.FLOAT and not isinstance(b.args[0] if isinstance(b, Splat) else b, Literal):
+        return _keeping_nan(where(a < b if operation is Operation.LARGER else b < a, b, a), origin)
+    return _keeping_nan(apply(operation, a, b), origin)
 
 
 def _exp(x: Value) -> Number:
@@ -117,13 +118,15 @@ FOR_IEEE_DIVISION: Rewrites = {
 }
 FOR_LOOSE_DIVISION: Rewrites = FOR_IEEE_DIVISION | {Operation.DIVIDE_EXACTLY: division.divide}
 FOR_PROCESSORS: Rewrites = FOR_IEEE_DIVISION | {
+    Operation.LARGER: maths.maximum,
+    Operation.SMALLER: maths.minimum,
     Operation.EXP: _exp,
     Operation.TANH: _tanh,
     Operation.ERF: _erf,
 }
 FOR_SHADERS: Rewrites = FOR_LOOSE_DIVISION | {
-    Operation.MAXIMUM: partial(_extreme, Operation.MAXIMUM),
-    Operation.MINIMUM: partial(_extreme, Operation.MINIMUM),
+    Operation.MAXIMUM: partial(_extreme, Operation.LARGER),
+    Operation.MINIMUM: partial(_extreme, Operation.SMALLER),
     Operation.TANH: _tanh,
     Operation.ERF: _erf,
     Operation.POWER: _power,

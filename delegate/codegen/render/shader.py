@@ -1,5 +1,6 @@
 """What GLSL and WGSL share: memory is arrays of 32-bit words, which hold any storage type."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
@@ -17,12 +18,13 @@ LANE_NAMES = "xyzw"
 
 def _words_in_element(binding: Binding) -> int:
     """An array of vectors lets one memory access move several words."""
-    widths = [
-        next(n for n in (4, 2, 1) if n == 1 or access.covers_whole(n * WORD_BYTES))
-        for access in binding.accesses
-    ]
-    # Writing part of a vector may rewrite all of it, over a neighbouring thread's result.
-    return (min if binding.writable else max)(widths, default=1)
+    accesses = binding.accesses
+    if binding.writable:  # writing part of a vector may rewrite all of it, over a neighbour's
+        return next((n for n in (4, 2) if all(x.covers_whole(n * WORD_BYTES) for x in accesses)), 1)
+    vectors = [each for each in accesses if each.covers_whole(2 * WORD_BYTES)]
+    # Which half of an element a vector is must be known, or each word would be loaded alone.
+    steps = (step * x.view.storage.itemsize for x in vectors for _, step in x.index.terms)
+    return math.gcd(4, *(step // WORD_BYTES for step in steps)) if vectors else 1
 
 
 class ShaderRenderer(CLikeRenderer):

@@ -40,7 +40,7 @@ class Guard:
         largest, magnitude = self._largest[tensor], abs(value)
         if magnitude.lanes != largest.lanes:
             magnitude = _largest_lane(magnitude)
-        self._k.assign(largest, _larger(largest, magnitude))
+        self._k.assign(largest, maths.larger(largest, magnitude))
 
     def report(self) -> list[int]:
         """Ends the kernel. Returns the arguments that tell it where each tensor's flags are."""
@@ -58,13 +58,8 @@ class Guard:
         return arguments
 
 
-def _larger(a: Value, b: Value) -> Value:
-    """In a shader, `maximum` spends more on keeping a NaN."""
-    return maths.where(a < b, b, a)
-
-
 def _largest_lane(vector: Value) -> Value:
-    return across_lanes(_larger, vector)
+    return across_lanes(maths.larger, vector)
 
 
 def damaged_tensors(status: list[int], watched: Mapping[int, int]) -> set[int]:

@@ -6,10 +6,11 @@ from delegate.graph.fused import ATTENTION, AttentionParams
 from delegate.lowering.context import Lowering
 from delegate.ops.attention.across_queries import AcrossQueries
 from delegate.ops.attention.along_depth import AlongDepth
+from delegate.ops.attention.in_registers import InRegisters
 from delegate.ops.attention.in_teams import InTeams
 from delegate.ops.base import FUSED, FusedOp
 
-ALGORITHMS = AcrossQueries, InTeams, AlongDepth  # the first that suits is taken
+ALGORITHMS = AcrossQueries, InRegisters, InTeams, AlongDepth  # the first that suits is taken
 FEWEST_KEYS, NARROWEST = 16, 4
 
 

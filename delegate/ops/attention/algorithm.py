@@ -1,9 +1,11 @@
 """What the ways of computing attention share: its operands, its masks, and skipping keys."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 import numpy as np
 
@@ -24,6 +26,12 @@ LOWEST = float(np.finfo(np.float32).min)  # a maximum starts here, as -inf less 
 HIDDEN = 1e8  # a key whose mask is this far under its row's best has a weight of exactly zero
 
 Rows = tuple[int, Callable[[Index], Index]]  # how many a thread has, and which each one is
+
+
+def any_seen(rows: Iterable[tuple[Sequence[Value], Value]]) -> Value:
+    """Whether any row's scores or masks come near its peak so far. A NaN does."""
+    levels = [(values, peak - HIDDEN) for values, peak in rows]
+    return ~reduce(operator.and_, [each < level for values, level in levels for each in values])
 
 
 class Algorithm(ABC):

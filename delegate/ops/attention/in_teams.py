@@ -11,7 +11,6 @@ from functools import partial
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.kernel import Space, Storage, View
-from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.sizes import ceil_div, power_of_two_from, power_of_two_within
 from delegate.codegen.target import Target
@@ -20,7 +19,7 @@ from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.attention.algorithm import HIDDEN, LOWEST
+from delegate.ops.attention.algorithm import LOWEST, any_seen
 from delegate.ops.attention.in_parts import InParts, is_unbroken, lanes_of
 
 SMALLEST_TEAM = 8
@@ -29,6 +28,10 @@ REGISTERS_A_QUERY = 3
 
 def _team_size(target: Target, params: AttentionParams) -> int:
     return max(power_of_two_from(params.sizes[4] // lanes_of(target, params)), SMALLEST_TEAM)
+
+
+def _by_query(scores: Value, peaks: Value) -> list[tuple[list[Value], Value]]:
+    return [([scores.part(lane)], peaks.part(lane)) for lane in range(peaks.lanes)]
 
 
 class InTeams(InParts):
@@ -65,14 +68,14 @@ class InTeams(InParts):
                 score = self._scores(k, group, row, first + mate, peak)
                 k.store(scores, k.member * height, score)
                 k.barrier()
-                best = gathered(k, maths.maximum, size, partial(of_mate, scores))
+                best = gathered(k, maths.larger, size, partial(of_mate, scores))
                 earlier = k.variable(peak)
-                k.assign(peak, maths.maximum(peak, best))
+                k.assign(peak, maths.larger(peak, best))
                 factor, weight = (k.variable(maths.exp(x - peak)) for x in (earlier, score))
                 k.assign(total, total * factor + weight)
                 k.store(weights, k.member * height, weight)
                 k.barrier()
-                with k.when(_any_seen(best, peak)):
+                with k.when(any_seen(_by_query(best, peak))):
                     for number, result in enumerate(results):
                         k.assign(result, result * factor.part(number))
                     with k.loop(size) as other:
@@ -95,7 +98,10 @@ class InTeams(InParts):
         sums, mask = [k.variable(literal(0, FLOAT32)) for _ in rows], None
         if params.masks:
             mask = k.variable(stack([self.mask(k, (group, each, own), 1) for each in rows]))
-        with k.when(mask is None or _any_seen(mask, peak)), k.loop(self.depth // lanes) as step:
+        with (
+            k.when(mask is None or any_seen(_by_query(mask, peak))),
+            k.loop(self.depth // lanes) as step,
+        ):
             keys = self.load(k, params.keys, (group, own, step * lanes), lanes)
             for each, total in zip(rows, sums, strict=True):
                 query = self.load(k, params.queries, (group, each, step * lanes), lanes)
@@ -103,8 +109,3 @@ class InTeams(InParts):
                     k.assign(total, maths.multiply_add(query.part(lane), keys.part(lane), total))
         score = self.score(stack(sums) * params.scale, mask)
         return k.variable(maths.where(key < self.keys, score, -math.inf))
-
-
-def _any_seen(scores: Value, peak: Value) -> Value:
-    """A NaN is seen too."""
-    return across_lanes(operator.or_, ~(scores < peak - HIDDEN))

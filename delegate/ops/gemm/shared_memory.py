@@ -18,6 +18,7 @@ from delegate.ops.gemm.tiled import Rows
 LANES, VECTOR_BYTES = 4, 16  # operands are shared in the type that is summed
 FEWEST_STEPS = 8  # with fewer between them, barriers cost more than sharing saves
 FEWEST_SHARERS = 4  # of each operand
+FEWEST_SUMS = 48  # a smaller tile spends too much on the fetching
 
 
 class SharedMemoryGemm(MultiplyAddGemm):
@@ -31,6 +32,7 @@ class SharedMemoryGemm(MultiplyAddGemm):
         vectors = steps * (tile.rows * down // LANES + len(tile.vectors) * across)
         return (
             FEWEST_STEPS <= steps < math.prod(gemm.taps) * gemm.depth
+            and tile.rows * tile.width >= FEWEST_SUMS
             and min(down, across) >= FEWEST_SHARERS
             and (tile.team, tile.span) == (1, gemm.rows[-1])
             and all(lanes == LANES for _, lanes in tile.vectors)
