@@ -20,9 +20,9 @@ class Family:
 
 
 # A thread has 64 registers, and shared memory is only the same cache again.
-_MALI = replace(GPU, name="mali", workers=2048, registers=12)
+_MALI = replace(GPU, name="mali", workers=2048, registers=12, tile_pixels=7)
 # These have 256 registers a thread, and shared memory that is much faster than their caches.
-_STAGED = replace(GPU, registers=26, tile_lines=2, shared_depth=16)
+_STAGED = replace(GPU, registers=26, tile_lines=2, tile_pixels=7, shared_depth=16)
 
 # The first pattern that is found in a device's name applies.
 FAMILIES = {
@@ -30,13 +30,17 @@ FAMILIES = {
     r"Mali-G(52|76)\b": Family(replace(_MALI, workers=1024), True, True),
     r"Mali|Immortalis": Family(_MALI, True, True),
     # A thread has 64 registers at half occupancy, of which each load in flight takes four.
-    r"V3D|VideoCore": Family(replace(GPU, name="v3d", workers=512, registers=9)),
-    r"Adreno|\bFD\d{3}": Family(replace(GPU, name="adreno", registers=14), True, True),
+    r"V3D|VideoCore": Family(replace(GPU, name="v3d", workers=512, registers=9, tile_pixels=7)),
+    r"Adreno|\bFD\d{3}": Family(
+        replace(GPU, name="adreno", registers=17, tile_pixels=7), True, True
+    ),
     r"AMD|Radeon|radeonsi|^gfx\d": Family(replace(_STAGED, name="amd"), True, True, subgroup=32),
     r"NVIDIA|GeForce|Quadro|Tesla|Tegra|Orin|Xavier": Family(
         replace(_STAGED, name="nvidia"), True, True, subgroup=32
     ),
-    r"Intel": Family(replace(GPU, name="intel", registers=14), True, True, subgroup=8),
+    r"Intel": Family(
+        replace(GPU, name="intel", registers=17, tile_pixels=7), True, True, subgroup=8
+    ),
 }
 
 

@@ -29,7 +29,13 @@ from delegate.backends.progress import counted
 from delegate.backends.uploads import Upload
 from delegate.backends.worker import Worker
 from delegate.codegen.kernel import Kernel, render_distinct
-from delegate.codegen.render.wgsl import render_shader, render_sliced
+from delegate.codegen.render.wgsl import (
+    HALF_SLOTS,
+    MOST_HALF_VIEWS,
+    half_views,
+    render_shader,
+    render_sliced,
+)
 from delegate.codegen.target import IntegerProducts, Limits
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
@@ -64,6 +70,12 @@ def _whole_words(nbytes: int) -> int:
     return -(-nbytes // 4) * 4
 
 
+class _Pipeline(NamedTuple):
+    compiled: Any
+    layout: Any
+    slots: list[int]
+
+
 class _Launch(NamedTuple):
     pipeline: Any
     bound: Any
@@ -80,11 +92,15 @@ class VulkanDevice(KernelDevice):
         driver = f"{info['vendor']} {info['description']}, wgpu {wgpu.__version__}"
         super().__init__(describe(GpuBackend.VULKAN, info["device"], driver, kind))
         sizes = offered["max-storage-buffer-binding-size"], offered["max-buffer-size"]
+        bindings = offered["max-storage-buffers-per-shader-stage"]
+        halves = (
+            "shader-f16" in adapter.features and bindings >= Limits.bindings + 2 * MOST_HALF_VIEWS
+        )
         limits = Limits(
-            bindings=min(offered["max-storage-buffers-per-shader-stage"], MAX_BINDINGS),
+            bindings=min(bindings - MOST_HALF_VIEWS * halves, MAX_BINDINGS),
             buffer_bytes=min(*sizes, MAX_BUFFER_BYTES),
             integer_products=IntegerProducts.LIKE_QUADS,
-            half_arithmetic="shader-f16" in adapter.features,
+            half_arithmetic=halves,
             subgroup=LARGEST_SUBGROUP * ("subgroup" in adapter.features),
         )
         self.target, self._adapter = shader_target(self.info, limits), adapter
@@ -131,7 +147,7 @@ class VulkanProgram(Program):
         self._device, self._gpu = device, device.gpu
         self._owned: list[Any] = []
         self._weights: dict[int, Upload] = {}
-        self._pipelines: dict[int, tuple[Any, Any]] = {}
+        self._pipelines: dict[int, _Pipeline] = {}
         self._slices = [submissions.slices(x, device.most_effort) for x in executable.steps]
         self._launches: list[list[_Launch]] = []  # by step
         self._constant_buffers = {place.buffer for place, _ in executable.constants}
@@ -173,33 +189,34 @@ class VulkanProgram(Program):
         self._launches.append(list(map(self._bind, self._slices[number])))
 
     def _bind(self, step: Step) -> _Launch:
-        pipeline, layout = self._pipelines[step.function]
+        pipeline, layout, slots = self._pipelines[step.function]
         ranges = [(self._buffers[buffer], offset, size) for buffer, offset, size in step.places]
         if step.arguments:
             ranges.append((self._uniforms, next(self._uniform_offsets), ALIGNMENT))
             packed = struct.pack(f"{len(step.arguments)}i", *step.arguments)
             self._gpu.queue.write_buffer(*ranges[-1][:2], packed)
-        entries = [
-            {"binding": slot, "resource": {"buffer": buffer, "offset": offset, "size": size}}
-            for slot, (buffer, offset, size) in enumerate(ranges)
-        ]
+        resources = [{"buffer": buffer, "offset": at, "size": size} for buffer, at, size in ranges]
+        entries = [{"binding": slot, "resource": resources[slot % HALF_SLOTS]} for slot in slots]
         bound = self._gpu.create_bind_group(layout=layout, entries=entries)
         return _Launch(pipeline, bound, group_grid(step, self._device.target.limits), step.effort)
 
-    def _compile(self, source: Blob, step: Step) -> tuple[Any, Any]:
+    def _compile(self, source: Blob, step: Step) -> _Pipeline:
         gpu, constant = self._gpu, self._constant_buffers
         kinds = ["read-only-storage" if x.buffer in constant else "storage" for x in step.places]
+        kinds += ["uniform"] * bool(step.arguments)
+        code, stage = bytes(source).decode(), wgpu.ShaderStage.COMPUTE
+        slots = [*range(len(kinds)), *(HALF_SLOTS + slot for slot in half_views(code))]
         entries = [
-            {"binding": slot, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
-            for slot, kind in enumerate(kinds + ["uniform"] * bool(step.arguments))
+            {"binding": slot, "visibility": stage, "buffer": {"type": kinds[slot % HALF_SLOTS]}}
+            for slot in slots
         ]
         layout = gpu.create_bind_group_layout(entries=entries)
-        module = shader_module(gpu, bytes(source).decode())
+        module = shader_module(gpu, code)
         pipeline = gpu.create_compute_pipeline(
             layout=gpu.create_pipeline_layout(bind_group_layouts=[layout]),
             compute={"module": module, "entry_point": "main"},
         )
-        return pipeline, layout
+        return _Pipeline(pipeline, layout, slots)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         self._device.call(lambda: self._replay(inputs, outputs, steps))

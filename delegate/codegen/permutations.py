@@ -94,7 +94,7 @@ def transpose_squares(limits: Limits, rows: Sequence[Sequence[Value]]) -> list[V
     if len(rows[0]) == 1:
         return deinterleave(limits, [row for (row,) in rows])
     # Elements move only within their own square, which is what processors shuffle fastest.
-    side, vectors = len(rows), list(map(_joined, rows))
+    side, vectors = len(rows), list(map(joined, rows))
     lanes, half = vectors[0].lanes, side // 2
     low = [at % 2 * lanes + at // side * side + at % side // 2 for at in range(lanes)]
     for _ in range(side.bit_length() - 1):
@@ -106,10 +106,11 @@ def transpose_squares(limits: Limits, rows: Sequence[Sequence[Value]]) -> list[V
     return vectors
 
 
-def _joined(vectors: Sequence[Value]) -> Value:
+def joined(vectors: Sequence[Value]) -> Value:
+    """End to end. They have one width, and their number is a power of two."""
     if len(vectors) == 1:
         return vectors[0]
-    first, second = _joined(vectors[: len(vectors) // 2]), _joined(vectors[len(vectors) // 2 :])
+    first, second = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
     return Shuffle(first, second, range(2 * first.lanes))
 
 

@@ -185,6 +185,15 @@ class Shuffle(Value):
         self.picks = tuple(picks)
 
 
+class Words(Value):
+    """Each four lanes of int8 as one int32. It needs native vectors."""
+
+    __slots__ = ()
+
+    def __init__(self, vector: Value) -> None:
+        super().__init__(INT32, vector.lanes // 4, (convert(vector, INT8),))
+
+
 class LookUp(Value):
     """The bytes of a table at a vector's bytes. `reach` is the device's Limits.byte_table."""
 

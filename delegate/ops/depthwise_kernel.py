@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.sizes import ceil_div, cover
-from delegate.codegen.values import Value, stack
+from delegate.codegen.target import Schedule
+from delegate.codegen.values import Condition, Value, stack
 from delegate.graph import Node
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.ops.depthwise_dots import ColumnDots
 from delegate.ops.depthwise_products import products_for
 from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis, window_axes
 
-MAX_UNROLLED_TAPS = 7
+UNROLLED_TAPS = 7
 TILE_OVERHEAD = 3  # loading its weights and its edges costs a tile about this many more pixels
+FEWEST_PIXELS = 4  # that a tile keeps, though a GPU would want more threads
 
 
 def depthwise_axes(node: Node) -> list[WindowAxis]:
@@ -24,13 +27,12 @@ def depthwise_axes(node: Node) -> list[WindowAxis]:
 
 
 def lower_depthwise(lowering: Lowering, node: Node) -> None:
-    layer, (batch, height, width, _) = _Layer(lowering, node), node.output.shape
-    schedule, down = lowering.schedule, layer.axes[0]
-    pixels = _tile_side(schedule.tile_pixels, width)
-    overlaps = down.stride < down.taps <= MAX_UNROLLED_TAPS and down.dilation == 1
-    threads = batch * height * ceil_div(width, pixels) * layer.blocks
-    lines = _tile_side(min(schedule.tile_lines, threads // schedule.workers), height)
-    lines = lines if overlaps else 1
+    axes = depthwise_axes(node)
+    if axes[1].is_identity:  # a column of pixels lies in memory as a row does
+        axes.reverse()
+    layer, batch = _layer(lowering, node, axes), node.output.shape[0]
+    height, width = (axis.outputs for axis in axes)
+    lines, pixels = _choose_tile(lowering.schedule, axes, batch * layer.blocks)
     lowering.remark = f"{lines}x{pixels}x{layer.lanes} tile"
     extents = batch, ceil_div(height, lines), ceil_div(width, pixels), layer.blocks
     with lowering.kernel() as k, k.grid(*extents) as (image, band, tile, block):
@@ -42,23 +44,38 @@ def convolve_privately(
     lowering: Lowering, node: Node, k: TensorKernel, first: list[Index], pixels: int
 ) -> None:
     """Runs a depthwise node for some pixels of a row, into memory that is the thread's own."""
-    layer, shape = _Layer(lowering, node), node.output.shape
+    layer, shape = _layer(lowering, node, depthwise_axes(node)), node.output.shape
     k.memory.keep_private(node.result, flatten([*first, 0], shape), pixels * shape[3])
     with k.building(node), k.loop(layer.blocks) as block:
         layer.convolve(k, first, (1, pixels), block)
 
 
-def _tile_side(most: int, extent: int) -> int:
-    options = range(1, max(min(most, extent), 1) + 1)
-    return min(options, key=lambda side: ceil_div(extent, side) * (side + TILE_OVERHEAD))
+def _layer(lowering: Lowering, node: Node, axes: list[WindowAxis]) -> "_Layer | ColumnDots":
+    operands = Operands(node.input(0), node.input(1), node.optional(2), node.output)
+    if ColumnDots.suits(lowering, operands, axes):
+        return ColumnDots(operands, axes)
+    return _Layer(lowering, operands, axes)
+
+
+def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tuple[int, int]:
+    """Its lines and pixels. There are so many `others` for each pixel of an image."""
+
+    def side(most: int, extent: int) -> int:
+        options = range(1, max(min(most, extent), 1) + 1)
+        return min(options, key=lambda each: ceil_div(extent, each) * (each + TILE_OVERHEAD))
+
+    down, across = axes
+    spare = others * down.outputs * across.outputs // schedule.workers  # for each thread
+    pixels = side(min(schedule.tile_pixels, max(spare, FEWEST_PIXELS)), across.outputs)
+    overlaps = down.stride < down.taps <= UNROLLED_TAPS and down.dilation == 1
+    return side(min(schedule.tile_lines, spare // pixels), down.outputs) if overlaps else 1, pixels
 
 
 class _Layer:
-    def __init__(self, lowering: Lowering, node: Node) -> None:
-        self.axes, channels = depthwise_axes(node), node.output.shape[3]
-        operands = Operands(node.input(0), node.input(1), node.optional(2), node.output)
-        self.products = products_for(lowering, operands)
-        full = self.products.lanes
+    def __init__(self, lowering: Lowering, operands: Operands, axes: list[WindowAxis]) -> None:
+        self._axes, self._channels = axes, operands.output.shape[3]
+        self._products = products_for(lowering, operands)
+        full, channels = self._products.lanes, self._channels
         widest = cover(channels, full)[0][1]
         options = {widest, min(widest, max(full // 2, 4))}
         self.lanes = min(options, key=lambda lanes: ceil_div(channels, lanes) * (lanes + full / 4))
@@ -67,50 +84,72 @@ class _Layer:
     def convolve(
         self, k: TensorKernel, first: list[Index], tile: tuple[int, int], block: Index
     ) -> None:
-        products, lanes, (lines, pixels) = self.products, self.lanes, tile
-        (down, across), (image, y, x), shape = self.axes, first, products.operands.output.shape
-        channel = block_start(block, lanes, shape[3])
-        position = flatten([*first, channel], shape)
+        products, lanes, channels = self._products, self.lanes, self._channels
+        (down, across), (image, y, x), (lines, pixels) = self._axes, first, tile
+        channel = block_start(block, lanes, channels)
+        position = flatten(first, (1, down.outputs, across.outputs)) * channels + channel
         initial = products.initial(k, position, lanes)
         sums = [[k.variable(initial) for _ in range(pixels)] for _ in range(lines)]
-        unrolled = across.taps if across.taps <= MAX_UNROLLED_TAPS else 1
+        left, columns = across.source(x, 0), dict[int, tuple[Index, Condition]]()
+        if across.taps <= UNROLLED_TAPS:  # every row then has the same columns
+            for step, tap in itertools.product(range(pixels), range(across.taps)):
+                shift = step * across.stride + tap * across.dilation
+                columns[shift] = columns.get(shift) or self._column(left + shift)
+            k.hoist(*itertools.chain(*columns.values()))
         for row, taps_y in self._rows(k, y, lines):
-            with k.when(row.within(down.size)), k.loop(across.taps // unrolled) as first_tap:
-                # Windows overlap. Going by input, each is loaded once and soon done with.
-                uses = defaultdict(list)
-                for (line, tap_y), tap in itertools.product(taps_y, range(unrolled)):
-                    at = flatten([0, tap_y, first_tap + tap, channel], products.weights.shape)
-                    factor = products.weight(k.load(products.weights, at, lanes))
-                    for step, total in enumerate(sums[line]):
-                        uses[step * across.stride + tap * across.dilation].append((total, factor))
-                for shift in sorted(uses):
-                    value = self._load(k, image, row, across.source(x, first_tap) + shift, channel)
-                    for total, factor in uses[shift]:
-                        k.assign(total, products.add(total, value, factor))
+            with k.when(row.within(down.size)):
+                for first_tap, count in self._runs(k):
+                    # Windows overlap. Going by input, each is loaded once and soon done with.
+                    uses = defaultdict(list)
+                    for (line, tap_y), tap in itertools.product(taps_y, range(count)):
+                        at = (tap_y * across.taps + first_tap + tap) * channels + channel
+                        weight = products.weight(k.load(products.weights, at, lanes))
+                        for step, own in enumerate(sums[line]):
+                            uses[step * across.stride + tap * across.dilation].append((own, weight))
+                    for shift in sorted(uses):
+                        own_x = left + first_tap * across.dilation + shift
+                        column, inside = columns.get(shift) or self._column(own_x)
+                        pixel = (image * down.size + row) * across.size + column
+                        value = maths.where(inside, self._load(k, pixel, channel), 0)
+                        for total, weight in uses[shift]:
+                            k.assign(total, products.add(total, value, weight))
         for line, step in itertools.product(range(lines), range(pixels)):
-            products.write(k, position + (line * shape[2] + step) * shape[3], sums[line][step])
+            at = position + (line * across.outputs + step) * channels
+            products.write(k, at, sums[line][step])
+
+    def _column(self, x: Index) -> tuple[Index, Condition]:
+        """Only a tile's outer columns can leave the image, so only those get a mask."""
+        return x.clamped(self._axes[1].size), x.within(self._axes[1].size)
 
     def _rows(
         self, k: TensorKernel, y: Index, lines: int
     ) -> Iterator[tuple[Index, list[tuple[int, Index]]]]:
         """Each row of the input, with the lines that use it and their taps."""
-        down = self.axes[0]
-        if lines == 1:
+        down = self._axes[0]
+        if lines == 1 and (k.schedule.is_serial or down.taps > UNROLLED_TAPS):
             with k.loop(down.taps) as tap:
                 yield down.source(y, tap), [(0, tap)]
             return
-        for shift in range((lines - 1) * down.stride + down.taps):
+        shifts = range((lines - 1) * down.stride + down.taps)
+        # One that always exists comes first, or the sums' first values would be copied.
+        for shift in sorted(shifts, key=lambda x: down.source(y, x).within(down.size) is not True):
             taps = ((line, shift - line * down.stride) for line in range(lines))
             yield down.source(y, shift), [(i, Index(x)) for i, x in taps if 0 <= x < down.taps]
 
-    def _load(self, k: TensorKernel, image: Index, y: Index, x: Index, channel: Index) -> Value:
-        """Only a tile's outer columns can leave the image, so only those have a mask."""
-        source, lanes = self.products.operands.source, self.lanes
-        multiplier, width = self.products.weights.shape[3] // source.shape[3], source.shape[2]
-        at = flatten([image, y, x.clamped(width), 0], source.shape)
+    def _runs(self, k: TensorKernel) -> Iterator[tuple[Index, int]]:
+        """The first tap and the length of each unrolled part of a row of the window."""
+        taps = self._axes[1].taps
+        whole, rest = divmod(taps, UNROLLED_TAPS)
+        if whole:
+            with k.loop(whole) as turn:
+                yield turn * UNROLLED_TAPS, UNROLLED_TAPS
+        if rest:
+            yield Index(taps - rest), rest
+
+    def _load(self, k: TensorKernel, pixel: Index, channel: Index) -> Value:
+        source, lanes = self._products.operands.source, self.lanes
+        multiplier, at = self._channels // source.shape[3], pixel * source.shape[3]
         if multiplier == 1:
-            stored = k.load(source, at + channel, lanes)
-        else:
-            stored = stack([k.load(source, at + (channel + i) // multiplier) for i in range(lanes)])
-        value: Value = maths.where(x.within(width), self.products.input(stored), 0)
-        return value
+            return self._products.input(k.load(source, at + channel, lanes))
+        each = [k.load(source, at + (channel + lane) // multiplier) for lane in range(lanes)]
+        return self._products.input(stack(each))

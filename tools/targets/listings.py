@@ -137,7 +137,12 @@ def intel(text: str) -> Listing:
 
     def classify(line: str) -> Instruction:
         lanes = re.search(r"\((\d+)\|M\d+\)", line)
-        share = max(int(lanes[1]) if lanes else 0, 8) / width
+        # Halves take half the registers and half the time, as a packed instruction's do.
+        share = (
+            (0.5 if re.search(r"\bmad\b.*:hf", line) else 1)
+            * max(int(lanes[1]) if lanes else 0, 8)
+            / width
+        )
         products = 4 if " dp4a " in f" {line}" else bool(re.search(r"\bmad\b.*:h?f\b", line))
         return Instruction("alu", share, share * products)
 

@@ -50,6 +50,7 @@ def _partitions(model: Path, float16: bool) -> tuple[list[tuple[Graph, Precision
 
 def launches_of(model: Path, target: Target, float16: bool) -> Iterator[Launch]:
     for graph, precision in _partitions(model, float16)[0]:
+        precision = precision if target.limits.float16 else precision.in_float32
         fused = fuse(graph, target, precision, fusion=True)
         plan = lower_fused(fused, target, precision, {}, True, False, None, lambda kernel: None)
         nodes, numbers = {x.index: x for x in graph.nodes}, iter(range(len(plan.launches)))

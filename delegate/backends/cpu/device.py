@@ -40,7 +40,7 @@ class CompiledDevice(KernelDevice):
         return replace(self.target, schedule=schedule)
 
     def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
-        source, functions = render_module(kernels)
+        source, functions = render_module(kernels, self.processor.is_arm)
         return [source], functions
 
     def anticipate(self, kernel: Kernel) -> None:

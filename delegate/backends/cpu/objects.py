@@ -43,7 +43,7 @@ class ObjectFiles:
     def add(self, kernel: Kernel) -> tuple[str, _Module]:
         with self._lock:
             if kernel not in self._found:
-                text = render_function(kernel, self._open.declarations)
+                text = render_function(kernel, self._open.declarations, self._processor.is_arm)
                 name = "kernel_" + hashlib.sha256(text.encode()).hexdigest()[:24]
                 if name not in self._modules:
                     self._open.functions[name] = text

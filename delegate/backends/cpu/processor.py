@@ -98,13 +98,16 @@ class Processor:
     def architecture(self) -> str:
         return self.triple.split("-")[0].replace("arm64", "aarch64")
 
+    @property
+    def is_arm(self) -> bool:
+        return self.architecture == "aarch64"
+
     def has(self, *features: str) -> bool:
         return {f"+{feature}" for feature in features} <= set(self.features.split(","))
 
     @property
     def target(self) -> Target:
         lanes, registers, products = 4, 32, IntegerProducts.PLAIN
-        is_arm = self.architecture == "aarch64"
         if self.architecture == "x86_64":
             wide = self.has("avx512f", "avx512bw", "avx512vl")
             lanes, registers = (16, 32) if wide else (8 if self.has("avx2") else 4, 16)
@@ -114,7 +117,7 @@ class Processor:
             products = IntegerProducts.LIKE_OCTETS
         elif self.has("dotprod") or self.name.startswith("apple"):
             products = IntegerProducts.LIKE_QUADS
-        elif is_arm:
+        elif self.is_arm:
             products = IntegerProducts.LIKE_PAIRS
         limits = Limits(
             bindings=MAX_BINDINGS,
@@ -124,17 +127,19 @@ class Processor:
             private_bytes=PRIVATE_BYTES,
             integer_products=products,
             # Without an instruction for it, LLVM calls a helper that the process may not have.
-            float16=is_arm or self.has("f16c"),
+            float16=self.is_arm or self.has("f16c"),
             native_vectors=True,
             byte_table=self._byte_table,
             half_arithmetic=self.has("fullfp16") or self.name.startswith("apple"),
         )
         # Arm multiplies by one lane of a register, where x86 loads each input into all lanes.
-        return Target(limits, processor_schedule(lanes, registers, depth_lanes=4 if is_arm else 1))
+        return Target(
+            limits, processor_schedule(lanes, registers, depth_lanes=4 if self.is_arm else 1)
+        )
 
     @property
     def _byte_table(self) -> int:
-        if self.architecture == "aarch64":
+        if self.is_arm:
             return 64
         if self.has("avx512f", "avx512bw", "avx512vl", "avx512vbmi"):
             return 128

@@ -39,13 +39,13 @@ STORED = {
 }
 
 
-def render_function(kernel: Kernel, declarations: set[str]) -> str:
+def render_function(kernel: Kernel, declarations: set[str], is_arm: bool) -> str:
     """The body of a function that runs one thread. It adds what that needs to the declarations.
 
     It takes a table of 64-bit words, and the thread's number. The table has each binding's
     address, then the integer arguments.
     """
-    return _Renderer(kernel, declarations).function()
+    return _Renderer(kernel, declarations, is_arm).function()
 
 
 def module_of(bodies: Mapping[str, str], declarations: set[str]) -> str:
@@ -56,10 +56,10 @@ def module_of(bodies: Mapping[str, str], declarations: set[str]) -> str:
     return "\n".join([*sorted(declarations), *functions, "!0 = !{}"])
 
 
-def render_module(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
+def render_module(kernels: Sequence[Kernel], is_arm: bool = False) -> tuple[str, list[int]]:
     """Functions named `kernel<number>`, and the number of each kernel's."""
     declarations: set[str] = set()
-    texts, numbers = render_distinct(kernels, lambda x: render_function(x, declarations))
+    texts, numbers = render_distinct(kernels, lambda x: render_function(x, declarations, is_arm))
     return module_of({f"kernel{at}": text for at, text in enumerate(texts)}, declarations), numbers
 
 
@@ -74,9 +74,9 @@ def _assigned(statements: list[Statement]) -> list[str]:
 
 
 class _Renderer:
-    def __init__(self, kernel: Kernel, declarations: set[str]) -> None:
+    def __init__(self, kernel: Kernel, declarations: set[str], is_arm: bool) -> None:
         self._kernel, self._body = kernel, FunctionBody()
-        self._spell = Instructions(self._body, declarations)
+        self._spell = Instructions(self._body, declarations, is_arm)
         self._names: dict[str, Operand] = {}
         self._counters: dict[str, tuple[Operand, int]] = {}  # as 64 bits, plus a constant
         self._memory: dict[Binding, Operand] = {}

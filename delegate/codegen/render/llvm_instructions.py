@@ -1,14 +1,26 @@
 """Spells each operation on kernel values in LLVM IR."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from delegate.codegen.operations import WIDENED, Operation
 from delegate.codegen.render import processor_maths
 from delegate.codegen.render.llvm_basics import ELEMENTS, BasicInstructions, constant, vector_of
-from delegate.codegen.render.llvm_blocks import Operand
+from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
 from delegate.codegen.render.llvm_lookup import look_up
 from delegate.codegen.scalars import Kind, ScalarType
-from delegate.codegen.values import Apply, Literal, LookUp, Name, Part, Shuffle, Splat, Stack, Value
+from delegate.codegen.values import (
+    Apply,
+    Literal,
+    LookUp,
+    Name,
+    Part,
+    Shuffle,
+    Splat,
+    Stack,
+    Value,
+    Words,
+)
 from delegate.errors import RenderError
 
 BINARY = {  # for floats, and for the other kinds
@@ -58,7 +70,16 @@ SPLIT_DOT4 = {
 }
 
 
+def _is_number(value: Value) -> bool:
+    scalar = value.args[0] if isinstance(value, Splat) else value
+    return isinstance(scalar, Literal) and not math.isnan(scalar.number)
+
+
 class Instructions(BasicInstructions):
+    def __init__(self, body: FunctionBody, declarations: set[str], is_arm: bool) -> None:
+        super().__init__(body, declarations)
+        self._is_arm = is_arm
+
     def value(self, value: Value, args: Sequence[Operand]) -> Operand:
         element = ELEMENTS[value.type]
         match value:
@@ -70,6 +91,8 @@ class Instructions(BasicInstructions):
                 return self.part(args[0], element, value.start, value.lanes)
             case Shuffle():
                 return self.shuffle(args[0], args[1], element, value.picks)
+            case Words():
+                return self.cast("bitcast", args[0], vector_of(element, value.lanes))
             case LookUp():
                 return look_up(self, value, args[0])
             case Stack() if all(isinstance(each, Literal) for each in value.args):
@@ -94,8 +117,12 @@ class Instructions(BasicInstructions):
         if operation in FORMULAS:
             return self._formula(FORMULAS[operation], value, args)
         match operation:
+            case Operation.MAXIMUM | Operation.MINIMUM if (
+                self._is_arm and floats and _is_number(value.args[1])
+            ):
+                return self._overloaded(operation.name.lower(), value, args)  # it keeps a NaN
             case Operation.MAXIMUM | Operation.MINIMUM:
-                # Comparing and selecting is one instruction, and keeps a NaN on the left.
+                # Comparing and selecting is one instruction on x86, and keeps a NaN on the left.
                 left, right = args if operation is Operation.MAXIMUM else args[::-1]
                 name = str(BINARY[Operation.LESS][not floats])
                 replaces = self.binary(name, left, right, vector_of("i1", lanes))
@@ -186,7 +213,8 @@ class Instructions(BasicInstructions):
             total = self.binary("add", self.cast("bitcast", args[0], pairs), products)
             return self.cast("bitcast", total, own)
         if operation in (Operation.DOT4_S8_S8, Operation.DOT4_U8_U8) and lanes == 4:
-            factors = [self.cast("bitcast", x, vector_of("i8", 4 * lanes)) for x in args[1:]]
+            factors = [self.cast("bitcast", x, vector_of("i8", 4 * lanes)) for x in args[:0:-1]]
+            # Only its last operand can be one lane of a register, as a spread input is.
             name = "sdot" if operation is Operation.DOT4_S8_S8 else "udot"
             return self.call(f"aarch64.neon.{name}.v4i32.v16i8", own, [args[0], *factors])
         if operation in (Operation.DOT4_U8_S8, Operation.DOT4_S8_U8) and lanes in (4, 8, 16):

@@ -1,14 +1,16 @@
 """Renders kernels as WGSL compute shaders."""
 
+import re
 from typing import ClassVar
 
-from delegate.codegen.kernel import Binding, Kernel, Storage
+from delegate.codegen.kernel import Access, Binding, Kernel, Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, memory_name
 from delegate.codegen.render.shader import LANE_NAMES, WORD_BYTES, ShaderRenderer
 from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT32, ScalarType
 from delegate.codegen.values import Apply
 
+HALF_SLOTS, MOST_HALF_VIEWS = 32, 2  # see half_views
 DOT_PRODUCTS = {
     Operation.DOT4_S8_S8: "{0} + dot4I8Packed(u32({1}), u32({2}))",
     Operation.DOT4_U8_U8: "{0} + i32(dot4U8Packed(u32({1}), u32({2})))",
@@ -23,6 +25,16 @@ def render_shader(kernel: Kernel) -> str:
 def render_sliced(kernel: Kernel) -> str:
     """For launching some of its groups at a time. One more argument says which is the first."""
     return _Renderer(kernel).shader(sliced=True)
+
+
+def half_views(source: str) -> list[int]:
+    """The slots that a shader wants bound again, HALF_SLOTS further on."""
+    return [int(slot) for slot in re.findall(r"> halves(\d+):", source)]
+
+
+def _access(binding: Binding) -> str:
+    """A buffer that a launch writes must be writable in all that launch's bindings."""
+    return "read" if binding.constant else "read_write"
 
 
 def _is_atomic(binding: Binding) -> bool:
@@ -70,16 +82,20 @@ class _Renderer(ShaderRenderer):
     def shader(self, sliced: bool) -> str:
         kernel, lines = self.kernel, []
         self._atomic = {binding for binding in kernel.bindings if _is_atomic(binding)}
+        self._halves: list[Binding] = []
         body = self.body()
         lines += ["enable f16;"] * (FLOAT16 in self.used)
         for binding in kernel.bindings:
             element = self.word_types[self.width[binding]]
             element = f"atomic<{element}>" if binding in self._atomic else element
-            # A buffer that a launch writes must be writable in all that launch's bindings.
-            access = "read" if binding.constant else "read_write"
             lines.append(
-                f"@group(0) @binding({binding.slot}) var<storage, {access}> "
+                f"@group(0) @binding({binding.slot}) var<storage, {_access(binding)}> "
                 f"{memory_name(binding)}: array<{element}>;"
+            )
+        for binding in self._halves:
+            lines.append(
+                f"@group(0) @binding({HALF_SLOTS + binding.slot}) "
+                f"var<storage, {_access(binding)}> halves{binding.slot}: array<vec4<f16>>;"
             )
         for array in kernel.arrays:
             element, count = self.array_of(array)
@@ -134,6 +150,17 @@ class _Renderer(ShaderRenderer):
             quotient = " / ".join(f"{unsigned}({operand})" for operand in operands)
             return f"{self.type_name(INT32, value.lanes)}({quotient})"
         return super().operation(value, operands)
+
+    def load_halves(self, access: Access) -> str | None:
+        """wgpu cannot cast a word to halves, and Mali's compiler keeps a round trip by float32."""
+        binding = access.view.binding
+        if access.lanes != 4 or not access.index.is_multiple_of(4) or binding.writable:
+            return None
+        if binding not in self._halves:
+            if len(self._halves) == MOST_HALF_VIEWS:
+                return None
+            self._halves.append(binding)
+        return f"halves{binding.slot}[{self.name((access.index // 4).value)}]"
 
     def store_word(self, binding: Binding, word: str, value: str) -> None:
         if binding in self._atomic:

@@ -11,12 +11,14 @@ from functools import partial
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten, unflatten
 from delegate.codegen.kernel import Space, Storage
+from delegate.codegen.permutations import joined
 from delegate.codegen.scalars import INT32
-from delegate.codegen.sizes import ceil_div
+from delegate.codegen.sizes import ceil_div, cover
 from delegate.codegen.teams import gathered, shared_loop
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
+from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.algorithm import Algorithm
 from delegate.ops.gemm.distribution import WorkItem, over_loops, over_work_groups
@@ -139,8 +141,17 @@ class TiledGemm(Algorithm):
             return
         for (position, exists), vectors in zip(outputs, sums, strict=True):
             with k.when(exists):
-                for (offset, _), total in zip(tile.vectors, vectors, strict=True):
+                for offset, total in self._for_storing(k, vectors):
                     operands.write(k, position + column + offset, total)
+
+    def _for_storing(self, k: TensorKernel, vectors: Sequence[Value]) -> list[tuple[int, Value]]:
+        """Each one's first column. Narrowing four lanes to bytes costs as much as sixteen do."""
+        tile, lanes = self.tile, vectors[0].lanes
+        narrows = k.limits.native_vectors and self.gemm.operands.output.dtype in EIGHT_BIT
+        if not (narrows and lanes == 4 and tile.width == lanes * len(vectors)):
+            return [(offset, x) for (offset, _), x in zip(tile.vectors, vectors, strict=True)]
+        runs = cover(len(vectors), 4)
+        return [(first * lanes, joined(vectors[first : first + count])) for first, count in runs]
 
     def _write_as_team(
         self, k: TensorKernel, item: WorkItem, rows: Rows, column: Index, sums: Sums

@@ -90,7 +90,7 @@ def _cheapest_tile(schedule: Schedule, shape: _Shape, needs: Microkernel, only_w
         for height in range(1, min(span, most_rows) + 1)
         for power in range(max(min(schedule.team, turns), 1).bit_length())
     ]
-    fitting = [tile for tile in candidates if _fits(schedule, needs, tile)]
+    fitting = [tile for tile in candidates if _fits(schedule, shape, needs, tile)]
     return min(fitting or candidates[:1], key=lambda tile: _cost(schedule, shape, needs, tile))
 
 
@@ -98,10 +98,11 @@ def _rows_summed(needs: Microkernel, tile: Tile) -> int:
     return ceil_div(tile.rows, needs.rows_together) * needs.rows_together
 
 
-def _fits(schedule: Schedule, needs: Microkernel, tile: Tile) -> bool:
+def _fits(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> bool:
     count, rows = len(tile.vectors), _rows_summed(needs, tile)
     sums = rows * (count + needs.spare_vectors) * needs.sum_registers
     operands = (count + (rows if schedule.depth_lanes > 1 else 1)) * needs.operand_registers
+    operands += rows / 2 * (shape.taps > 1)  # a window gives each row an address and a mask
     shares = tile.team == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_TEAM_SUMS
     return shares and sums + operands <= schedule.registers
 
