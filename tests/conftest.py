@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from delegate import BackendUnavailableError, GpuBackend, get_backend
+from delegate.backends.families import family_of
 from delegate.codegen.render.glsl import render_shader
-from delegate.codegen.target import GPU, Limits, Target, processor_schedule
+from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -50,7 +51,8 @@ def pytest_generate_tests(metafunc):
     own = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
     if "target" in metafunc.fixturenames and "target" not in own:
         variants = {"cpu": ["numpy", *OLDER_PROCESSORS]}
-        others = [f"{name}-{each}" for name in backends for each in variants.get(name, ["other"])]
+        for_gpus = ["other", "hardware"]
+        others = [f"{name}-{each}" for name in backends for each in variants.get(name, for_gpus)]
         metafunc.parametrize("target", backends + others, indirect=True)
 
 
@@ -106,6 +108,24 @@ def _other_target(own):
     return Target.fitting(replace(schedule, workers=1), limits)
 
 
+def hardware_target(device):
+    """A real GPU's schedule, with every optional operation that the device's API has."""
+    own, backend = device.target.limits, device.info.backend
+    if not device.info.is_software and backend.name.lower() in BACKENDS:
+        return device.target
+    limits = replace(own, private_bytes=0, lanes=4, shared_bytes=Limits.shared_bytes)
+    if backend is GpuBackend.OPENGL:
+        limits = replace(limits, half_arithmetic=device.embedded)
+    elif backend is GpuBackend.OPENCL:  # with no extension, plain arithmetic stands in
+        limits = replace(limits, integer_products=IntegerProducts.LIKE_QUADS)
+    elif backend is GpuBackend.VULKAN:
+        limits = replace(
+            limits, integer_products=IntegerProducts.LIKE_QUADS, half_arithmetic=True, subgroup=4
+        )
+    # So few threads fill it that small layers get both large tiles and teams.
+    return Target.fitting(replace(family_of("AMD").schedule, workers=128), limits)
+
+
 @pytest.fixture
 def target(request, monkeypatch):
     """Each backend as it comes, and with other schedules, limits and instruction sets."""
@@ -116,6 +136,9 @@ def target(request, monkeypatch):
         monkeypatch.setattr(get_backend(chosen), "_found", devices[-1:])
     elif variant in OLDER_PROCESSORS:
         monkeypatch.setattr(get_backend(chosen), "_found", [_older_processor(request, variant)])
+    elif variant == "hardware":
+        for device in devices:
+            monkeypatch.setattr(device, "target", hardware_target(device))
     elif variant:
         for device in devices:
             monkeypatch.setattr(device, "target", _other_target(device.target))

@@ -17,7 +17,7 @@ from delegate.ops.depthwise_products import products_for
 from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis, window_axes
 
-UNROLLED_TAPS = 7
+UNROLLED_TAPS, RUN_TAPS = 7, 4  # a wider window is taken a run at a time
 TILE_OVERHEAD = 3  # loading its weights and its edges costs a tile about this many more pixels
 FEWEST_PIXELS = 4  # that a tile keeps, though a GPU would want more threads
 
@@ -57,6 +57,10 @@ def _layer(lowering: Lowering, node: Node, axes: list[WindowAxis]) -> "_Layer | 
     return _Layer(lowering, operands, axes)
 
 
+def _run_of(across: WindowAxis) -> int:
+    return across.taps if across.taps <= UNROLLED_TAPS else RUN_TAPS
+
+
 def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tuple[int, int]:
     """Its lines and pixels. There are so many `others` for each pixel of an image."""
 
@@ -66,7 +70,8 @@ def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tup
 
     down, across = axes
     spare = others * down.outputs * across.outputs // schedule.workers  # for each thread
-    pixels = side(min(schedule.tile_pixels, max(spare, FEWEST_PIXELS)), across.outputs)
+    room = schedule.registers - _run_of(across) - 1  # beside a row of weights and an input
+    pixels = side(min(schedule.tile_pixels, room, max(spare, FEWEST_PIXELS)), across.outputs)
     overlaps = down.stride < down.taps <= UNROLLED_TAPS and down.dilation == 1
     return side(min(schedule.tile_lines, spare // pixels), down.outputs) if overlaps else 1, pixels
 
@@ -138,12 +143,10 @@ class _Layer:
 
     def _runs(self, k: TensorKernel) -> Iterator[tuple[Index, int]]:
         """The first tap and the length of each unrolled part of a row of the window."""
-        taps = self._axes[1].taps
-        whole, rest = divmod(taps, UNROLLED_TAPS)
-        if whole:
-            with k.loop(whole) as turn:
-                yield turn * UNROLLED_TAPS, UNROLLED_TAPS
-        if rest:
+        taps, run = self._axes[1].taps, _run_of(self._axes[1])
+        with k.loop(taps // run) as turn:
+            yield turn * run, run
+        if rest := taps % run:
             yield Index(taps - rest), rest
 
     def _load(self, k: TensorKernel, pixel: Index, channel: Index) -> Value:

@@ -44,7 +44,7 @@ def test_a_load_gives_what_the_array_holds_at_that_point(backend, steps, factor)
     shared = str(backend) != "CPU"
 
     def build(k, source, result):
-        (_, own), _ = k.patches(1, GROUP, patch=(1, GROUP))
+        _, own = k.patches(1, GROUP, patch=(1, GROUP))
         array = k.array(Space.SHARED if shared else Space.PRIVATE, Storage.FLOAT32, GROUP)
         other = GROUP - 1 - own if shared else own
         running = steps(k, array, own, other, k.load(source, own))

@@ -7,7 +7,7 @@ import pytest
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Space, Storage, View
-from delegate.codegen.operations import DOT4, WIDENED, Operation
+from delegate.codegen.operations import WIDENED, Operation
 from delegate.codegen.render.llvm import render_module
 from delegate.codegen.scalars import BOOL, FLOAT32, INT32
 from delegate.codegen.target import GPU, Limits, Target
@@ -23,7 +23,15 @@ RENDERERS = {
     "wgsl": render_wgsl,
 }
 FOR_GPUS, SHADERS = "opencl cpp glsl wgsl", "glsl wgsl"
-PACKED = (Operation.DOT2_S16, Operation.DOT2_U8_S8, *DOT4.values(), *WIDENED)
+PACKED = {x for x in Operation if "DOT" in x.name} | {Operation.MATRIX_S8, *WIDENED}
+LIKE_DOTS = {Operation.DOT4_S8_S8, Operation.DOT4_U8_U8}
+UNSPELLED = {
+    "llvm": {Operation.EXCHANGE},
+    "opencl": PACKED - LIKE_DOTS | {Operation.EXCHANGE},
+    "cpp": PACKED - LIKE_DOTS,
+    "glsl": PACKED | {Operation.EXCHANGE},
+    "wgsl": PACKED - LIKE_DOTS,
+}
 
 
 def kernel_of(build):
@@ -53,7 +61,7 @@ def test_every_operation_is_spelled_unless_a_device_must_declare_it(language):
         except RenderError as error:
             assert operation.name in str(error)
             refused.add(operation)
-    wanted = set(PACKED if language in FOR_GPUS else ())
+    wanted = UNSPELLED[language]
     # Only the shaders' own signed division is made of it.
     assert refused == wanted | ({Operation.DIVIDE_UNSIGNED} if language not in SHADERS else set())
 
@@ -64,7 +72,7 @@ def test_every_operation_is_spelled_unless_a_device_must_declare_it(language):
         (lambda k, _: k.barrier(), "a barrier", "llvm"),
         (lambda k, _: k.array(Space.SHARED, Storage.INT32, 4), "a shared array", "llvm"),
         (lambda k, _: k.array(Space.PRIVATE, Storage.INT32, 4), "a private array", "cpp glsl wgsl"),
-        (lambda k, view: k.variable(view.load_word(Index(1))), "four bytes", FOR_GPUS),
+        (lambda k, view: k.variable(view.load_words(Index(1), 1)), "four bytes", FOR_GPUS),
         (lambda k, view: k.variable(view.load(Index(), 8)), "8 lanes", SHADERS),
     ],
 )

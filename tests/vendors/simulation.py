@@ -44,7 +44,8 @@ def _also_for_the_host(build, folder):
         library = folder / (hashlib.sha256(source.encode()).hexdigest() + ".so")
         if not library.exists():
             kernels = re.findall(r"^(kernel\d+)\((.*?)^}", source, re.M | re.S)
-            binds = [f"BIND({name}, {int('__syncthreads' in body)})" for name, body in kernels]
+            waits = re.compile("__syncthreads|EXCHANGE")
+            binds = [f"BIND({name}, {int(bool(waits.search(body)))})" for name, body in kernels]
             library.with_suffix(".cpp").write_text("\n".join(['#include "host.h"', source, *binds]))
             _compile(*KERNEL, library.with_suffix(".cpp"), "-o", library)
         return bytes(library)

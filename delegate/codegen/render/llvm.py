@@ -21,10 +21,12 @@ from delegate.codegen.kernel import (
     When,
     render_distinct,
 )
+from delegate.codegen.operations import Operation
 from delegate.codegen.render.llvm_basics import ELEMENTS, constant, vector_of
 from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
 from delegate.codegen.render.llvm_instructions import Instructions
 from delegate.codegen.render.portable_maths import FOR_PROCESSORS
+from delegate.codegen.scalars import ScalarType
 from delegate.codegen.values import Apply, Literal, Name, Value, Variable
 from delegate.errors import RenderError
 
@@ -71,6 +73,17 @@ def _assigned(statements: list[Statement]) -> list[str]:
         elif isinstance(statement, Loop | When):
             names += _assigned(statement.body)
     return list(dict.fromkeys(names))
+
+
+def _narrowed_load(value: Value) -> Load | None:
+    """Its load, if it only undoes some of that load's widening. In a loop, Arm would do both."""
+    if not (isinstance(value, Apply) and value.operation is Operation.CONVERT):
+        return None
+    (load,) = value.args
+    if type(load) is not Load or load.kind is not value.kind:
+        return None
+    stored_bits = 8 * load.access.view.storage.itemsize
+    return load if stored_bits <= value.type.bits < load.type.bits else None
 
 
 class _Renderer:
@@ -154,6 +167,8 @@ class _Renderer:
             return known
         if isinstance(value, Load):
             result = self._load(value)
+        elif (load := _narrowed_load(value)) is not None:
+            result = self._load(load, value.type)
         elif isinstance(value, Apply) and value.operation in FOR_PROCESSORS:
             result = self._value(FOR_PROCESSORS[value.operation](*value.args))
         else:
@@ -187,7 +202,7 @@ class _Renderer:
             return pointer
         return self._body.here("ptr", f"getelementptr i8, {pointer}, i64 {offset * itemsize}")
 
-    def _load(self, value: Load) -> Operand:
+    def _load(self, value: Load, type_: ScalarType | None = None) -> Operand:
         access, is_word = value.access, isinstance(value, LoadWord)
         element, widen, _ = STORED[Storage.INT32 if is_word else access.view.storage]
         stored = vector_of(element, value.lanes)
@@ -196,8 +211,8 @@ class _Renderer:
             loaded = self._body.afresh(stored, expression)
         else:
             loaded = self._body.here(stored, f"{expression}, !invariant.load !0")
-        own = vector_of(ELEMENTS[value.type], value.lanes)
-        return self._spell.cast(widen, loaded, own) if widen else loaded
+        own = vector_of(ELEMENTS[type_ or value.type], value.lanes)
+        return self._spell.cast(widen, loaded, own) if widen and own != stored else loaded
 
     def _store(self, access: Access, value: Operand) -> None:
         element, _, narrow = STORED[access.view.storage]

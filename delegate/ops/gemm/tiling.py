@@ -102,7 +102,7 @@ def _fits(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     count, rows = len(tile.vectors), _rows_summed(needs, tile)
     sums = rows * (count + needs.spare_vectors) * needs.sum_registers
     operands = (count + (rows if schedule.depth_lanes > 1 else 1)) * needs.operand_registers
-    operands += rows / 2 * (shape.taps > 1)  # a window gives each row an address and a mask
+    operands += rows / 4 * (shape.taps > 1)  # a window gives each row an address and a mask
     shares = tile.team == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_TEAM_SUMS
     return shares and sums + operands <= schedule.registers
 
