@@ -5,23 +5,27 @@ INSTALLED := $(VENV)/installed
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
 EMULATOR ?= build/emulator
 
-.PHONY: demo test test-all test-emulator lint clean
+.PHONY: demo test test-all test-emulator test-targets lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/delegate smoke
 
 test: $(INSTALLED)-dev
-	$(PYTEST) -m "not slow and not emulator" $(PYTEST_ARGS)
+	$(PYTEST) -m "not slow and not emulator and not targets" $(PYTEST_ARGS)
 
 # The quick tests, then the rest of the matrix of backends and schedules.
 test-all: test
-	$(PYTEST) -m "slow and not emulator" $(PYTEST_ARGS)
+	$(PYTEST) -m "slow and not emulator and not targets" $(PYTEST_ARGS)
 
 # With SERIAL=..., the same tests run on that phone. The models come first, while there is a network.
 test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
 	$(BIN)/python -m models fetch >/dev/null
 	$(if $(SERIAL),DELEGATE_TEST_SERIAL="$(SERIAL)",$(BIN)/python -m android.emulator $(EMULATOR) --) \
 	  $(BIN)/python -m pytest -m emulator tests/devices $(PYTEST_ARGS)
+
+# The product on a shimmed GPU, and the kernels' tests on each kind of arm64 core.
+test-targets: $(INSTALLED)-dev
+	$(PYTEST) -m targets tests/tools $(PYTEST_ARGS)
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
@@ -30,7 +34,7 @@ lint: $(INSTALLED)-dev
 	$(BIN)/mypy
 
 clean:
-	rm -rf $(VENV) $(EMULATOR) .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf $(VENV) $(EMULATOR) build/targets .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -31,6 +31,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: too slow for an OpenCL simulator")
     config.addinivalue_line("markers", "emulator: needs a device behind adb")
+    config.addinivalue_line("markers", "targets: unpacks shimmed drivers and qemu into build/")
     config.addinivalue_line("markers", "slow: left to make test-all")
     chosen = config.getoption("--backends")
     if headers := config.getoption("--simulate-vendors"):
@@ -111,7 +112,7 @@ def _other_target(own):
 def hardware_target(device):
     """A real GPU's schedule, with every optional operation that the device's API has."""
     own, backend = device.target.limits, device.info.backend
-    if not device.info.is_software and backend.name.lower() in BACKENDS:
+    if not device.info.is_software:
         return device.target
     limits = replace(own, private_bytes=0, lanes=4, shared_bytes=Limits.shared_bytes)
     if backend is GpuBackend.OPENGL:

@@ -28,6 +28,7 @@ TESTS = (
     "tests/ops",
     "tests/codegen",
     "tests/lowering/test_float16.py",
+    "tests/lowering/test_half_sums.py",
     "tests/runtime/test_tuning.py",
 )
 MOST_WORKERS = 8  # each has a context on the GPU

@@ -140,6 +140,8 @@ class OpenGlProgram(Program):
         self._buffers: list[Any] = []
         self._shaders: list[Any] = []
         self._weights: dict[int, Upload] = {}
+        # NVIDIA's driver moves a mapped buffer to the host, so outputs go through the last one.
+        self._stages = device.info.kind is DeviceKind.DISCRETE_GPU
         sizes = (place.nbytes for place in self.outputs)
         self._staged_at = list(itertools.accumulate(sizes, initial=0))
 
@@ -155,8 +157,8 @@ class OpenGlProgram(Program):
         self._weights = device.uploads.of(
             executable, upload, lambda buffer: device.worker.submit(buffer.release)
         )
-        # Outputs are read through the last, as NVIDIA's driver moves a mapped buffer to the host.
-        for i, size in enumerate((*executable.buffer_sizes, max(self._staged_at[-1], 1))):
+        staging = [max(self._staged_at[-1], 1)] * self._stages
+        for i, size in enumerate((*executable.buffer_sizes, *staging)):
             shared = self._weights.get(i)
             self._buffers.append(shared.buffer if shared else device.gl.buffer(reserve=size))
         for place, content in executable.own_constants:
@@ -204,14 +206,15 @@ class OpenGlProgram(Program):
                 device.flush()
         device.barrier(BUFFER_UPDATE_BARRIER)
         sinks = [x for x in zip(outputs, self.outputs, self._staged_at, strict=False) if x[0].size]
-        for data, place, at in sinks:
+        for data, place, at in sinks if self._stages else ():
             source, size = buffers[place.buffer], data.nbytes
             device.gl.copy_buffer(
                 buffers[-1], source, size, read_offset=place.offset, write_offset=at
             )
         device.gl.finish()
-        for data, _, at in sinks:
-            buffers[-1].read_into(data, size=data.nbytes, offset=at)
+        for data, place, at in sinks:
+            buffer, offset = (-1, at) if self._stages else (place.buffer, place.offset)
+            buffers[buffer].read_into(data, size=data.nbytes, offset=offset)
         device.check_errors("running")
 
     def release(self) -> None:

@@ -5,7 +5,8 @@ wgpu aborts the process when its device is lost, so no submission may run into a
 
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,6 +47,8 @@ from delegate.process import interrupts
 from delegate.report import DeviceKind
 
 USAGE = wgpu.BufferUsage
+MAPPABLE = "mappable-primary-buffers"
+FEWEST_MAPPED_BYTES = 1 << 16  # mapping a buffer costs about as much as copying that many
 LARGEST_SUBGROUP = 128  # wgpu does not tell the size, so the family does
 KINDS = {
     "DiscreteGPU": DeviceKind.DISCRETE_GPU,
@@ -68,6 +71,21 @@ def find_devices() -> list[Device]:
 
 def _whole_words(nbytes: int) -> int:
     return -(-nbytes // 4) * 4
+
+
+@contextmanager
+def _mapping(buffer: Any, mode: str) -> Iterator[Any]:
+    """Waits for the device to be done with it."""
+    buffer.map_sync(mode)
+    try:
+        yield buffer
+    finally:
+        buffer.unmap()
+
+
+def _copy_out(mapped: Any, offset: int, data: Array) -> None:
+    source = np.frombuffer(mapped.read_mapped(copy=False), np.uint8)
+    np.frombuffer(data, np.uint8)[:] = source[offset : offset + data.nbytes]
 
 
 class _Pipeline(NamedTuple):
@@ -105,10 +123,14 @@ class VulkanDevice(KernelDevice):
         )
         self.target, self._adapter = shader_target(self.info, limits), adapter
         self.most_effort = submissions.most_effort(kind)
+        self.shares_host_memory = (
+            kind is not DeviceKind.DISCRETE_GPU and MAPPABLE in adapter.features
+        )
         self.gpu: Any = None
 
     def start(self) -> None:
         features = {"shader-f16", "subgroup"} & self._adapter.features
+        features |= {MAPPABLE} if self.shares_host_memory else set()
         self.gpu = self._adapter.request_device_sync(required_features=features)  # and all limits
         self.worker = Worker("delegate-vulkan")  # Ctrl-C must not leave a buffer half mapped
 
@@ -151,7 +173,12 @@ class VulkanProgram(Program):
         self._slices = [submissions.slices(x, device.most_effort) for x in executable.steps]
         self._launches: list[list[_Launch]] = []  # by step
         self._constant_buffers = {place.buffer for place, _ in executable.constants}
-        sizes = (_whole_words(place.nbytes) for place in self.outputs)
+        # Kernels and the host both use these buffers, with no staging in between.
+        ends = (*self.inputs, *self.outputs)
+        self._mapped = {
+            x.buffer for x in ends if x.buffer < executable.lent and x.nbytes >= FEWEST_MAPPED_BYTES
+        }
+        sizes = (_whole_words(x.nbytes) * (x.buffer not in self._mapped) for x in self.outputs)
         self._staged_at = list(itertools.accumulate(sizes, initial=0))
         self._next: dict[tuple[range, bool], list[Any]] = {}  # encoders, by what they do
 
@@ -167,8 +194,11 @@ class VulkanProgram(Program):
         self._weights = shared = self._device.uploads.of(
             executable, upload, lambda buffer: worker.submit(buffer.destroy)
         )
+        usages = dict.fromkeys(self._mapped, usage)
+        for places, mode in ((self.inputs, USAGE.MAP_WRITE), (self.outputs, USAGE.MAP_READ)):
+            usages |= {x.buffer: usages[x.buffer] | mode for x in places if x.buffer in usages}
         self._buffers = [
-            shared[i].buffer if i in shared else self._buffer(size, usage)
+            shared[i].buffer if i in shared else self._buffer(size, usages.get(i, usage))
             for i, size in enumerate(executable.buffer_sizes)
         ]
         self._staging = self._buffer(self._staged_at[-1] + 4, USAGE.MAP_READ | USAGE.COPY_DST)
@@ -235,7 +265,11 @@ class VulkanProgram(Program):
             if data.size:
                 content = np.frombuffer(data, np.uint8)
                 content = np.pad(content, (0, -content.size % 4)) if content.size % 4 else content
-                self._gpu.queue.write_buffer(self._buffers[place.buffer], place.offset, content)
+                if place.buffer in self._mapped:
+                    with _mapping(self._buffers[place.buffer], "WRITE") as buffer:
+                        buffer.write_mapped(content)
+                else:
+                    self._gpu.queue.write_buffer(self._buffers[place.buffer], place.offset, content)
         key = steps, bool(outputs)
         launches = list(itertools.chain(*self._launches[steps.start : steps.stop]))
         self._submit(self._next.pop(key, []) or self._record(launches, key[1]))
@@ -260,7 +294,7 @@ class VulkanProgram(Program):
                 compute.dispatch_workgroups(*launch.groups)
             compute.end()
         for (buffer, offset, nbytes), at in zip(self.outputs, self._staged_at, strict=False):
-            if nbytes and copies_out:
+            if nbytes and copies_out and buffer not in self._mapped:
                 source = self._buffers[buffer]
                 encoder.copy_buffer_to_buffer(
                     source, offset, self._staging, at, _whole_words(nbytes)
@@ -269,15 +303,13 @@ class VulkanProgram(Program):
         return encoders
 
     def _collect(self, outputs: Sequence[Array]) -> None:
-        self._staging.map_sync("READ_NOSYNC")
-        try:
-            staged = np.frombuffer(self._staging.read_mapped(copy=False), np.uint8)
-            for data, at in zip(outputs, self._staged_at, strict=False):
-                if data.size:
-                    np.frombuffer(data, np.uint8)[:] = staged[at : at + data.nbytes]
-            del staged
-        finally:
-            self._staging.unmap()
+        with _mapping(self._staging, "READ_NOSYNC") as staging:
+            for data, place, at in zip(outputs, self.outputs, self._staged_at, strict=False):
+                if data.size and place.buffer in self._mapped:
+                    with _mapping(self._buffers[place.buffer], "READ_NOSYNC") as buffer:
+                        _copy_out(buffer, 0, data)
+                elif data.size:
+                    _copy_out(staging, at, data)
 
     def release(self) -> None:
         def destroy() -> None:

@@ -26,6 +26,15 @@ def test_heads_are_split_and_joined_for_nothing(target, rows, keys):
     check_fused(model, target)
 
 
+@pytest.mark.parametrize("depth", [4, 20, 64, 72])
+def test_heads_of_any_depth(target, depth):
+    """A GPU keeps a small head in registers, and gives a large one to a team."""
+    model = ModelBuilder()
+    operands = heads(model, 7, 37, depth)
+    model.output(attend(model, *operands, lambda x: model.op("ADD", x, causal(7, 37))))
+    check(model, target)
+
+
 def test_a_causal_mask(backend):
     model = ModelBuilder()
     model.output(attend(model, *heads(model, 70, 75), lambda x: model.op("ADD", x, causal(70, 75))))
@@ -48,11 +57,11 @@ def test_grouped_heads_in_a_composite(backend):
     check_fused(model, backend)
 
 
-@pytest.mark.parametrize("rows", [1, 16])
+@pytest.mark.parametrize(("rows", "depth"), [(1, 16), (16, 16), (5, 64)])
 @pytest.mark.parametrize("kind", ["keys", "boolean", "finite", "capped"])
-def test_masks(backend, kind, rows):
+def test_masks(target, kind, rows, depth):
     model, keys = ModelBuilder(), 130
-    operands = heads(model, rows, keys)
+    operands = heads(model, rows, keys, depth)
     mask = model.input((keys,) if kind == "keys" else (2, rows, keys))
     change = {
         "keys": lambda x: model.op("ADD", mask, x),
@@ -68,7 +77,10 @@ def test_masks(backend, kind, rows):
     inputs[-1][..., 70:75] = inputs[-1][..., -1] = 0  # so that whole blocks are hidden
     if kind != "keys":
         inputs[-1][1, 0] = -1e9  # a row that sees no key weighs them all alike
-    check_fused(model, backend, inputs, most=3)
+    if depth == 16:
+        check_fused(model, target, inputs, most=3)
+    else:
+        check(model, target, inputs)
 
 
 def test_scores_that_would_overflow_an_exponential(backend):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from delegate import get_backend
-from delegate.codegen.target import GPU, Limits, Target
+from delegate.backends.families import family_of
+from delegate.codegen.target import Limits, Target
 from delegate.ops import gemm
 from delegate.ops.gemm.multiply_add import MultiplyAddGemm
 from tests.ops.cases import I8, build, case, check_cases, given, q, table, w, x
@@ -14,23 +15,22 @@ from tests.ops.test_weighted import conv, int8, transposed, uint8
 from tests.support import create, load
 
 
-def test_products_whose_weights_pass_through_shared_memory(backend, monkeypatch):
+def test_products_whose_operands_pass_through_shared_memory(backend, monkeypatch):
     device, kernels = get_backend(backend).all_devices()[0], []
     if not device.target.limits.shared_bytes:
         pytest.skip("a processor has no shared memory")
     limits = replace(device.target.limits, integer_products=Limits().integer_products)
-    schedules = Target.fitting(replace(GPU, workers=1), limits).alternatives()
-    (sharing,) = (each for each in schedules if each.shared_depth)
-    monkeypatch.setattr(device, "target", Target(limits, sharing))
+    sharing = replace(family_of("NVIDIA").schedule, workers=1)
+    monkeypatch.setattr(device, "target", Target.fitting(sharing, limits))
     compile_ = device.compile
     monkeypatch.setattr(device, "compile", lambda x: kernels.extend(x) or compile_(x))
     layers = [
-        case("CONV_2D", x(1, 7, 9, 16), w(20, 3, 3, 16), w(20), activation="RELU"),
-        case("BATCH_MATMUL", x(2, 37, 32), x(2, 32, 19)),
-        int8("CONV_2D", (1, 11, 7, 24), (40, 1, 1, 24)),
+        case("CONV_2D", x(1, 9, 15, 16), w(60, 3, 2, 16), w(60), activation="RELU"),
+        case("BATCH_MATMUL", x(2, 61, 32), x(2, 32, 63)),
+        int8("CONV_2D", (1, 11, 11, 24), (64, 1, 1, 24)),
     ]
     check_cases(layers, backend)
-    assert sum(bool(kernel.arrays) for kernel in kernels) == len(layers)
+    assert sum(len(kernel.arrays) == 2 for kernel in kernels) == len(layers)
 
 
 def matmul(left, right, adj_y=False, kind=None):

@@ -1,10 +1,24 @@
 """Convolutions, dense layers and matmul. Sizes are primes, or lie just around a tile."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from delegate.modelbuilder import ModelBuilder
-from tests.ops.cases import I8, U8, case, check_cases, per_channel, q, run_delegated, table, w, x
+from tests.ops.cases import (
+    I8,
+    U8,
+    case,
+    check_cases,
+    given,
+    per_channel,
+    q,
+    run_delegated,
+    table,
+    w,
+    x,
+)
 from tests.support import assert_same, infer, load, noise
 
 
@@ -34,6 +48,11 @@ def uint8(op, source, weights, axis=0, **params):
     bias = w(weights[axis], span=(-3000, 3000), **q(0.05 * 0.01, dtype="int32"))
     inputs = x(*source, **U8), w(*weights, **q(0.01, 131, "uint8")), bias
     return case(op, *inputs, **q(0.3, 100, "uint8"), **params)
+
+
+def extremes(rows, depth, least=-128, constant=False):
+    """Two of their products are as much as 16 bits can hold, or one more."""
+    return replace(given(np.full((rows, depth), least), **q(1.0)), constant=constant)
 
 
 @table(
@@ -75,6 +94,24 @@ def uint8(op, source, weights, axis=0, **params):
         depthwise((1, 9, 9, 4), (1, 3, 3, 4), dilation=(4, 2)),
         depthwise((1, 3, 23, 1), (1, 1, 11, 5)),
         depthwise((1, 1, 1, 16), (1, 3, 3, 16)),
+    ],
+    depthwise_blocks=[
+        depthwise((2, 23, 1, 8), (1, 13, 1, 8)),
+        depthwise((1, 1, 30, 6), (1, 1, 9, 6), dilation=2),
+        depthwise((1, 9, 1, 4), (1, 3, 1, 8), stride=(2, 1)),
+        depthwise((1, 13, 15, 48), (1, 3, 3, 48)),
+        depthwise((1, 21, 15, 64), (1, 5, 3, 64), stride=(2, 1)),
+    ],
+    bytes_in_words=[
+        int8("CONV_2D", (1, 3, 7, 56), (36, 1, 1, 56), activation="RELU"),
+        int8("CONV_2D", (1, 5, 6, 8), (12, 3, 3, 8), dilation=40),
+        int8("FULLY_CONNECTED", (1, 88), (3, 88)),
+        uint8("CONV_2D", (1, 3, 5, 22), (9, 1, 1, 22)),
+        int8("DEPTHWISE_CONV_2D", (2, 6, 11, 19), (1, 5, 5, 19), axis=3, stride=2),
+        int8("DEPTHWISE_CONV_2D", (1, 7, 9, 8), (1, 2, 3, 8), axis=3, dilation=2),
+        uint8("DEPTHWISE_CONV_2D", (1, 5, 9, 12), (1, 3, 3, 12), axis=3),
+        case("FULLY_CONNECTED", extremes(2, 24), extremes(5, 24, constant=True), None, **q(3e3)),
+        case("FULLY_CONNECTED", extremes(2, 24), extremes(5, 24, -127, True), None, **q(3e3)),
     ],
     dense=[
         case("FULLY_CONNECTED", x(1, 37), w(101, 37), w(101), activation="RELU"),

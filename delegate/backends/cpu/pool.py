@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_int, c_int64, c_long, c_void_p, sizeof
 from functools import cache
 
@@ -11,7 +13,7 @@ from delegate.backends.cpu.shared_state import Call, Pool, PoolList, Worker
 from delegate.errors import DeviceError
 from delegate.process import forking
 from delegate.process.aligned import aligned_bytes
-from delegate.process.cores import core_count
+from delegate.process.cores import big_cores, core_count
 from delegate.process.lifetime import immortal
 
 
@@ -20,6 +22,25 @@ def _address(function: object) -> int:
 
 
 _native = Resident("scheduler", calling.source)
+
+
+@contextmanager
+def _on_big_cores(workers: int) -> Iterator[None]:
+    """Keeps threads that start inside off the little cores, if they are few enough.
+
+    A helper sleeps often, so Linux would take it for light work. Android can give a new thread its
+    cores only by inheritance, so the calling thread has them for that moment.
+    """
+    big = big_cores()
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else big
+    if big == allowed or workers > len(big):
+        yield
+        return
+    os.sched_setaffinity(0, big)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def _start_pool(workers: int) -> int:
@@ -38,8 +59,9 @@ def _start_pool(workers: int) -> int:
         helper = Worker.from_address(addressof(pool) + sizeof(Pool) + number * sizeof(Worker))
         helper.lock, helper.pool, helper.number = allocate(), addressof(pool), number
         acquire(helper.lock, 1)
-        if start(_native.address_of("help"), addressof(helper)) == -1:
-            raise DeviceError("the system refused to start a thread")
+        with _on_big_cores(workers):
+            if start(_native.address_of("help"), addressof(helper)) == -1:
+                raise DeviceError("the system refused to start a thread")
     return addressof(pool)
 
 

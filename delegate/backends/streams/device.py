@@ -2,6 +2,7 @@
 
 import ctypes
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
@@ -19,10 +20,11 @@ from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.lowering.executable import Blob, Executable
-from delegate.report import DeviceInfo
+from delegate.report import DeviceInfo, DeviceKind
 
 NON_BLOCKING = 1  # the stream does not wait for the user's own work on the default one
 RELAXED_CAPTURE = 2  # the garbage collector may free memory while a graph is being recorded
+DEVICE_MAPPED = 2  # of host memory, which kernels then reach at the same address
 LIMITS = Limits(
     MAX_BINDINGS,
     MAX_BUFFER_BYTES,
@@ -45,6 +47,7 @@ class StreamDevice(KernelDevice, ABC):
     def __init__(self, info: DeviceInfo, half_arithmetic: bool = True) -> None:
         super().__init__(info)
         self.target = stream_target(info, half_arithmetic)
+        self.shares_host_memory = info.kind is DeviceKind.INTEGRATED_GPU
 
     @abstractmethod
     def call(self, name: str, *arguments: Any) -> Any:
@@ -90,8 +93,11 @@ class StreamProgram(Program):
             self._weights = shared = device.uploads.of(
                 executable, self._upload_weights, device.free
             )
+            # A Jetson's GPU does not cache the host's memory, so it suits what is used only once.
+            uses = Counter(place.buffer for step in executable.steps for place in step.places)
+            self._mapped = {buffer for buffer in range(executable.lent) if uses[buffer] <= 1}
             self._buffers = [
-                int(shared[i].buffer if i in shared else self._create("MemAlloc", "MemFree", size))
+                int(shared[i].buffer if i in shared else self._allocate(i, size))
                 for i, size in enumerate(executable.buffer_sizes)
             ]
             for place, content in executable.own_constants:
@@ -100,6 +106,11 @@ class StreamProgram(Program):
             device.call("StreamSynchronize", self._stream)
             self._launches = self._prepare_launches(executable)
             self._graph = self._record() if self._launches else None
+
+    def _allocate(self, buffer: int, size: int) -> Any:
+        if buffer in self._mapped:
+            return self._create("MemHostAlloc", "MemFreeHost", size, DEVICE_MAPPED)
+        return self._create("MemAlloc", "MemFree", size)
 
     def _upload_weights(self, content: Blob) -> Any:
         address = self._device.call("MemAlloc", len(content))
@@ -153,20 +164,25 @@ class StreamProgram(Program):
         with device.current():
             try:
                 for data, (buffer, offset, _) in zip(inputs, self.inputs, strict=False):
-                    if data.size:
+                    if data.size and buffer in self._mapped:
+                        ctypes.memmove(self._buffers[buffer], data.ctypes.data, data.nbytes)
+                    elif data.size:
                         self._upload(data, self._buffers[buffer] + offset)
                 if self._graph is not None and len(steps) == self.step_count:
                     device.call("GraphLaunch", self._graph, stream)
                 else:
                     self._launch(steps)
                 for data, (buffer, offset, _) in zip(outputs, self.outputs, strict=False):
-                    if data.size:
+                    if data.size and buffer not in self._mapped:
                         source = self._buffers[buffer] + offset
                         device.call(
                             "MemcpyDtoHAsync", data.ctypes.data, source, data.nbytes, stream
                         )
             finally:
                 device.call("StreamSynchronize", stream)  # it must be done with the host's memory
+        for data, place in zip(outputs, self.outputs, strict=False):
+            if data.size and place.buffer in self._mapped:
+                ctypes.memmove(data.ctypes.data, self._buffers[place.buffer], data.nbytes)
 
     def release(self) -> None:
         with suppress(DeviceError):  # a lost device has nothing left to free

@@ -33,6 +33,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "CtxSetDevice": ("hipSetDevice", c_int),
     "MemAlloc": ("hipMalloc", [_POINTER], c_size_t),
     "MemFree": ("hipFree", _POINTER),
+    "MemHostAlloc": ("hipHostMalloc", [_POINTER], c_size_t, c_uint),
+    "MemFreeHost": ("hipHostFree", _POINTER),
     "MemcpyHtoDAsync": ("hipMemcpyHtoDAsync", _POINTER, _POINTER, c_size_t, _POINTER),
     "MemcpyDtoHAsync": ("hipMemcpyDtoHAsync", _POINTER, _POINTER, c_size_t, _POINTER),
     "StreamCreate": ("hipStreamCreateWithFlags", [_POINTER], c_uint),

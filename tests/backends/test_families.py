@@ -1,0 +1,78 @@
+"""What is made of a GPU's name, and of what its driver offers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from delegate import DeviceKind, GpuBackend, get_backend
+from delegate.backends.base import describe
+from delegate.backends.families import target_of
+from delegate.codegen.target import IntegerProducts, Limits
+from delegate.modelbuilder import ModelBuilder
+from tests.conftest import devices_of
+from tests.support import check
+
+EVERYTHING = Limits(integer_products=IntegerProducts.LIKE_QUADS, half_arithmetic=True, subgroup=128)
+
+
+@pytest.mark.parametrize(
+    ("name", "schedule", "dots", "halves", "subgroup"),
+    [
+        ("Mali-G610 MC4 (Panfrost)", "mali", True, True, 0),
+        ("Mali-G715-Immortalis MC11", "mali", True, True, 0),
+        ("Mali-G52 r1", "mali", True, True, 0),
+        ("Mali-G72", "mali", False, True, 0),
+        ("QUALCOMM Adreno(TM) 740", "adreno", True, True, 0),
+        ("V3D 7.1.7.0", "v3d", False, False, 0),
+        ("AMD Radeon 680M (RADV REMBRANDT)", "amd", True, True, 32),
+        ("gfx1035", "amd", True, True, 32),
+        ("NVIDIA Tegra Orin (nvgpu)", "nvidia", True, True, 32),
+        ("Intel(R) Iris(R) Xe Graphics", "intel", True, True, 8),
+        ("llvmpipe (LLVM 15.0.6, 256 bits)", "software-gpu", False, False, 0),
+        ("Another Chip", "gpu", False, False, 0),
+    ],
+)
+def test_a_family_takes_only_what_helps_it(name, schedule, dots, halves, subgroup):
+    info = describe(GpuBackend.VULKAN, name, "", DeviceKind.INTEGRATED_GPU)
+    target = target_of(info, EVERYTHING)
+    limits = target.limits
+    has_dots = limits.integer_products is IntegerProducts.LIKE_QUADS
+    assert (target.schedule.name, has_dots) == (schedule, dots)
+    assert (limits.half_arithmetic, limits.subgroup) == (halves, subgroup)
+    assert target_of(info, Limits()).limits == Limits()
+
+
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [("", True), ("#define DOT4_U8(t, a, b) DOT4_S8(t, a, b)", False), ("#error lacking", False)],
+    ids=["right", "wrong", "refused"],
+)
+def test_opencls_dot_product_is_tried_before_it_is_used(request, monkeypatch, change, kept):
+    device = devices_of(request, GpuBackend.OPENCL)[0]
+    from delegate.backends.opencl import abilities
+
+    monkeypatch.setattr(abilities, "DOT_PRODUCTS", f"{abilities.DOT_PRODUCTS}{change}\n")
+    claimed = replace(EVERYTHING, half_arithmetic=False)
+    assert (abilities.confirmed(claimed, device.context, device._build) == claimed) == kept
+
+
+def test_large_inputs_and_outputs_need_no_staging_where_memory_is_shared(request, monkeypatch):
+    device = devices_of(request, GpuBackend.VULKAN)[0]
+    if not device.shares_host_memory:
+        pytest.skip("a discrete GPU")
+    sizes, write = [], device.gpu.queue.write_buffer
+    monkeypatch.setattr(
+        device.gpu.queue,
+        "write_buffer",
+        lambda buffer, at, data: (
+            sizes.append(np.asarray(memoryview(data)).nbytes) or write(buffer, at, data)
+        ),
+    )
+    model = ModelBuilder()
+    large, small = model.input((100_003,)), model.input((5,))
+    model.output(
+        model.op("NEG", large), model.op("ABS", small), model.op("RESHAPE", large, [1, -1])
+    )
+    check(model, get_backend("vulkan").name)
+    assert 20 in sizes and max(sizes) < 100_000
