@@ -93,6 +93,10 @@ class _GraphLowering(Lowering):
             free = _free_bindings(graph, self.target, self.precision)
             chosen = self.precision.activations(graph, lambda node: bindings_needed(node) <= free)
             self.allocator.float16 |= chosen
+            if self.target.limits.half_arithmetic:  # a product then wants its prologue's in halves
+                prologues = (x.prologue for x in graph.nodes if x.prologue and x.result in chosen)
+                inner = replace(graph, nodes=tuple(prologues))
+                self.allocator.float16 |= self.precision.activations(inner, lambda node: True)
 
     def ends(self, tensors: tuple[Tensor, ...]) -> list[Allocation]:
         """A plan's inputs or outputs."""

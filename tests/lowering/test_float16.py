@@ -156,9 +156,24 @@ def test_such_a_head_leaves_the_network_before_it_in_float16(head):
     assert interpreters and gpus[1].report.memory_bytes < 0.6 * gpus[0].report.memory_bytes
 
 
+def test_few_weights_are_not_rounded(backend):
+    model, weights, x = ModelBuilder(), abs(noise(32, 16)), abs(noise(1, 16))
+    model.output(model.op("FULLY_CONNECTED", model.input(x.shape), weights, None))
+    (got,) = infer(load(model, create(backend, precision_loss_allowed=True)), [x])
+    assert got == pytest.approx(x @ weights.T, rel=1e-6)
+
+
+def test_a_ranking_keeps_its_order():
+    model = ModelBuilder()
+    x = model.op("FULLY_CONNECTED", model.input((1, 64)), noise(64, 64), noise(64))
+    scores = model.op("FULLY_CONNECTED", x, noise(64, 64) * 1e-4 + noise(64), None)
+    model.output(*model.multi_op("TOPK_V2", scores, 8, dtypes=("float32", "int32")))
+    check(model, "cpu", precision_loss_allowed=True)
+
+
 @pytest.mark.parametrize("scale", [1e6, 1e-9])
 def test_weights_that_do_not_fit_stay_float32(backend, scale):
-    model, weights, x = ModelBuilder(), noise(5, 8), noise(1, 8)
+    model, weights, x = ModelBuilder(), abs(noise(64, 64)), abs(noise(1, 64))
     weights[2] *= scale
     model.output(model.op("FULLY_CONNECTED", model.input(x.shape), weights, None))
     (got,) = infer(load(model, create(backend, precision_loss_allowed=True)), [x])

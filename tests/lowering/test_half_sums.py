@@ -36,8 +36,8 @@ def test_layers_stay_close(in_halves):
     model = ModelBuilder()
     x = convolve(model, stored(model, (1, 6, 7, 12)), 40, activation="RELU")
     x = model.op("DEPTHWISE_CONV_2D", x, noise(1, 5, 3, 40), noise(40))
-    x = model.op("CONV_2D", x, noise(14, 1, 1, 20), noise(14))  # in two groups
-    model.output(model.op("FULLY_CONNECTED", x, noise(6, 588), noise(6)))
+    x = model.op("CONV_2D", x, noise(14, 4, 4, 20), noise(14))  # in two groups
+    model.output(model.op("FULLY_CONNECTED", x, noise(7, 588), noise(7)))
     values = noise(1, 6, 7, 12)
     assert relative_error(in_halves(model, values), infer(load(model), [values])[0]) < 3e-3
 
@@ -52,6 +52,6 @@ def test_a_sum_that_passes_float16s_range_is_still_right(in_halves):
 
 def test_each_channel_keeps_its_digits_whatever_its_scale(in_halves):
     model, scales = ModelBuilder(), np.float32([1e-12, 1, 0, 1e12])
-    weights, values = abs(noise(4, 64)) * scales[:, None], abs(noise(2, 64))
-    model.output(model.op("FULLY_CONNECTED", stored(model, (2, 64)), weights, None))
+    weights, values = abs(noise(4, 1024)) * scales[:, None], abs(noise(2, 1024))
+    model.output(model.op("FULLY_CONNECTED", stored(model, (2, 1024)), weights, None))
     np.testing.assert_allclose(in_halves(model, values), values[:, ::-1] @ weights.T, rtol=3e-3)

@@ -9,6 +9,7 @@ from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import (
     I8,
     U8,
+    build,
     case,
     check_cases,
     given,
@@ -48,11 +49,6 @@ def uint8(op, source, weights, axis=0, **params):
     bias = w(weights[axis], span=(-3000, 3000), **q(0.05 * 0.01, dtype="int32"))
     inputs = x(*source, **U8), w(*weights, **q(0.01, 131, "uint8")), bias
     return case(op, *inputs, **q(0.3, 100, "uint8"), **params)
-
-
-def extremes(rows, depth, least=-128, constant=False):
-    """Two of their products are as much as 16 bits can hold, or one more."""
-    return replace(given(np.full((rows, depth), least), **q(1.0)), constant=constant)
 
 
 @table(
@@ -110,8 +106,6 @@ def extremes(rows, depth, least=-128, constant=False):
         int8("DEPTHWISE_CONV_2D", (2, 6, 11, 19), (1, 5, 5, 19), axis=3, stride=2),
         int8("DEPTHWISE_CONV_2D", (1, 7, 9, 8), (1, 2, 3, 8), axis=3, dilation=2),
         uint8("DEPTHWISE_CONV_2D", (1, 5, 9, 12), (1, 3, 3, 12), axis=3),
-        case("FULLY_CONNECTED", extremes(2, 24), extremes(5, 24, constant=True), None, **q(3e3)),
-        case("FULLY_CONNECTED", extremes(2, 24), extremes(5, 24, -127, True), None, **q(3e3)),
     ],
     dense=[
         case("FULLY_CONNECTED", x(1, 37), w(101, 37), w(101), activation="RELU"),
@@ -204,3 +198,14 @@ def test_dynamic_range_weights_give_the_float_answer(target):
         plain.output(plain.op(op, plain.input(source), real, bias))
     inputs = [noise(*source) for _, source, _, _ in layers]
     assert_same(run_delegated(hybrid, inputs, target), infer(load(plain), inputs))
+
+
+@pytest.mark.parametrize("least", [-127, -128])
+def test_the_largest_products_do_not_overflow(target, least):
+    """Two of the second kind pass 16 bits, as they do in the stock kernel on a Cortex-A72."""
+    weights = replace(given(np.full((5, 24), least), **q(1.0)), constant=True)
+    layer = case(
+        "FULLY_CONNECTED", given(np.full((2, 24), -128), **q(1.0)), weights, None, **q(4096)
+    )
+    (got,) = run_delegated(*build([layer])[:2], target)
+    assert (got == round(24 * -128 * least / 4096)).all()

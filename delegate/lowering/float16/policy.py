@@ -8,6 +8,9 @@ import numpy as np
 from delegate.graph import Array, Graph, Node, Tensor
 
 WEIGHT_TOLERANCE = 2.0**-10  # of a channel's largest weight; plain rounding gives half of it
+# A weight's error is the same at every pixel, and a small matrix has few others to cancel it. It
+# also costs little memory.
+FEWEST_ROUNDED = 1 << 12
 # Float16 on either side of these would change more than the last digits.
 FLOAT32_OPS = """
     BITCAST CAST Resampler TFLite_Detection_PostProcess SVDF LSTM RNN BIDIRECTIONAL_SEQUENCE_LSTM
@@ -52,7 +55,7 @@ class Precision:
 
     def weights(self, source: Tensor, data: Array, channel_axes: tuple[int, ...]) -> Array:
         """The source's data as float16, unless that costs any output channel more than rounding."""
-        allowed = self.float16 and source.index not in self.keep_float32
+        allowed = self.float16 and source.index not in self.keep_float32 and may_round(data)
         if not allowed or data.dtype != np.float32 or data.size == 0:
             return data
         others = tuple(axis for axis in range(data.ndim) if axis not in channel_axes)
@@ -60,6 +63,11 @@ class Precision:
             rounded = data.astype(np.float16)
             error = abs(rounded - data).max(axis=others)
         return rounded if (error <= WEIGHT_TOLERANCE * abs(data).max(axis=others)).all() else data
+
+
+def may_round(weights: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return weights.size >= FEWEST_ROUNDED or bool((weights.astype(np.float16) == weights).all())
 
 
 FULL_PRECISION = Precision()

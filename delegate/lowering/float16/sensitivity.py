@@ -22,6 +22,7 @@ class Need(IntEnum):
     STEP = 2  # its result jumps, often at values that should be exact
     LOGARITHM = 3  # the least of its inputs counts as much as the greatest
     ANGLE = 4  # it wraps around, so only the last digits count
+    ORDER = 5  # among many scores some are all but equal, and any rounding would swap them
 
 
 _OPS_BY_NEED = {
@@ -30,6 +31,7 @@ _OPS_BY_NEED = {
     "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL",
     Need.LOGARITHM: "LOG",
     Need.ANGLE: "COS FLOOR_MOD SIN",
+    Need.ORDER: "TOPK_V2",
 }
 NEEDS = {op: need for need, names in _OPS_BY_NEED.items() for op in names.split()}
 EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")  # a logarithm only undoes them

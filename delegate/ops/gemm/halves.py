@@ -11,6 +11,7 @@ from delegate.codegen.scalars import FLOAT16
 from delegate.codegen.values import Value, convert, literal
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
+from delegate.lowering.float16.policy import may_round
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.distribution import WorkItem
 from delegate.ops.gemm.packing import STEP, TAP, Packed, columns_of, matrices_of, order_of
@@ -51,6 +52,7 @@ class HalfGemm(TiledGemm):
             and gemm.columns >= LANES
             and channels in (gemm.columns, gemm.weight_sets * gemm.columns)
             and sums_in_halves(lowering, gemm.operands)
+            and may_round(gemm.operands.weights.elements)
         )
 
     def lower(self) -> None:
