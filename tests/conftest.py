@@ -124,7 +124,9 @@ def hardware_target(device):
             limits, integer_products=IntegerProducts.LIKE_QUADS, half_arithmetic=True, subgroup=4
         )
     # So few threads fill it that small layers get both large tiles and teams.
-    return Target.fitting(replace(family_of("AMD").schedule, workers=128), limits)
+    return Target.fitting(
+        replace(family_of("AMD").schedule, workers=128, truncates_halves=True), limits
+    )
 
 
 @pytest.fixture

@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 
 from delegate.codegen.target import GPU, SOFTWARE_GPU, IntegerProducts, Limits, Schedule, Target
+from delegate.gpu_backend import GpuBackend
 from delegate.report import DeviceInfo, DeviceKind
 
 DISCRETE_WORKERS = 4  # times the threads that fill its integrated kin
@@ -17,30 +19,32 @@ class Family:
     dot_products: bool = False  # of four bytes
     half_arithmetic: bool = False  # at twice float32's rate
     subgroup: int = 0  # the fewest threads in one. Mali and Adreno need a loop for an exchange.
+    truncates_halves: bool = False  # in shaders, whose languages leave the rounding open
 
 
+_PACKED = partial(Family, dot_products=True, half_arithmetic=True)
 # A thread has 64 registers, and shared memory is only the same cache again.
 _MALI = replace(GPU, name="mali", workers=2048, registers=12, tile_pixels=7)
-# These have 256 registers a thread, and shared memory that is much faster than their caches.
+_OLDER_MALI = replace(_MALI, workers=1024)
+# A thread has 64 registers at half occupancy, of which each load in flight takes four.
+_V3D = replace(GPU, name="v3d", workers=512, registers=9, tile_pixels=7)
+# With 128 registers a thread, enough of them still run at once.
+_ROOMY = replace(GPU, registers=17, tile_pixels=7)
+# These have 256, and shared memory that is much faster than their caches.
 _STAGED = replace(GPU, registers=26, tile_lines=2, tile_pixels=7, shared_depth=16)
 
 # The first pattern that is found in a device's name applies.
 FAMILIES = {
-    r"Mali-(T\d|G(31|51|71|72)\b)": Family(replace(_MALI, workers=1024), half_arithmetic=True),
-    r"Mali-G(52|76)\b": Family(replace(_MALI, workers=1024), True, True),
-    r"Mali|Immortalis": Family(_MALI, True, True),
-    # A thread has 64 registers at half occupancy, of which each load in flight takes four.
-    r"V3D|VideoCore": Family(replace(GPU, name="v3d", workers=512, registers=9, tile_pixels=7)),
-    r"Adreno|\bFD\d{3}": Family(
-        replace(GPU, name="adreno", registers=17, tile_pixels=7), True, True
+    r"Mali-(T\d|G(31|51|71|72)\b)": Family(_OLDER_MALI, half_arithmetic=True),
+    r"Mali-G(52|76)\b": _PACKED(_OLDER_MALI),
+    r"Mali|Immortalis": _PACKED(_MALI),
+    r"V3D|VideoCore": Family(_V3D),
+    r"Adreno|\bFD\d{3}": _PACKED(replace(_ROOMY, name="adreno"), truncates_halves=True),
+    r"AMD|Radeon|radeonsi|^gfx\d": _PACKED(
+        replace(_STAGED, name="amd"), subgroup=32, truncates_halves=True
     ),
-    r"AMD|Radeon|radeonsi|^gfx\d": Family(replace(_STAGED, name="amd"), True, True, subgroup=32),
-    r"NVIDIA|GeForce|Quadro|Tesla|Tegra|Orin|Xavier": Family(
-        replace(_STAGED, name="nvidia"), True, True, subgroup=32
-    ),
-    r"Intel": Family(
-        replace(GPU, name="intel", registers=17, tile_pixels=7), True, True, subgroup=8
-    ),
+    r"NVIDIA|GeForce|Quadro|Tesla|Tegra": _PACKED(replace(_STAGED, name="nvidia"), subgroup=32),
+    r"Intel": _PACKED(replace(_ROOMY, name="intel"), subgroup=8),
 }
 
 
@@ -54,6 +58,8 @@ def target_of(info: DeviceInfo, offered: Limits) -> Target:
     schedule = family.schedule
     if info.kind is DeviceKind.DISCRETE_GPU:
         schedule = replace(schedule, workers=schedule.workers * DISCRETE_WORKERS)
+    if family.truncates_halves and info.backend in (GpuBackend.OPENGL, GpuBackend.VULKAN):
+        schedule = replace(schedule, truncates_halves=True)
     limits = replace(
         offered,
         integer_products=offered.integer_products if family.dot_products else IntegerProducts.PLAIN,

@@ -74,6 +74,8 @@ class Addressing:
         view, index = self._locate(tensor, position, writable=True)
         stored = value + 128 if _is_shifted(tensor, view) else value
         stored = halves.to_int16(stored) if _is_emulated(tensor, view) else stored
+        if view.storage is Storage.FLOAT16 and self._k.schedule.truncates_halves:
+            stored = halves.for_truncating(stored)
         if isinstance(view, PiecedView):
             view.store(self._k, index, stored)
         else:

@@ -26,6 +26,11 @@ def round_to_float16(value: Number) -> Number:
     return where(abs(rounded) > float(np.finfo(np.float16).max), infinite, rounded)
 
 
+def for_truncating(value: Number) -> Number:
+    """The nearest number with float16's digits. Errors that all lean one way would add up."""
+    return bits_as_float(float_bits(value) + (1 << DROPPED_BITS - 1) & -(1 << DROPPED_BITS))
+
+
 def from_int16(stored: Value) -> Value:
     """For a device that cannot load float16."""
     magnitude = stored & ~HALF_SIGN

@@ -28,7 +28,7 @@ def depthwise_axes(node: Node) -> list[WindowAxis]:
 
 def lower_depthwise(lowering: Lowering, node: Node) -> None:
     axes = depthwise_axes(node)
-    if axes[1].is_identity:  # a column of pixels lies in memory as a row does
+    if axes[1] == WindowAxis.identity(1):  # a column of pixels lies in memory as a row does
         axes.reverse()
     layer, batch = _layer(lowering, node, axes), node.output.shape[0]
     height, width = (axis.outputs for axis in axes)

@@ -13,8 +13,10 @@ from delegate.graph import Tensor
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.half_sums import RUN, Scaled, scales_for, sums_in_halves
+from delegate.ops.half_sums import Scaled, scales_for, sums_in_halves
 from delegate.ops.weighted import Operands
+
+MOST_HALF_TAPS = 32
 
 
 class Products:
@@ -86,7 +88,7 @@ class _Widening(Products):
 def products_for(lowering: Lowering, operands: Operands) -> Products:
     weights, limits = operands.weights, lowering.target.limits
     taps, channels = math.prod(weights.shape[:3]), weights.shape[3]
-    if taps <= RUN and channels > 1 and sums_in_halves(lowering, operands):
+    if taps <= MOST_HALF_TAPS and channels > 1 and sums_in_halves(lowering, operands):
         return _InHalves(lowering, operands)
     widens = limits.native_vectors and not limits.integer_products.is_x86
     if widens and operands.accumulator is INT32 and weights.data is not None:

@@ -14,7 +14,7 @@ from delegate.lowering.context import Lowering
 from delegate.ops.weighted import Operands
 from delegate.process.forking import cached_property
 
-RUN = 32  # products. A longer one would lose more digits.
+RUN = 16  # products. A longer one would lose more digits.
 HEADROOM = 1.05  # for what rounding may add to a run
 LARGEST_WEIGHT = 1e30
 

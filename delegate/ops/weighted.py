@@ -63,6 +63,7 @@ class Operands:
         `heaviest` gives the most that the magnitudes of one sum's weights can add up to.
         """
         wanted = self.accumulator is INT32 and not schedule.is_serial
+        wanted &= type(self) is Operands and self.output.dtype in numerics.EIGHT_BIT
         return replace(self, in_floats=True) if wanted and 255 * heaviest() < 2**24 else self
 
     @cached_property

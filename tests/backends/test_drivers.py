@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from delegate import BackendUnavailableError, get_backend
+from delegate import BackendUnavailableError, DeviceKind, get_backend
 from delegate.backends.quirks import Quirks, quirks_of
 from delegate.compiler.compile import Compiler
 from delegate.modelbuilder import ModelBuilder
@@ -82,8 +82,10 @@ def test_mali_gets_no_readonly_buffers(device_of, monkeypatch, spy, name):
     assert ["readonly" in source for _, source in shaders] == ["Mali" not in name]
 
 
-def test_opengl_maps_no_more_than_the_outputs(device_of, spy):
-    device_of("opengl")
+@pytest.mark.parametrize("kind", [DeviceKind.DISCRETE_GPU, DeviceKind.INTEGRATED_GPU])
+def test_opengl_stages_the_outputs_only_on_a_discrete_gpu(device_of, monkeypatch, spy, kind):
+    device = device_of("opengl")
+    monkeypatch.setattr(device, "info", replace(device.info, kind=kind))
     from delegate.backends.opengl import moderngl
 
     model = ModelBuilder()
@@ -91,7 +93,8 @@ def test_opengl_maps_no_more_than_the_outputs(device_of, spy):
     model.output(model.op("MEAN", y, [1, 2]), model.op("SUM", y, 1))
     reads = spy(moderngl.Buffer, "read_into")
     check(model, "opengl")
-    assert {buffer.size for buffer, _ in reads} == {4 * (4 + 16 * 4)}
+    only_outputs = {buffer.size for buffer, _ in reads} == {4 * (4 + 16 * 4)}
+    assert only_outputs == (kind is DeviceKind.DISCRETE_GPU)
 
 
 def test_opengl_without_surfaceless_contexts(device_of):

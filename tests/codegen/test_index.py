@@ -27,7 +27,9 @@ def unsigned(function):
 
 MEANINGS = {
     Operation.ADD: operator.add,
+    Operation.SUBTRACT: operator.sub,
     Operation.MULTIPLY: operator.mul,
+    Operation.SHIFT_RIGHT: operator.rshift,
     Operation.QUOTIENT: unsigned(operator.floordiv),
     Operation.REMAINDER: unsigned(operator.mod),
     Operation.MAXIMUM: max,
@@ -127,3 +129,18 @@ def test_blocks_and_vectors_cover_an_axis_and_stay_inside_it():
         if width != 6:
             reached = {first + lane for first, n in cover(extent, width) for lane in range(n)}
             assert reached == set(range(extent))
+
+
+def test_division_by_a_product_is_exact_up_to_where_it_would_overflow():
+    for divisor, bits in itertools.product((3, 7, 49, 335, 1001, 40_000), range(2, 20)):
+        every = np.arange(2**bits)
+        quotient, remainder = divmod(Index.bounded(Name("i"), 0, 2**bits - 1), divisor)
+        for index, want in zip((quotient, remainder), np.divmod(every, divisor), strict=True):
+            assert (in_32_bits(index.value, every) == want).all()
+
+
+def in_32_bits(value, unknown):
+    if isinstance(value, Name | Literal):
+        return np.int32(getattr(value, "number", unknown))
+    on_arrays = {Operation.QUOTIENT: operator.floordiv, Operation.REMAINDER: operator.mod}
+    return (MEANINGS | on_arrays)[value.operation](*(in_32_bits(x, unknown) for x in value.args))

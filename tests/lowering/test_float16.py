@@ -5,6 +5,7 @@ import pytest
 
 from delegate import get_backend
 from delegate.backends.base import KernelDevice
+from delegate.lowering.halves import for_truncating
 from delegate.modelbuilder import ModelBuilder
 from tests.support import assert_same, check, convolve, create, infer, load, noise, unsupported
 
@@ -161,6 +162,18 @@ def test_few_weights_are_not_rounded(backend):
     model.output(model.op("FULLY_CONNECTED", model.input(x.shape), weights, None))
     (got,) = infer(load(model, create(backend, precision_loss_allowed=True)), [x])
     assert got == pytest.approx(x @ weights.T, rel=1e-6)
+
+
+def test_a_large_bias_keeps_the_digits_that_it_cancels():
+    model, x = ModelBuilder(), 100 + noise(1, 64)
+    stored = model.op("REVERSE_V2", model.input(x.shape), [1])
+    model.output(model.op("FULLY_CONNECTED", stored, np.eye(64, dtype="f"), np.full(64, -100, "f")))
+    check(model, "cpu", [x], precision_loss_allowed=True)
+
+
+def test_a_device_that_truncates_is_given_the_nearest_float16():
+    x = np.append(noise(999) + 2, np.float32([np.inf, -np.inf, np.nan, 0, -3.0009]))
+    np.testing.assert_array_equal(for_truncating(x), x.astype(np.float16))
 
 
 def test_a_ranking_keeps_its_order():

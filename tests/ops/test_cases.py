@@ -27,6 +27,11 @@ def test_every_8_bit_case_fails_if_results_are_truncated(monkeypatch):
             tensor, maths.floor(value * factor), 1.0, *rest
         ),
     )
+    monkeypatch.setattr(
+        numerics,
+        "requantize",
+        lambda tensor, total, *rest: numerics.quantize(tensor, maths.to_float(total), *rest),
+    )
     monkeypatch.setattr(integer_results, "rounding", lambda shift: 0)
     cases = list(filter(rounds, EVERY_CASE))
     for each in cases:

@@ -93,6 +93,7 @@ def uint8(op, source, weights, axis=0, **params):
     ],
     depthwise_blocks=[
         depthwise((2, 23, 1, 8), (1, 13, 1, 8)),
+        depthwise((1, 7, 5, 4), (1, 3, 1, 4)),
         depthwise((1, 1, 30, 6), (1, 1, 9, 6), dilation=2),
         depthwise((1, 9, 1, 4), (1, 3, 1, 8), stride=(2, 1)),
         depthwise((1, 13, 15, 48), (1, 3, 3, 48)),

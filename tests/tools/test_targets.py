@@ -76,7 +76,7 @@ def test_the_product_starts_on_a_shimmed_gpu(asked, chosen):
     assert "rembrandt" in info.name.lower() and not info.is_software and not info.is_slow
     limits, by_vulkan = target.limits, chosen is GpuBackend.VULKAN
     assert target.schedule.name == "amd" and limits.bindings >= 16 and limits.buffer_bytes > 2**27
-    assert limits.loop_iterations is None
+    assert limits.loop_iterations is None and target.schedule.truncates_halves
     assert (limits.integer_products is IntegerProducts.LIKE_QUADS) == by_vulkan
     assert (limits.half_arithmetic, limits.subgroup) == (by_vulkan, 32 * by_vulkan)
 

@@ -73,6 +73,7 @@ COMMON_SYNTAX: Syntax = {
     Operation.SIN: "sin({0})",
     Operation.COS: "cos({0})",
 }
+ON_HALVES = Operation.CONVERT, Operation.MULTIPLY_ADD  # and a scalar's choice between two
 
 
 def memory_name(binding: Binding) -> str:
@@ -87,6 +88,7 @@ class CLikeRenderer(ABC):
     scalars: ClassVar[Mapping[ScalarType, str]]
     barrier: ClassVar[str]
     half_literal: ClassVar[str]  # of a float32's
+    half_product: ClassVar[str] = ""  # a compiler may not fuse it by itself
     array_spaces: ClassVar[tuple[Space, ...]] = (Space.SHARED,)
     rewrites: Mapping[Operation, Callable[..., Value]] = {}  # operations made of simpler ones
 
@@ -140,6 +142,8 @@ class CLikeRenderer(ABC):
 
     def operation(self, value: Apply, operands: list[str]) -> str:
         operation = value.operation
+        if value.type is FLOAT16 and operation is Operation.MULTIPLY_ADD and self.half_product:
+            return self.half_product.format(*operands)
         template = self.syntax.get((operation, value.kind)) or self.syntax.get(operation)
         if template is None:
             raise RenderError(self.language, operation.name)
@@ -172,6 +176,12 @@ class CLikeRenderer(ABC):
             return value.name
         if isinstance(value, Literal):
             return self.literal(value.type, value.number)
+        if (
+            isinstance(value, Apply)
+            and value.operation not in ON_HALVES
+            and value.args[0].type is FLOAT16
+        ):
+            raise RenderError(self.language, f"float16 arithmetic such as {value.operation.name}")
         known: Any = self._known_in_statement if value.mutable else self._known
         if value not in known:
             if isinstance(value, Apply) and value.operation in self.rewrites:

@@ -102,7 +102,7 @@ class _Renderer(CLikeRenderer):
         FLOAT16: "half",
         FLOAT32: "float",
     }
-    half_literal = "((half){})"
+    half_literal, half_product = "((half){})", "fma({}, {}, {})"
     array_spaces = (Space.SHARED, Space.PRIVATE)
     syntax = COMMON_SYNTAX | {
         # Clearing the sign bit needs no call.
@@ -184,8 +184,6 @@ class _Renderer(CLikeRenderer):
         operation, lanes = value.operation, value.lanes
         if operation is Operation.CONVERT:
             return _converted(self.type_name(value.type, 1), lanes, operands[0])
-        if value.type is FLOAT16 and operation is Operation.MULTIPLY_ADD:
-            return f"fma({', '.join(operands)})"  # Intel's compiler would not fuse it
         if macro := DOT_MACROS.get(operation):
             picks = [f".s{lane:x}" for lane in range(lanes)] if lanes > 1 else [""]
             sums = [f"{macro}({', '.join(name + pick for name in operands)})" for pick in picks]

@@ -44,7 +44,7 @@ def _is_atomic(binding: Binding) -> bool:
 class _Renderer(ShaderRenderer):
     language = "WGSL"
     scalars: ClassVar = {BOOL: "bool", INT32: "i32", FLOAT16: "f16", FLOAT32: "f32"}
-    half_literal = "f16({})"
+    half_literal, half_product = "f16({})", "fma({}, {}, {})"
     syntax = COMMON_SYNTAX | {
         Operation.AND: "{0} & {1}",
         Operation.OR: "{0} | {1}",

@@ -11,6 +11,7 @@ from enum import IntEnum
 from delegate.graph import Node
 
 LEARNED_BIAS = 2.0**-7  # a smaller one may be just a guard against zero
+CANCELLING_BIAS = 32  # such a one takes most of a sum away, and leaves all of its error
 ROUNDED = ("float32", "complex64")  # a spectrum is never halved, but passes its needs on
 
 
@@ -56,6 +57,8 @@ def _own_need(node: Node) -> Need:
     constant = second.data if second else None
     if constant is not None and (node.op == "DIV" or (node.op == "POW" and (constant >= 1).all())):
         return Need.NOTHING
+    if _largest_bias(node) >= CANCELLING_BIAS:
+        return Need.STEP
     return NEEDS.get(node.op, Need.NOTHING)
 
 
@@ -63,8 +66,12 @@ def _absorbed_by(node: Node) -> Need:
     """The greatest need for the node's output that its inputs do not share."""
     if node.op in EXPONENTIALS:
         return Need.LOGARITHM
-    bias = node.optional(BIAS_INPUTS[node.op]) if node.op in BIAS_INPUTS else None
     # A learned layer's results are never exact, and its bias drowns tiny values.
-    if bias and bias.data is not None and (abs(bias.data) >= LEARNED_BIAS).any():
-        return Need.STEP
-    return Need.NOTHING
+    return Need.STEP if _largest_bias(node) >= LEARNED_BIAS else Need.NOTHING
+
+
+def _largest_bias(node: Node) -> float:
+    bias = node.optional(BIAS_INPUTS[node.op]) if node.op in BIAS_INPUTS else None
+    if bias is None or bias.data is None or bias.data.dtype.kind != "f":
+        return 0
+    return float(abs(bias.data).max(initial=0))
