@@ -8,7 +8,7 @@ import pytest
 from delegate import BackendUnavailableError, GpuBackend, get_backend
 from delegate.backends.families import family_of
 from delegate.codegen.render.glsl import render_shader
-from delegate.codegen.target import GPU, IntegerProducts, Limits, Target, processor_schedule
+from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -104,7 +104,7 @@ def _older_processor(request, name):
 
 def _other_target(own):
     """The other class of schedule, at full tile size and with tight limits."""
-    schedule = GPU if own.schedule.is_serial else processor_schedule(4, 16)
+    schedule = family_of("").schedule if own.schedule.is_serial else processor_schedule(4, 16)
     limits = replace(TIGHT_LIMITS, float16=own.limits.float16)
     return Target.fitting(replace(schedule, workers=1), limits)
 

@@ -9,13 +9,14 @@ from delegate.gpu_backend import GpuBackend
 from delegate.report import DeviceInfo, DeviceKind
 
 DISCRETE_WORKERS = 4  # times the threads that fill its integrated kin
+_ANY = replace(GPU, team=64)
 
 
 @dataclass(frozen=True)
 class Family:
     """An API may offer an operation that the hardware lacks, and emulate it slowly."""
 
-    schedule: Schedule = GPU
+    schedule: Schedule = _ANY
     dot_products: bool = False  # of four bytes
     half_arithmetic: bool = False  # at twice float32's rate
     subgroup: int = 0  # the fewest threads in one. Mali and Adreno need a loop for an exchange.
@@ -24,14 +25,14 @@ class Family:
 
 _PACKED = partial(Family, dot_products=True, half_arithmetic=True)
 # A thread has 64 registers, and shared memory is only the same cache again.
-_MALI = replace(GPU, name="mali", workers=2048, registers=12, tile_pixels=7)
+_MALI = replace(_ANY, name="mali", workers=2048, registers=12, tile_pixels=7)
 _OLDER_MALI = replace(_MALI, workers=1024)
 # A thread has 64 registers at half occupancy, of which each load in flight takes four.
-_V3D = replace(GPU, name="v3d", workers=512, registers=9, tile_pixels=7)
+_V3D = replace(_ANY, name="v3d", workers=512, registers=9, tile_pixels=7)
 # With 128 registers a thread, enough of them still run at once.
-_ROOMY = replace(GPU, registers=17, tile_pixels=7)
+_ROOMY = replace(_ANY, registers=17, tile_pixels=7)
 # These have 256, and shared memory that is much faster than their caches.
-_STAGED = replace(GPU, registers=26, tile_lines=2, tile_pixels=7, shared_depth=16)
+_STAGED = replace(_ANY, registers=26, tile_lines=2, tile_pixels=7, shared_depth=16)
 
 # The first pattern that is found in a device's name applies.
 FAMILIES = {

@@ -68,6 +68,7 @@ class Schedule:
         return self.serial_items > 1
 
 
+# Other packages' backends have this one, so it asks for nothing beyond independent threads.
 GPU = Schedule(
     name="gpu",
     lanes=4,
@@ -83,7 +84,6 @@ GPU = Schedule(
     shared_depth=0,
     tile_pixels=4,
     reduction_chunk=128,
-    team=64,
 )
 
 # llvmpipe runs threads as vector lanes, and loads for them one at a time unless they all want the
@@ -97,7 +97,6 @@ SOFTWARE_GPU = replace(
     patch_blocks=1,
     tile_pixels=8,
     load_cost=2,
-    team=1,
 )
 
 
