@@ -9,7 +9,7 @@ import numpy as np
 
 from delegate.backends.families import target_of
 from delegate.backends.opencl.driver import cl
-from delegate.codegen.render.opencl import DOT_PRODUCTS, HALVES
+from delegate.codegen.render.opencl_preludes import DOT_PRODUCTS, HALVES
 from delegate.codegen.target import IntegerProducts, Limits, Target
 from delegate.graph import Array
 from delegate.report import DeviceInfo

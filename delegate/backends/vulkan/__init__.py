@@ -1,0 +1,117 @@
+"""Vulkan, through wgpu.
+
+wgpu aborts the process when its device is lost, so no submission may run into a watchdog.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import wgpu
+from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+from delegate.backends import mesa, submissions
+from delegate.backends.base import (
+    MAX_BINDINGS,
+    MAX_BUFFER_BYTES,
+    Device,
+    KernelDevice,
+    Program,
+    describe,
+    shader_target,
+)
+from delegate.backends.progress import counted
+from delegate.backends.vulkan.program import VulkanProgram
+from delegate.backends.worker import Worker
+from delegate.codegen.kernel import Kernel, render_distinct
+from delegate.codegen.render.wgsl import (
+    MOST_HALF_VIEWS,
+    render_shader,
+    render_sliced,
+)
+from delegate.codegen.target import IntegerProducts, Limits
+from delegate.errors import DeviceError
+from delegate.gpu_backend import GpuBackend
+from delegate.lowering.executable import Blob, Executable
+from delegate.process import interrupts
+from delegate.report import DeviceKind
+
+MAPPABLE = "mappable-primary-buffers"
+LARGEST_SUBGROUP = 128  # wgpu does not tell the size, so the family does
+KINDS = {
+    "DiscreteGPU": DeviceKind.DISCRETE_GPU,
+    "IntegratedGPU": DeviceKind.INTEGRATED_GPU,
+    "CPU": DeviceKind.CPU,
+}
+
+
+def find_devices() -> list[Device]:
+    # Otherwise wgpu starts OpenGL too. It refuses if the user's program has started it already.
+    with interrupts.suppress(RuntimeError):
+        set_instance_extras(backends=["Primary"])
+    adapters = wgpu.gpu.enumerate_adapters_sync()
+    for adapter in adapters:
+        mesa.note_driver(adapter.info["description"])
+    if devices := [VulkanDevice(x) for x in adapters if x.info["backend_type"] == "Vulkan"]:
+        return [*devices]
+    raise DeviceError("no Vulkan driver has a device")
+
+
+class VulkanDevice(KernelDevice):
+    source_suffix = ".wgsl"
+
+    def __init__(self, adapter: Any) -> None:
+        info, offered = adapter.info, adapter.limits
+        kind = KINDS.get(info["adapter_type"], DeviceKind.OTHER)
+        driver = f"{info['vendor']} {info['description']}, wgpu {wgpu.__version__}"
+        super().__init__(describe(GpuBackend.VULKAN, info["device"], driver, kind))
+        sizes = offered["max-storage-buffer-binding-size"], offered["max-buffer-size"]
+        bindings = offered["max-storage-buffers-per-shader-stage"]
+        halves = (
+            "shader-f16" in adapter.features and bindings >= Limits.bindings + 2 * MOST_HALF_VIEWS
+        )
+        limits = Limits(
+            bindings=min(bindings - MOST_HALF_VIEWS * halves, MAX_BINDINGS),
+            buffer_bytes=min(*sizes, MAX_BUFFER_BYTES),
+            integer_products=IntegerProducts.LIKE_QUADS,
+            half_arithmetic=halves,
+            subgroup=LARGEST_SUBGROUP * ("subgroup" in adapter.features),
+        )
+        self.target, self._adapter = shader_target(self.info, limits), adapter
+        self.most_effort = submissions.most_effort(kind)
+        self.shares_host_memory = (
+            kind is not DeviceKind.DISCRETE_GPU and MAPPABLE in adapter.features
+        )
+        self.gpu: Any = None
+
+    def start(self) -> None:
+        features = {"shader-f16", "subgroup"} & self._adapter.features
+        features |= {MAPPABLE} if self.shares_host_memory else set()
+        self.gpu = self._adapter.request_device_sync(required_features=features)  # and all limits
+        self.worker = Worker("delegate-vulkan")  # Ctrl-C must not leave a buffer half mapped
+
+    def call(self, job: Callable[[], None]) -> None:
+        self.check_process()
+        try:
+            self.worker.call(job)
+        except (wgpu.GPUError, RuntimeError) as error:
+            raise DeviceError(str(error)) from error
+
+    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
+        def render(kernel: Kernel) -> str:
+            return (render_sliced if kernel.effort > self.most_effort else render_shader)(kernel)
+
+        return render_distinct(kernels, render)
+
+    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
+        """Drivers keep their own caches of compiled shaders."""
+        texts, functions = self.generated_source(kernels)
+        return [text.encode() for text in texts], functions
+
+    def load(self, executable: Executable, threads: int) -> Program:
+        program = VulkanProgram(self, executable)
+        with program.released_on_failure():
+            self.call(lambda: program.allocate(executable))
+            for number in counted(range(len(executable.steps)), "compiling step"):  # heeds Ctrl-C
+                self.call(partial(program.add_step, executable, number))
+        return program

@@ -1,0 +1,82 @@
+"""Spells the operations on small integers packed in a lane, as x86's and Arm's own instructions."""
+
+from collections.abc import Sequence
+
+from delegate.codegen.operations import WIDENED, Operation
+from delegate.codegen.render.llvm_basics import BasicInstructions, constant, vector_of
+from delegate.codegen.render.llvm_blocks import Operand
+from delegate.codegen.values import Apply
+from delegate.errors import RenderError
+
+DOT2_INTRINSICS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+BYTE_PAIR_INTRINSICS = {
+    4: "ssse3.pmadd.ub.sw.128",
+    8: "avx2.pmadd.ub.sw",
+    16: "avx512.pmaddubs.w.512",
+}
+SPLIT_DOT4 = {
+    Operation.SPLIT_DOT4_S7: "s",
+    Operation.SPLIT_DOT4_S8: "s",
+    Operation.SPLIT_DOT4_U8: "u",
+}
+
+
+class PackedInstructions(BasicInstructions):
+    def packed_integers(self, value: Apply, args: Sequence[Operand]) -> Operand:
+        operation, lanes, own = value.operation, value.lanes, vector_of("i32", value.lanes)
+        pairs = vector_of("i16", 2 * lanes)
+        if operation in WIDENED:
+            # An even byte moves to the top of its 16 bits first. Shifting down then extends it.
+            odd, signed = WIDENED[operation]
+            result, eight = self.cast("bitcast", args[0], pairs), constant("i16", 2 * lanes, 8)
+            result = result if odd else self.binary("shl", result, eight)
+            result = self.binary("ashr" if signed else "lshr", result, eight)
+            result = self.binary("sub", result, constant("i16", 2 * lanes, value.constant))
+            return self.cast("bitcast", result, own)
+        if operation is Operation.DOT2_S16 and lanes in DOT2_INTRINSICS:
+            halves = [self.cast("bitcast", arg, pairs) for arg in args]
+            return self.call(f"x86.{DOT2_INTRINSICS[lanes]}", own, halves)
+        if operation is Operation.DOT2_U8_S8 and lanes in BYTE_PAIR_INTRINSICS:
+            factors = [self.cast("bitcast", x, vector_of("i8", 4 * lanes)) for x in args[1:]]
+            products = self.call(f"x86.{BYTE_PAIR_INTRINSICS[lanes]}", pairs, factors)
+            total = self.binary("add", self.cast("bitcast", args[0], pairs), products)
+            return self.cast("bitcast", total, own)
+        if operation in (Operation.DOT4_S8_S8, Operation.DOT4_U8_U8) and lanes == 4:
+            factors = [self.cast("bitcast", x, vector_of("i8", 4 * lanes)) for x in args[:0:-1]]
+            # Only its last operand can be one lane of a register, as a spread input is.
+            name = "sdot" if operation is Operation.DOT4_S8_S8 else "udot"
+            return self.call(f"aarch64.neon.{name}.v4i32.v16i8", own, [args[0], *factors])
+        if operation in (Operation.DOT4_U8_S8, Operation.DOT4_S8_U8) and lanes in (4, 8, 16):
+            unsigned_first = args[1:] if operation is Operation.DOT4_U8_S8 else args[:0:-1]
+            return self.call(f"x86.avx512.vpdpbusd.{32 * lanes}", own, [args[0], *unsigned_first])
+        if operation is Operation.MATRIX_S8 and lanes == 4:
+            factors = [self.cast("bitcast", x, vector_of("i8", 16)) for x in args[1:]]
+            return self.call("aarch64.neon.smmla.v4i32.v16i8", own, [args[0], *factors])
+        if operation in SPLIT_DOT4 and lanes == 4:
+            return self._split_dot(operation, *args)
+        raise RenderError("LLVM", f"{operation.name} on {lanes} lanes")
+
+    def _split_dot(
+        self, operation: Operation, total: Operand, source: Operand, weights: Operand
+    ) -> Operand:
+        """Eight products an instruction, in 16 bits, whose neighbours then add into 32."""
+        sign, pairs, eight = SPLIT_DOT4[operation], vector_of("i16", 8), vector_of("i8", 8)
+        inputs = self.cast("bitcast", source, pairs)
+        weights = self.cast("bitcast", weights, vector_of("i8", 16))
+        products = [
+            self.call(
+                f"aarch64.neon.{sign}mull.v8i16",
+                pairs,
+                [
+                    self.cast("bitcast", self.shuffle(inputs, inputs, "i16", [half] * 4), eight),
+                    self.part(weights, "i8", 8 * half, 8),
+                ],
+            )
+            for half in range(2)
+        ]
+        if operation is Operation.SPLIT_DOT4_S7:
+            products = [self.binary("add", products[0], products[1])]
+        for each in products:
+            sums = self.call(f"aarch64.neon.{sign}addlp.v4i32.v8i16", total.type, [each])
+            total = self.binary("add", total, sums)
+        return total
