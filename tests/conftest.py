@@ -104,7 +104,11 @@ def _older_processor(request, name):
 
 def _other_target(own):
     """The other class of schedule, at full tile size and with tight limits."""
-    schedule = family_of("").schedule if own.schedule.is_serial else processor_schedule(4, 16)
+    schedule = (
+        replace(family_of("").schedule, rolls_loops=True)
+        if own.schedule.is_serial
+        else processor_schedule(4, 16)
+    )
     limits = replace(TIGHT_LIMITS, float16=own.limits.float16)
     return Target.fitting(replace(schedule, workers=1), limits)
 

@@ -28,7 +28,7 @@ _PACKED = partial(Family, dot_products=True, half_arithmetic=True)
 _MALI = replace(_ANY, name="mali", workers=2048, registers=12, tile_pixels=7)
 _OLDER_MALI = replace(_MALI, workers=1024)
 # A thread has 64 registers at half occupancy, of which each load in flight takes four.
-_V3D = replace(_ANY, name="v3d", workers=512, registers=9, tile_pixels=7)
+_V3D = replace(_ANY, name="v3d", workers=512, registers=7, rolls_loops=True)
 # With 128 registers a thread, enough of them still run at once.
 _ROOMY = replace(_ANY, registers=17, tile_pixels=7)
 # These have 256, and shared memory that is much faster than their caches.

@@ -129,14 +129,16 @@ class KernelBuilder:
         self._body.append(Prefetch(view.access(index, 1)))
 
     @contextmanager
-    def loop(self, count: int, unroll: int = 1) -> Iterator[Index]:
+    def loop(self, count: int, unroll: int = 1, rolled: bool = False) -> Iterator[Index]:
         counter = Name(self._name("n"))  # i32 would hide a type in WGSL
         with self._block() as body:
             yield Index.bounded(counter, 0, count - 1)
         if count == 1:
             self._body.extend(body)
         elif count > 1:
-            self._body.append(Loop(counter, count, body, unroll))
+            self._body.append(
+                Loop(counter, count, body, unroll, rolled or self.schedule.rolls_loops)
+            )
 
     @contextmanager
     def when(self, condition: Condition) -> Iterator[None]:

@@ -147,6 +147,7 @@ class Loop:
     count: int
     body: list[Statement]
     unroll: int = 1
+    rolled: bool = False  # a shader's compiler must not unroll it further
 
 
 @dataclass

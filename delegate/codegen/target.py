@@ -60,6 +60,7 @@ class Schedule:
     reduction_chunk: int  # a longer reduction is split between threads
     tile_lines: int = 1  # the most rows of outputs that share a depthwise convolution's loads
     team: int = 1  # the most threads of a group that may share one sum
+    rolls_loops: bool = False  # the compiler would unroll them, load all at once, and then spill
     truncates_halves: bool = False  # a float16 store rounds towards zero, unless we round first
 
     @property

@@ -70,7 +70,7 @@ def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tup
 
     down, across = axes
     spare = others * down.outputs * across.outputs // schedule.workers  # for each thread
-    room = schedule.registers - _run_of(across) - 1  # beside a row of weights and an input
+    room = schedule.registers - _run_of(across)  # beside a row of weights
     pixels = side(min(schedule.tile_pixels, room, max(spare, FEWEST_PIXELS)), across.outputs)
     overlaps = down.stride < down.taps <= UNROLLED_TAPS and down.dilation == 1
     return side(min(schedule.tile_lines, spare // pixels), down.outputs) if overlaps else 1, pixels

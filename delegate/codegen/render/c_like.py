@@ -87,6 +87,7 @@ class CLikeRenderer(ABC):
     syntax: ClassVar[Syntax]
     scalars: ClassVar[Mapping[ScalarType, str]]
     barrier: ClassVar[str]
+    opaque_one: ClassVar[str] = ""  # an integer that the compiler cannot know to be 1
     half_literal: ClassVar[str]  # of a float32's
     half_product: ClassVar[str] = ""  # a compiler may not fuse it by itself
     array_spaces: ClassVar[tuple[Space, ...]] = (Space.SHARED,)
@@ -261,21 +262,24 @@ class CLikeRenderer(ABC):
     def _loop(self, loop: Loop) -> None:
         counter, step = loop.counter.name, loop.unroll
         if step == 1:
-            with self._counting(counter, loop.count, 1):
+            with self._counting(counter, loop.count, 1, loop.rolled):
                 self._statements(loop.body)
             return
         looped = loop.count // step * step if step < loop.count else 0
         if looped:
             base = f"{counter}_base"
-            with self._counting(base, looped, step):
+            with self._counting(base, looped, step, loop.rolled):
                 for offset in range(step):
                     self._iteration(loop, f"{base} + {offset}")
         for position in range(looped, loop.count):
             self._iteration(loop, str(position))
 
-    def _counting(self, counter: str, end: int, step: int) -> AbstractContextManager[None]:
+    def _counting(
+        self, counter: str, end: int, step: int, rolled: bool
+    ) -> AbstractContextManager[None]:
         declared = self.declaration(self.type_name(INT32, 1), counter, changes=True)
-        return self._scope(f"for ({declared} = 0; {counter} < {end}; {counter} += {step}) ")
+        limit = f"{end} * {self.opaque_one}" if rolled and self.opaque_one else end
+        return self._scope(f"for ({declared} = 0; {counter} < {limit}; {counter} += {step}) ")
 
     def _iteration(self, loop: Loop, position: str) -> None:
         with self._scope(""):

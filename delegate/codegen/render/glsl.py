@@ -32,6 +32,7 @@ def without_readonly(shader: str) -> str:
 class _Renderer(ShaderRenderer):
     language = "GLSL"
     scalars: ClassVar = {BOOL: "bool", INT32: "int", FLOAT16: "float_", FLOAT32: "float"}
+    opaque_one = "int(gl_NumWorkGroups.z)"
     half_literal = "{}"
     syntax = COMMON_SYNTAX | {
         Operation.ABS: "abs({0})",

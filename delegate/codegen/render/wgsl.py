@@ -44,6 +44,7 @@ def _is_atomic(binding: Binding) -> bool:
 class _Renderer(ShaderRenderer):
     language = "WGSL"
     scalars: ClassVar = {BOOL: "bool", INT32: "i32", FLOAT16: "f16", FLOAT32: "f32"}
+    opaque_one = "i32(places.z)"
     half_literal, half_product = "f16({})", "fma({}, {}, {})"
     syntax = COMMON_SYNTAX | {
         Operation.AND: "{0} & {1}",

@@ -17,6 +17,7 @@ from delegate.ops.gemm.distribution import WorkItem
 from delegate.ops.gemm.multiply_add import MultiplyAddGemm, Steps
 from delegate.ops.gemm.packing import STEP, Packed, matrices_of, pack_scales, pack_words
 from delegate.ops.gemm.problem import Gemm
+from delegate.ops.gemm.tiling import Microkernel, Tile, tile_for
 
 ZERO = 8  # is added to each weight but a word's last, so that a mask is enough to read it
 
@@ -37,9 +38,11 @@ class FourBitGemm(MultiplyAddGemm):
         return gemm.operands.weights.dtype == "int4"
 
     @classmethod
-    def turn_of(cls, lowering: Lowering, gemm: Gemm) -> int:
-        blocks = gemm.operands.weights.blocks
-        return blocks.size if blocks and blocks.size < gemm.depth else PER_WORD
+    def tile_of(cls, lowering: Lowering, gemm: Gemm) -> Tile:
+        schedule, blocks = lowering.schedule, gemm.operands.weights.blocks
+        turn = blocks.size if blocks and blocks.size < gemm.depth else PER_WORD
+        needs = Microkernel(unpacking=0 if schedule.is_serial else 2, turn=turn)
+        return tile_for(schedule, gemm, needs)
 
     def pack(self) -> Packed:
         """Each run starts on a new word."""
@@ -79,7 +82,7 @@ class FourBitGemm(MultiplyAddGemm):
                     yield first + place, read
 
             if whole:
-                with k.loop(whole) if by_runs else shared_loop(k, whole) as number:
+                with k.loop(whole, rolled=True) if by_runs else shared_loop(k, whole) as number:
                     yield from through_word(number, PER_WORD)
             if rest:
                 with k.when(by_runs or k.team.mate < 1):

@@ -39,12 +39,8 @@ class MultiplyAddGemm(TiledGemm):
 
     @classmethod
     def tile_of(cls, lowering: Lowering, gemm: Gemm) -> Tile:
-        return tile_for(lowering.schedule, gemm, Microkernel(turn=cls.turn_of(lowering, gemm)))
-
-    @classmethod
-    def turn_of(cls, lowering: Lowering, gemm: Gemm) -> int:
-        """See Microkernel.turn."""
-        return input_lanes(lowering.schedule, gemm)
+        needs = Microkernel(turn=input_lanes(lowering.schedule, gemm))
+        return tile_for(lowering.schedule, gemm, needs)
 
     def pack(self) -> Packed | InPlace:
         gemm, weights = self.gemm, self.gemm.operands.weights

@@ -48,6 +48,7 @@ class Microkernel(NamedTuple):
     operand_registers: float = 1
     sum_registers: float = 1
     rows_together: int = 1  # that one instruction serves
+    unpacking: int = 0  # the further registers, and the instructions, for each vector of weights
     step: int = 1  # the depth that one instruction covers
     turn: int = 0  # the depth in a turn of its `depth_loop`, or 0 if a team cannot share that
 
@@ -102,6 +103,7 @@ def _fits(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     count, rows = len(tile.vectors), _rows_summed(needs, tile)
     sums = rows * (count + needs.spare_vectors) * needs.sum_registers
     operands = (count + (rows if schedule.depth_lanes > 1 else 1)) * needs.operand_registers
+    operands += count * needs.unpacking
     operands += rows / 4 * (shape.taps > 1)  # a window gives each row an address and a mask
     shares = tile.team == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_TEAM_SUMS
     return shares and sums + operands <= schedule.registers
@@ -115,7 +117,7 @@ def _cost(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     size += needs.spare_vectors / 2
     waiting = schedule.min_accumulators / max(needs.operand_registers, 1)
     step = max(_rows_summed(needs, tile) * size, waiting)
-    step += (tile.rows + 2 * size) * schedule.load_cost
+    step += (tile.rows + 2 * size) * schedule.load_cost + size * needs.unpacking
     if schedule.is_serial:
         return False, ceil_div(shape.groups * tiles * blocks, schedule.workers) * step
     down, across = choose_patch(schedule, tiles, blocks, tile.team)
