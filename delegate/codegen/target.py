@@ -68,6 +68,11 @@ class Schedule:
         """A few threads with long loops, as on a processor."""
         return self.serial_items > 1
 
+    @property
+    def is_tight(self) -> bool:
+        """The loads of an unrolled loop can push a thread's sums out of its registers."""
+        return self.registers <= 12
+
 
 # Other packages' backends have this one, so it asks for nothing beyond independent threads.
 GPU = Schedule(

@@ -14,7 +14,7 @@ from delegate.codegen.values import Value, apply
 
 LONG_TURNS, MANY_THREADS = 128, 4096
 MOST_TURNS = 16  # that a thread keeps for itself, even when the device is full
-UNROLLED_MATES = 8
+UNROLLED_MATES = 4
 
 
 def starves(threads: int, turns: int) -> bool:

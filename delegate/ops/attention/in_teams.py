@@ -6,6 +6,7 @@ of the values. So no thread holds a whole query or result, for which it would la
 
 import math
 import operator
+from contextlib import AbstractContextManager
 from functools import partial
 
 from delegate.codegen import maths
@@ -23,16 +24,16 @@ from delegate.ops.attention.algorithm import LOWEST, any_seen
 from delegate.ops.attention.in_parts import InParts, is_unbroken, lanes_of
 
 SMALLEST_TEAM = 8
-REGISTERS_A_QUERY, FEW_REGISTERS = 3, 12
+REGISTERS_A_QUERY = 3
+TIGHT_UNROLL = 4
 
 
 def _team_size(target: Target, params: AttentionParams) -> int:
     return max(power_of_two_from(params.sizes[4] // lanes_of(target, params)), SMALLEST_TEAM)
 
 
-def _is_tight(k: TensorKernel) -> bool:
-    """Whether the loads of an unrolled loop would push the results out of their registers."""
-    return k.schedule.registers <= FEW_REGISTERS
+def _loop(k: TensorKernel, count: int) -> AbstractContextManager[Index]:
+    return k.loop(count, TIGHT_UNROLL, rolled=True) if k.schedule.is_tight else k.loop(count)
 
 
 def _by_query(scores: Value, peaks: Value) -> list[tuple[list[Value], Value]]:
@@ -83,7 +84,7 @@ class InTeams(InParts):
                 with k.when(any_seen(_by_query(best, peak))):
                     for number, result in enumerate(results):
                         k.assign(result, result * factor.part(number))
-                    with k.loop(size, rolled=_is_tight(k)) as other:
+                    with _loop(k, size) as other:
                         at = group, (first + other).clamped(self.keys), column
                         value, own = (
                             self.load(k, self.params.values, at, lanes),
@@ -105,7 +106,7 @@ class InTeams(InParts):
             mask = k.variable(stack([self.mask(k, (group, each, own), 1) for each in rows]))
         with (
             k.when(mask is None or any_seen(_by_query(mask, peak))),
-            k.loop(self.depth // lanes, rolled=_is_tight(k)) as step,
+            _loop(k, self.depth // lanes) as step,
         ):
             keys = self.load(k, params.keys, (group, own, step * lanes), lanes)
             for each, total in zip(rows, sums, strict=True):

@@ -33,7 +33,8 @@ class HalfGemm(TiledGemm):
         scales = scales_for(heaviest)
         gemm = replace(gemm, operands=Scaled.of(gemm.operands, scales.ravel()))
         # A GPU keeps the float32 totals in registers too. A processor touches them too seldom.
-        needs = Microkernel(LANES, sum_registers=1.5, operand_registers=0.5, turn=RUN)
+        operands = 1 if schedule.is_tight else 0.5  # a compiler loads those of several turns
+        needs = Microkernel(LANES, sum_registers=1.5, operand_registers=operands, turn=RUN)
         if lowering.target.limits.native_vectors:
             schedule, needs = replace(schedule, lanes=2 * schedule.lanes), Microkernel(LANES)
         super().__init__(lowering, gemm, tile_for(schedule, gemm, needs))
