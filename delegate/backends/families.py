@@ -25,7 +25,7 @@ class Family:
 
 _PACKED = partial(Family, dot_products=True, half_arithmetic=True)
 # A thread has 64 registers, and shared memory is only the same cache again.
-_MALI = replace(_ANY, name="mali", workers=2048, registers=12, tile_pixels=5)
+_MALI = replace(_ANY, name="mali", workers=2048, registers=12, tile_pixels=6)
 _OLDER_MALI = replace(_MALI, workers=1024)
 # A thread has 64 registers at half occupancy, of which each load in flight takes four.
 _V3D = replace(_ANY, name="v3d", workers=512, registers=7, rolls_loops=True)

@@ -19,7 +19,8 @@ from delegate.ops.window import WindowAxis, window_axes
 
 UNROLLED_TAPS, RUN_TAPS = 7, 4  # a wider window is taken a run at a time
 TILE_OVERHEAD = 3  # loading its weights and its edges costs a tile about this many more pixels
-FEWEST_PIXELS = 4  # that a tile keeps, though a GPU would want more threads
+FEWEST_PIXELS = 5  # that a tile keeps, though a GPU would want more threads
+WIDE_WINDOW_PIXELS = 5  # with more, the addresses of its columns spill where registers are few
 
 
 def depthwise_axes(node: Node) -> list[WindowAxis]:
@@ -71,6 +72,8 @@ def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tup
     down, across = axes
     spare = others * down.outputs * across.outputs // schedule.workers  # for each thread
     room = schedule.registers - _run_of(across)  # beside a row of weights
+    if schedule.is_tight and _run_of(across) > RUN_TAPS:
+        room = min(room, WIDE_WINDOW_PIXELS)
     pixels = side(min(schedule.tile_pixels, room, max(spare, FEWEST_PIXELS)), across.outputs)
     overlaps = down.stride < down.taps <= UNROLLED_TAPS and down.dilation == 1
     return side(min(schedule.tile_lines, spare // pixels), down.outputs) if overlaps else 1, pixels
