@@ -94,7 +94,7 @@ class OpenGlDevice(KernelDevice):
         limits = Limits(
             bindings=min(_integer(MAX_STORAGE_BLOCKS), _integer(MAX_STORAGE_BINDINGS)),
             buffer_bytes=min(_integer(MAX_STORAGE_BLOCK_SIZE), MAX_BUFFER_BYTES),
-            float16=self.quirks.opengl_float16,
+            float16=self.quirks.unpacks_float16,
             half_arithmetic=self.embedded,  # desktop OpenGL ignores mediump
         )
         self.target = shader_target(self.info, limits)

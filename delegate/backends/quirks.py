@@ -9,12 +9,13 @@ class Quirks:
     opengl_flush_period: int = 0  # in dispatches, each with its barrier; 0 for never
     opencl_flush_period: int = 0  # in launches
     readonly_buffers: bool = True  # whether GLSL's qualifier may be used
-    opengl_float16: bool = True  # whether unpacking it is cheap enough to be worth the memory saved
+    unpacks_float16: bool = True  # in a shader, cheaply enough to be worth the memory saved
 
 
 # The first pattern that is found in a device's name and versions applies.
 BY_VENDOR = {
-    r"^FD\d.*Mesa": Quirks(opengl_float16=False),  # it takes a dozen instructions for each
+    # With Mesa's drivers for Adreno, that makes kernels half as long again, or more.
+    r"^FD\d.*Mesa|^Turnip": Quirks(unpacks_float16=False),
     # These drivers decide for themselves when to flush.
     r"Mesa|rusticl|clvk": Quirks(),
     # Android 8's compiler rejects `readonly`.

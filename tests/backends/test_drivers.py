@@ -44,6 +44,8 @@ def spy(monkeypatch):
         ("Adreno (TM) 630", Quirks(10, 16)),
         ("Adreno (TM) 740", Quirks(1, 0)),
         ("Adreno (TM) 740 clvk", Quirks()),
+        ("FD660 4.6 (Core Profile) Mesa 26.2.6", Quirks(unpacks_float16=False)),
+        ("Turnip Adreno (TM) 660 turnip Mesa driver", Quirks(unpacks_float16=False)),
         ("NVIDIA GeForce RTX 4060", Quirks()),
     ],
 )

@@ -21,6 +21,7 @@ from delegate.backends.base import (
     shader_target,
 )
 from delegate.backends.progress import counted
+from delegate.backends.quirks import quirks_of
 from delegate.backends.vulkan.program import VulkanProgram
 from delegate.backends.worker import Worker
 from delegate.codegen.kernel import Kernel, render_distinct
@@ -74,6 +75,7 @@ class VulkanDevice(KernelDevice):
             bindings=min(bindings - MOST_HALF_VIEWS * halves, MAX_BINDINGS),
             buffer_bytes=min(*sizes, MAX_BUFFER_BYTES),
             integer_products=IntegerProducts.LIKE_QUADS,
+            float16=halves or quirks_of(info["device"], driver).unpacks_float16,
             half_arithmetic=halves,
             subgroup=LARGEST_SUBGROUP * ("subgroup" in adapter.features),
         )
