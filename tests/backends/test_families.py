@@ -57,6 +57,16 @@ def test_opencls_dot_product_is_tried_before_it_is_used(request, monkeypatch, ch
     assert (abilities.confirmed(claimed, device.context, device._build) == claimed) == kept
 
 
+def test_khronos_dot_products_are_built_as_opencl_c_3(request):
+    devices_of(request, GpuBackend.OPENCL)
+    from delegate.backends.opencl.abilities import DOT_PRODUCTS, KHRONOS_DOT, build_options
+
+    assert build_options(DOT_PRODUCTS, "OpenCL 3.0 NEO", KHRONOS_DOT) == ["-cl-std=CL3.0"]
+    assert not build_options(DOT_PRODUCTS, "OpenCL 2.0", KHRONOS_DOT)
+    assert not build_options(DOT_PRODUCTS, "OpenCL 3.0", "cl_arm_integer_dot_product_int8")
+    assert not build_options("", "OpenCL 3.0 NEO", KHRONOS_DOT)
+
+
 def test_large_inputs_and_outputs_need_no_staging_where_memory_is_shared(request, monkeypatch):
     device = devices_of(request, GpuBackend.VULKAN)[0]
     if not device.shares_host_memory:

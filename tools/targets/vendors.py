@@ -6,7 +6,7 @@ from pathlib import Path
 
 from delegate import DeviceKind, GpuBackend
 from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES, describe
-from delegate.backends.opencl.abilities import gpu_target
+from delegate.backends.opencl.abilities import build_options, gpu_target
 from delegate.backends.streams.device import stream_target
 from delegate.codegen.render import cpp, opencl
 from delegate.codegen.target import Limits
@@ -43,10 +43,11 @@ class IrisXe:
     def listing(self, launch: Launch) -> str:
         ocloc = roots.within("intel", next(roots.root("intel").glob("usr/bin/ocloc-*")))
         source, _ = opencl.render_program([launch.kernel], for_processor=False)
+        options = "-options", " ".join(["-w", *build_options(source, "OpenCL 3", self.EXTENSIONS)])
         with tempfile.TemporaryDirectory() as name:
             folder, device = Path(name), ("-device", self.DEVICE)
             (folder / "k.cl").write_text(source)
-            roots.output_of(*ocloc, "compile", "-file", "k.cl", *device, cwd=folder)
+            roots.output_of(*ocloc, "compile", "-file", "k.cl", *device, *options, cwd=folder)
             binary = next(folder.glob("*.bin"))
             roots.output_of(*ocloc, "disasm", "-file", binary, *device, "-dump", "d", cwd=folder)
             described = (folder / "d/.ze_info").read_text().partition("kernels_misc_info")[0]

@@ -145,6 +145,9 @@ class OpenClDevice(KernelDevice):
 
     def _build(self, code: str | bytes) -> Any:
         content = (code,) if isinstance(code, str) else ([self._device], [code])
+        options, device = ["-w"], self._device
+        if isinstance(code, str):
+            options += abilities.build_options(code, device.version, device.extensions)
         with _build_lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            return cl.Program(self.context, *content).build(["-w"], cache_dir=False)
+            return cl.Program(self.context, *content).build(options, cache_dir=False)

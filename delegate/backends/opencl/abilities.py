@@ -16,7 +16,8 @@ from delegate.report import DeviceInfo
 
 log = logging.getLogger(__name__)
 
-DOT_EXTENSIONS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
+KHRONOS_DOT = "cl_khr_integer_dot_product"
+DOT_EXTENSIONS = {KHRONOS_DOT, "cl_arm_integer_dot_product_int8"}
 WORDS = np.array([0x807F01FF, 0x80FF7F80, 0x3C00C200, 0x44003800], np.uint32)
 TRIAL = "__kernel void trial(__global int* x) {{ {} }}"
 DOT_TRIAL = "x[2] = DOT4_S8(7, x[0], x[1]); x[3] = DOT4_U8(7, x[0], x[1]);"
@@ -29,6 +30,12 @@ def gpu_target(info: DeviceInfo, limits: Limits, extensions: str) -> Target:
     products = IntegerProducts.LIKE_QUADS if names & DOT_EXTENSIONS else IntegerProducts.PLAIN
     offered = replace(limits, integer_products=products, half_arithmetic="cl_khr_fp16" in names)
     return target_of(info, offered)
+
+
+def build_options(source: str, version: str, extensions: str) -> list[str]:
+    """The default language is OpenCL C 1.2, in which clang does not declare the dot products."""
+    offered = KHRONOS_DOT in extensions.split() and version.startswith("OpenCL 3")
+    return ["-cl-std=CL3.0"] if offered and DOT_PRODUCTS in source else []
 
 
 def confirmed(limits: Limits, context: Any, build: Callable[[str], Any]) -> Limits:
