@@ -59,7 +59,7 @@ def test_grouped_heads_in_a_composite(backend):
 
 @pytest.mark.parametrize(("rows", "depth"), [(1, 16), (16, 16), (5, 64)])
 @pytest.mark.parametrize("kind", ["keys", "boolean", "finite", "capped"])
-def test_masks(target, kind, rows, depth):
+def test_masks(request, target, kind, rows, depth):
     model, keys = ModelBuilder(), 130
     operands = heads(model, rows, keys, depth)
     mask = model.input((keys,) if kind == "keys" else (2, rows, keys))
@@ -77,7 +77,8 @@ def test_masks(target, kind, rows, depth):
     inputs[-1][..., 70:75] = inputs[-1][..., -1] = 0  # so that whole blocks are hidden
     if kind != "keys":
         inputs[-1][1, 0] = -1e9  # a row that sees no key weighs them all alike
-    if depth == 16:
+    # The "other" targets have too few bindings for one launch to take the mask as well.
+    if depth == 16 and "other" not in request.node.callspec.params["target"]:
         check_fused(model, target, inputs, most=3)
     else:
         check(model, target, inputs)
