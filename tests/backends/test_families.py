@@ -57,13 +57,15 @@ def test_opencls_dot_product_is_tried_before_it_is_used(request, monkeypatch, ch
     assert (abilities.confirmed(claimed, device.context, device._build) == claimed) == kept
 
 
-def test_khronos_dot_products_are_built_as_opencl_c_3(request):
+def test_the_listed_extensions_choose_the_dot_product(request):
     devices_of(request, GpuBackend.OPENCL)
-    from delegate.backends.opencl.abilities import DOT_PRODUCTS, KHRONOS_DOT, build_options
+    from delegate.backends.opencl.abilities import ARM_DOT, DOT_PRODUCTS, KHRONOS_DOT, build_options
 
-    assert build_options(DOT_PRODUCTS, "OpenCL 3.0 NEO", KHRONOS_DOT) == ["-cl-std=CL3.0"]
-    assert not build_options(DOT_PRODUCTS, "OpenCL 2.0", KHRONOS_DOT)
-    assert not build_options(DOT_PRODUCTS, "OpenCL 3.0", "cl_arm_integer_dot_product_int8")
+    khronos = ["-DKHRONOS_DOT", "-cl-std=CL3.0"]
+    assert build_options(DOT_PRODUCTS, "OpenCL 3.0 NEO", KHRONOS_DOT) == khronos
+    assert build_options(DOT_PRODUCTS, "OpenCL 2.0", KHRONOS_DOT) == khronos[:1]
+    assert build_options(DOT_PRODUCTS, "OpenCL 3.0", f"{KHRONOS_DOT} {ARM_DOT}") == ["-DARM_DOT"]
+    assert not build_options(DOT_PRODUCTS, "OpenCL 3.0", "cl_khr_fp16")
     assert not build_options("", "OpenCL 3.0 NEO", KHRONOS_DOT)
 
 

@@ -17,7 +17,8 @@ from delegate.report import DeviceInfo
 log = logging.getLogger(__name__)
 
 KHRONOS_DOT = "cl_khr_integer_dot_product"
-DOT_EXTENSIONS = {KHRONOS_DOT, "cl_arm_integer_dot_product_int8"}
+ARM_DOT = "cl_arm_integer_dot_product_int8"
+DOT_EXTENSIONS = {KHRONOS_DOT, ARM_DOT}
 WORDS = np.array([0x807F01FF, 0x80FF7F80, 0x3C00C200, 0x44003800], np.uint32)
 TRIAL = "__kernel void trial(__global int* x) {{ {} }}"
 DOT_TRIAL = "x[2] = DOT4_S8(7, x[0], x[1]); x[3] = DOT4_U8(7, x[0], x[1]);"
@@ -33,9 +34,14 @@ def gpu_target(info: DeviceInfo, limits: Limits, extensions: str) -> Target:
 
 
 def build_options(source: str, version: str, extensions: str) -> list[str]:
-    """The default language is OpenCL C 1.2, in which clang does not declare the dot products."""
-    offered = KHRONOS_DOT in extensions.split() and version.startswith("OpenCL 3")
-    return ["-cl-std=CL3.0"] if offered and DOT_PRODUCTS in source else []
+    """Those that choose the dot product which the device lists."""
+    names = extensions.split() if DOT_PRODUCTS in source else []
+    if ARM_DOT in names:
+        return ["-DARM_DOT"]
+    if KHRONOS_DOT in names:
+        # The default language is OpenCL C 1.2, in which clang does not declare them.
+        return ["-DKHRONOS_DOT", *["-cl-std=CL3.0"] * version.startswith("OpenCL 3")]
+    return []
 
 
 def confirmed(limits: Limits, context: Any, build: Callable[[str], Any]) -> Limits:

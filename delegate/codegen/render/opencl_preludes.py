@@ -18,12 +18,13 @@ PROCESSOR_PRELUDE = """\
     for lanes in (4, 8, 16)
 )
 HALVES = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
+# Build options choose, since clang defines the macros of extensions that the device lacks.
 DOT_PRODUCTS = """\
-#if defined(cl_arm_integer_dot_product_int8)
+#if defined(ARM_DOT)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #define DOT4_S8(total, a, b) (total + arm_dot(as_char4(a), as_char4(b)))
 #define DOT4_U8(total, a, b) (total + (int)arm_dot(as_uchar4(a), as_uchar4(b)))
-#elif defined(cl_khr_integer_dot_product)
+#elif defined(KHRONOS_DOT)
 #define DOT4_S8(total, a, b) (total + dot_4x8packed_ss_int(as_uint(a), as_uint(b)))
 #define DOT4_U8(total, a, b) (total + (int)dot_4x8packed_uu_uint(as_uint(a), as_uint(b)))
 #else
