@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,21 @@ from tests.support import ROOT
 from tools.targets import arm_cores, goals, gpus, roots, shimmed
 from tools.targets.listings import Instruction, Listing
 from tools.targets.weighting import executed
+
+
+def test_a_folder_that_two_runs_need_at_once_is_made_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(roots, "FOLDER", tmp_path)
+    attempts = []
+
+    def make(path):
+        attempts.append(path)
+        time.sleep(0.2)
+        (path / "inside").mkdir(parents=True)
+
+    with ThreadPoolExecutor() as pool:
+        made = list(pool.map(lambda _: roots.made("root", make), range(2)))
+    assert made == [tmp_path / "root"] * 2
+    assert len(attempts) == 1
 
 
 def nested_loops():

@@ -1,5 +1,6 @@
 """Unpacks the drivers, compilers and emulator into a folder, on first need. It installs nothing."""
 
+import fcntl
 import logging
 import shutil
 import subprocess
@@ -44,12 +45,14 @@ def output_of(*command: object, given: str | None = None, **settings: object) ->
 
 def made(name: str, make: Callable[[Path], object]) -> Path:
     """A file or a folder that is made only once, and is whole if it is there."""
-    if not (path := FOLDER / name).exists():
-        log.info("setting up %s", name)
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-            make(Path(scratch, name))
-            Path(scratch, name).rename(path)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with (FOLDER / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be making it
+        if not (path := FOLDER / name).exists():
+            log.info("setting up %s", name)
+            with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+                make(Path(scratch, name))
+                Path(scratch, name).rename(path)
     return path
 
 
