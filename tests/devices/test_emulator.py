@@ -125,22 +125,23 @@ sources.append("define <4 x i32> @f(<4 x i32> %a, <4 x i32> %b) {{"
     "%c = sdiv <4 x i32> %a, %b  ret <4 x i32> %c }}")
 host = Processor.host()
 code = "".join(host.machine().emit_assembly(llvm.parse_assembly(each)) for each in sources)
-print(json.dumps([host.name, "sdot" in code, "ptrue" in code, answer.tolist()]))
+products = [each for each in ("sdot", "smmla") if each in code]
+print(json.dumps([host.name, products, "ptrue" in code, answer.tolist()]))
 """
 
 
 @emulated_only
 @pytest.mark.parametrize(
-    ("processor", "part", "name", "dot_product", "sve"),
+    ("processor", "part", "name", "products", "sve"),
     [
-        ("cortex-a76", "0xd0b", "cortex-a76", True, False),
-        ("cortex-a53", "0xd0b", "cortex-a76", False, False),
-        ("max,sve=off", "0xd48", "cortex-x2", True, False),
-        ("max,sve128=on", "0xd48", "cortex-x2", True, True),
+        ("cortex-a76", "0xd0b", "cortex-a76", ["sdot"], False),
+        ("cortex-a53", "0xd0b", "cortex-a76", [], False),
+        ("max,sve=off", "0xd48", "cortex-x2", ["smmla"], False),
+        ("max,sve128=on", "0xd48", "cortex-x2", ["smmla"], True),
     ],
     ids=["Cortex-A76", "less than its name implies", "SVE turned off", "SVE"],
 )
-def test_the_processors_features_are_detected(tmp_path, processor, part, name, dot_product, sve):
+def test_the_processors_features_are_detected(tmp_path, processor, part, name, products, sve):
     """qemu reports the features as the kernel would, and faults on any other instruction."""
     root, folder = Path(os.environ["DELEGATE_TEST_EMULATED"]), tmp_path / "proc"
     folder.mkdir()
@@ -152,7 +153,7 @@ def test_the_processors_features_are_detected(tmp_path, processor, part, name, d
     environment = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "DELEGATE_NO_CACHE": "1"}
     output = subprocess.check_output([*command, "-B", "-c", DETECT], env=environment)
     *detected, answer = json.loads(output)
-    assert detected == [name, dot_product, sve]
+    assert detected == [name, products, sve]
     # The stock kernels run here, as they crash on these made-up processors.
     model, inputs, _ = build([int8(*CONVOLUTION)])
     assert not mismatch(np.array(answer, np.int8), infer(load(model), inputs)[0], quantized=True)
