@@ -121,9 +121,13 @@ class _Layer:
                         value = maths.where(inside, self._load(k, pixel, channel), 0)
                         for total, weight in uses[shift]:
                             k.assign(total, products.add(total, value, weight))
-        for line, step in itertools.product(range(lines), range(pixels)):
-            at = position + (line * across.outputs + step) * channels
-            products.write(k, at, sums[line][step])
+        # The last band overlaps the one before. Each line adds its taps in its own order, so two
+        # threads that both wrote a line would race with results that are rounded differently.
+        repeated = -down.outputs % lines
+        for line, totals in enumerate(sums):
+            with k.when(line >= repeated or y.within(down.outputs - lines)):
+                for step, total in enumerate(totals):
+                    products.write(k, position + (line * across.outputs + step) * channels, total)
 
     def _column(self, x: Index) -> tuple[Index, Condition]:
         """Only a tile's outer columns can leave the image, so only those get a mask."""
