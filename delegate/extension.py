@@ -5,8 +5,8 @@ from delegate.codegen.render.cpp import render_program as render_cpp
 from delegate.codegen.render.glsl import render_shader as render_glsl
 from delegate.codegen.render.opencl import render_program as render_opencl
 from delegate.codegen.render.wgsl import render_shader as render_wgsl
-from delegate.codegen.target import GPU, Limits, Target
 from delegate.lowering.executable import Executable
+from delegate.targets.target import GPU, Limits, Target
 
 __all__ = [
     "GPU",

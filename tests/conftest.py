@@ -9,7 +9,7 @@ import pytest
 from delegate import BackendUnavailableError, GpuBackend, get_backend
 from delegate.backends.families import family_of
 from delegate.codegen.render.glsl import render_shader, render_sliced
-from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
+from delegate.targets.target import IntegerProducts, Limits, Target, processor_schedule
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -113,7 +113,7 @@ def _other_target(own):
     """The other class of schedule, at full tile size and with tight limits."""
     schedule = (
         replace(family_of("").schedule, rolls_loops=True)
-        if own.schedule.is_serial
+        if not own.schedule.lockstep
         else processor_schedule(4, 16)
     )
     limits = replace(TIGHT_LIMITS, float16=own.limits.float16)
@@ -125,14 +125,16 @@ def hardware_target(device):
     own, backend = device.target.limits, device.info.backend
     if not device.info.is_software:
         return device.target
-    limits = replace(own, private_bytes=0, lanes=4, shared_bytes=Limits.shared_bytes)
+    limits = replace(
+        own, private_bytes=0, unaligned_loads=False, lanes=4, shared_bytes=Limits.shared_bytes
+    )
     if backend is GpuBackend.OPENGL:
         limits = replace(limits, half_arithmetic=device.embedded)
     elif backend is GpuBackend.OPENCL:  # with no extension, plain arithmetic stands in
-        limits = replace(limits, integer_products=IntegerProducts.LIKE_QUADS)
+        limits = replace(limits, integer_products=IntegerProducts.SDOT)
     elif backend is GpuBackend.VULKAN:
         limits = replace(
-            limits, integer_products=IntegerProducts.LIKE_QUADS, half_arithmetic=True, subgroup=4
+            limits, integer_products=IntegerProducts.SDOT, half_arithmetic=True, subgroup=4
         )
     # So few threads fill it that small layers get both large tiles and teams.
     return Target.fitting(

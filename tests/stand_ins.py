@@ -20,7 +20,7 @@ class StandIn(KernelDevice):
     def start(self):
         self.starts += 1
         own = self._real.target
-        self.target = replace(own, limits=replace(own.limits, native_vectors=False))
+        self.target = replace(own, limits=replace(own.limits, narrow_lanes=False))
 
     def compile(self, kernels):
         return self._real.compile(kernels)

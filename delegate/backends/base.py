@@ -14,13 +14,13 @@ from delegate.backends.families import target_of
 from delegate.backends.uploads import Uploads
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.opencl import render_program
-from delegate.codegen.target import Limits, Target
 from delegate.errors import DeviceError
 from delegate.gpu_backend import BackendName
 from delegate.graph import Array
 from delegate.lowering.executable import Blob, Executable
 from delegate.process import forking
 from delegate.report import DeviceInfo, DeviceKind
+from delegate.targets.target import Limits, Target
 
 # Parts of device names, in lower case.
 SOFTWARE_DRIVERS = (

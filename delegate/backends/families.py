@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 
-from delegate.codegen.target import GPU, SOFTWARE_GPU, IntegerProducts, Limits, Schedule, Target
 from delegate.gpu_backend import GpuBackend
 from delegate.report import DeviceInfo, DeviceKind
+from delegate.targets.target import GPU, SOFTWARE_GPU, IntegerProducts, Limits, Schedule, Target
 
 DISCRETE_WORKERS = 4  # times the threads that fill its integrated kin
-_ANY = replace(GPU, team=64)
+_ANY = replace(GPU, split_k=64)
 
 
 @dataclass(frozen=True)

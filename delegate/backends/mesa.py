@@ -8,7 +8,7 @@ from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
 from functools import cache
 
 from delegate.process.interposing import interposed
-from delegate.process.lifetime import immortal
+from delegate.process.memory import immortal
 
 EGL_LIBRARIES = ("libEGL_mesa.so.0", "libEGL.so.1")  # behind libglvnd, and without it
 

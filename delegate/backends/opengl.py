@@ -16,20 +16,20 @@ from delegate.backends.base import (
     describe,
     shader_target,
 )
-from delegate.backends.progress import counted
 from delegate.backends.quirks import quirks_of
 from delegate.backends.uploads import Upload
 from delegate.backends.worker import Worker
 from delegate.codegen.kernel import Kernel, render_distinct
 from delegate.codegen.render.glsl import render_shader, render_sliced, without_readonly
-from delegate.codegen.target import Limits
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.lowering.executable import Blob, Executable, Step
 from delegate.lowering.memory import Place
 from delegate.process import interrupts
+from delegate.progress import counted
 from delegate.report import DeviceKind
+from delegate.targets.target import Limits
 
 moderngl = bindings.choose("moderngl", "opengl", "DELEGATE_EGL_LIBRARY")
 

@@ -6,10 +6,10 @@ Mali, Adreno and V3D allow a job about half a second, and Windows two.
 from collections.abc import Iterator, Sequence
 
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import Limits
 from delegate.lowering.executable import Step
 from delegate.report import DeviceKind
+from delegate.sizes import ceil_div
+from delegate.targets.target import Limits
 
 # An estimate of a tenth of a second's work on the slowest GPUs: 0.4 GFLOP of a float product.
 MOST_EFFORT = 50_000_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from delegate.executable.weights import Blob
 from delegate.lowering.executable import Executable
-from delegate.lowering.weights import Blob
 
 
 @dataclass(eq=False)

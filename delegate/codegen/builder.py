@@ -25,11 +25,11 @@ from delegate.codegen.kernel import (
     When,
 )
 from delegate.codegen.scalars import BOOL, ScalarType
-from delegate.codegen.sizes import ceil_div, cover, power_of_two_from
-from delegate.codegen.target import Target
 from delegate.codegen.unrolling import fit_loop_limit
 from delegate.codegen.values import Condition, Name, Value, Variable
 from delegate.errors import DeviceError
+from delegate.sizes import ceil_div, cover, power_of_two_from
+from delegate.targets.target import Target
 
 THREAD, GROUP, MEMBER = Name("thread"), Name("group"), Name("member")
 THREADS_PER_WORKER = 16  # where threads loop: enough for a slow worker's share to go to others
@@ -51,11 +51,11 @@ class _ArrayView(View):
         return self.read(load)
 
 
-class Team(NamedTuple):
+class SplitK(NamedTuple):
     """The threads of a group that have the same work item. See teams.py."""
 
     size: int = 1
-    mate: Index = Index()  # this thread's number among them
+    lane: Index = Index()  # this thread's number among them
     stride: int = 1  # between their numbers in the group
 
 
@@ -70,7 +70,7 @@ class KernelBuilder:
         self._arguments = 0
         self._item_has_ended = False
         self.threads, self.group_size = 0, target.schedule.group_size
-        self.team = Team()
+        self.split_k = SplitK()
 
     @property
     def has_free_binding(self) -> bool:
@@ -197,7 +197,7 @@ class KernelBuilder:
             self._body[statements:] = [When(condition, self._body[statements:])]
 
     @contextmanager
-    def teams(self, *extents: int, size: int, apart: bool = False) -> Iterator[list[Index]]:
+    def split_grid(self, *extents: int, size: int, apart: bool = False) -> Iterator[list[Index]]:
         """A grid with a team for each item. Spare teams repeat the last, to reach every barrier.
 
         A team's threads are neighbours, unless it is neighbouring items that read side by side.
@@ -210,25 +210,25 @@ class KernelBuilder:
         count, in_group = math.prod(extents), self.group_size // size
         groups = ceil_div(count, in_group)
         self.threads, self._item_has_ended = groups * self.group_size, True
-        mate, item = divmod(self.member, in_group) if apart else divmod(self.member, size)[::-1]
-        self.team = Team(size, mate, in_group if apart else 1)
+        k_lane, item = divmod(self.member, in_group) if apart else divmod(self.member, size)[::-1]
+        self.split_k = SplitK(size, k_lane, in_group if apart else 1)
         number = Index.bounded(GROUP, 0, groups - 1) * in_group + item
         coordinates = unflatten(number.clamped(count), extents)
         self.hoist(*coordinates)
         yield coordinates
 
-    def patches(self, *extents: int, patch: tuple[int, int], team: int = 1) -> list[Index]:
+    def patches(self, *extents: int, patch: tuple[int, int], split_k: int = 1) -> list[Index]:
         """A grid in which each group covers a patch of the last two axes, with a team an item.
 
         Threads past the end of an axis repeat its last item, so that all reach every barrier.
         """
         assert not self.threads, "a kernel has one grid"
         counts = [*extents[:-2], *map(ceil_div, extents[-2:], patch)]
-        self.group_size = math.prod(patch) * team
+        self.group_size = math.prod(patch) * split_k
         self.threads = math.prod(counts) * self.group_size
         *outer, down, across = unflatten(Index.bounded(GROUP, 0, math.prod(counts) - 1), counts)
-        mate, row, column = unflatten(self.member, (team, *patch))
-        self.team = Team(team, mate, math.prod(patch))
+        k_lane, row, column = unflatten(self.member, (split_k, *patch))
+        self.split_k = SplitK(split_k, k_lane, math.prod(patch))
         inner = down * patch[0] + row, across * patch[1] + column
         coordinates = [*outer, *map(Index.clamped, inner, extents[-2:])]
         self.hoist(*coordinates)
@@ -242,12 +242,12 @@ class KernelBuilder:
     @property
     def byte_lanes(self) -> int:
         """The width of a vector of 8-bit elements, where they need not be widened."""
-        return self.schedule.lanes * (4 if self.limits.native_vectors else 1)
+        return self.schedule.lanes * (4 if self.limits.narrow_lanes else 1)
 
     def blocks(self, extent: int, run: int = 0, lanes: int = 0) -> int:
         """How many work items `vectors` divides an axis into."""
         count = ceil_div(extent, math.gcd(lanes or self.schedule.lanes, run))
-        return 1 if self.schedule.is_serial and count <= UNROLLED_VECTORS else count
+        return 1 if not self.schedule.lockstep and count <= UNROLLED_VECTORS else count
 
     def vectors(
         self, block: Index, extent: int, run: int = 0, lanes: int = 0
@@ -262,7 +262,7 @@ class KernelBuilder:
             yield from ((Index(start), own) for start, own in cover(extent, width))
             return
         whole, rest = divmod(extent, width)
-        if rest and self.limits.native_vectors:  # a branch would cost more than lost alignment
+        if rest and self.limits.unaligned_loads:  # a branch would cost more than lost alignment
             yield block_start(block, width, extent), width
             return
         with self.when(block < whole):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from delegate.codegen.maths import multiply_add
 from delegate.codegen.operations import DOT4, WIDEN, Operation
 from delegate.codegen.scalars import INT32
-from delegate.codegen.target import IntegerProducts
 from delegate.codegen.values import Value, apply, unify
+from delegate.targets.target import IntegerProducts
 
 NARROWEST = 4  # lanes: these instructions start at 128 bits
 WORD = 4  # bytes in a lane
@@ -34,12 +34,12 @@ class Dot4:
     @property
     def widens(self) -> bool:
         """With no 8-bit instruction, it is two 16-bit ones."""
-        return self.products is IntegerProducts.PAIRS
+        return self.products is IntegerProducts.PMADDWD
 
     @property
     def splits(self) -> bool:
         """Whether it takes each vector of weights as Operation.SPLIT_DOT4_S8 does."""
-        return self.products is IntegerProducts.LIKE_PAIRS
+        return self.products is IntegerProducts.SMULL
 
     def add(self, total: Value, source: Value, weights: Value) -> Value:
         total, source, weights = unify([total, source, weights])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -204,3 +206,11 @@ def render_distinct(
         if id(kernel) not in numbers:
             numbers[id(kernel)] = texts.setdefault(render(kernel), len(texts))
     return list(texts), [numbers[id(kernel)] for kernel in kernels]
+
+
+def digest_of(kernel: Kernel) -> bytes | None:
+    """Covers all that the kernel reaches, and which parts are shared. None if it is too deep."""
+    try:
+        return hashlib.sha256(pickle.dumps(kernel)).digest()
+    except RecursionError:
+        return None

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from delegate.codegen.index import Index
-from delegate.codegen.sizes import cover
-from delegate.codegen.target import Limits
 from delegate.codegen.values import Shuffle, Value, stack
+from delegate.sizes import cover
+from delegate.targets.target import Limits
 
 
 def pick(limits: Limits, vectors: Sequence[Value], picks: Sequence[int]) -> Value:
     """One vector of the given elements, which are numbered through vectors of one width."""
     width, lanes = vectors[0].lanes, len(picks)
     places = [divmod(each, width) for each in picks]
-    if not limits.native_vectors or width == 1:
+    if not limits.shuffles or width == 1:
         return stack([vectors[number].part(lane) for number, lane in places])
     first, *others = sorted({number for number, _ in places})
     result, held = vectors[first], [lane for _, lane in places]
@@ -32,7 +32,7 @@ def load_scattered(
     offsets, lanes = [each.offset for each in distances], len(positions)
     lowest, span = min(offsets), max(offsets) - min(offsets) + 1
     known = not any(each.terms for each in distances)
-    if not (limits.native_vectors and known and 1 < span <= lanes * lanes // 2):
+    if not (limits.shuffles and known and 1 < span <= lanes * lanes // 2):
         return stack([load(each, 1) for each in positions])
     # The last vector moves back, to end with the last element that is wanted.
     pieces = cover(span, lanes, narrowest=lanes)
@@ -81,7 +81,7 @@ def _permuted(
     riffles, result = lanes.bit_length() - 1, list(vectors)
     if count == 1:
         return result
-    for step in [riffle] * riffles if limits.native_vectors and count > riffles + 1 else [origin]:
+    for step in [riffle] * riffles if limits.shuffles and count > riffles + 1 else [origin]:
         picks = list(map(step, range(count * lanes)))
         result = [
             pick(limits, result, picks[at : at + lanes]) for at in range(0, len(picks), lanes)

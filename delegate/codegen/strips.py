@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from delegate.codegen.index import Index, block_start
-from delegate.codegen.sizes import ceil_div, cover
-from delegate.codegen.target import Schedule
+from delegate.sizes import ceil_div, cover
+from delegate.targets.target import Schedule
 
 SERIAL_VECTORS = 8  # enough independent chains to hide an addition's latency
 
@@ -18,7 +18,7 @@ class Strips:
     @classmethod
     def of(cls, schedule: Schedule, extent: int, lanes: int = 0) -> "Strips":
         lanes = lanes or schedule.lanes
-        most = lanes * (SERIAL_VECTORS if schedule.is_serial else 1)
+        most = lanes * (1 if schedule.hides_latency else SERIAL_VECTORS)
         return cls(extent, lanes, ceil_div(extent, most))
 
     def vectors(self, strip: Index) -> list[tuple[Index, int]]:

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from delegate.backends import progress
+from delegate import progress
 from delegate.backends.base import KernelDevice
-from delegate.codegen.target import Schedule, Target
 from delegate.compiler.debugging import NO_DEBUGGING, Debugging, dump
 from delegate.compiler.lower import fuse, lower_fused
+from delegate.executable.weights import WeightStore
 from delegate.graph import Graph, Node
 from delegate.lowering.executable import Executable
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.memory import plan_memory
 from delegate.lowering.plan import Plan
-from delegate.lowering.weights import WeightStore
+from delegate.targets.target import Schedule, Target
 
 
 def compile_plan(

@@ -5,15 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from delegate import ops
-from delegate.backends.progress import counted
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import Schedule, Target
 from delegate.codegen.values import Value
 from delegate.compiler.launches import check_launches
 from delegate.compiler.passes import optimise
 from delegate.compiler.passes.fuse_epilogues import bindings_needed
+from delegate.executable.weights import WeightStore
 from delegate.graph import Graph, Node, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.float16.policy import FULL_PRECISION, Precision
@@ -21,8 +19,10 @@ from delegate.lowering.pieces import piece_bytes
 from delegate.lowering.plan import Allocation, Layer, Plan
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.lowering.weights import WeightStore
 from delegate.ops.weighted import Weighted
+from delegate.progress import counted
+from delegate.sizes import ceil_div
+from delegate.targets.target import Schedule, Target
 
 
 def fuse(graph: Graph, target: Target, precision: Precision, fusion: bool) -> Graph:
@@ -46,11 +46,11 @@ def lower_fused(
     lowering.jumps_are_cheap, lowering.on_kernel = jumps_are_cheap, on_kernel
     constants = {x for node in graph.nodes for x in node.outside_inputs if x.data is not None}
     lowering.constant_bytes = sum(map(stored_bytes, constants))
-    lowering.needs |= graph.needs
+    lowering.valid_lengths |= graph.valid_lengths
     lowering.allocator.exposed = {*graph.inputs, *graph.outputs}
     lowering.choose_storage(graph)
     plan = lowering.plan
-    plan.is_uneven = bool(graph.needs)
+    plan.is_uneven = bool(graph.valid_lengths)
     plan.inputs = lowering.ends(graph.inputs)
     for node in counted(graph.nodes, "generating layer"):
         lowering.lower_layer(node, schedules.get(node, target.schedule))
@@ -74,7 +74,7 @@ def _free_bindings(graph: Graph, target: Target, precision: Precision) -> int:
     tensors = (each for node in graph.nodes for each in (*node.present_inputs, *node.outputs))
     largest = max(map(stored_bytes, tensors), default=0)
     pieces = ceil_div(largest, piece_bytes(target.limits)) or 1
-    return (target.limits.bindings - precision.guard_bindings - bool(graph.needs)) // pieces
+    return (target.limits.bindings - precision.guard_bindings - bool(graph.valid_lengths)) // pieces
 
 
 def _operations(node: Node) -> int:

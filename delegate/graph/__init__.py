@@ -1,16 +1,16 @@
 """A model's tensors and nodes, as plain typed data."""
 
-from delegate.graph.graph import Destination, Graph, Need, Node, consumers_of
+from delegate.graph.graph import Destination, Graph, Node, ValidLength, consumers_of
 from delegate.graph.tensor import Array, Quantization, Shape, Tensor
 
 __all__ = [
     "Array",
     "Destination",
     "Graph",
-    "Need",
     "Node",
     "Quantization",
     "Shape",
     "Tensor",
+    "ValidLength",
     "consumers_of",
 ]

@@ -64,7 +64,7 @@ class VariableParams(Params):
 
 
 @dataclass(frozen=True)
-class Place:
+class WindowStart:
     """Where a window starts on one axis: at an element of a run-time tensor, plus an offset."""
 
     axis: int
@@ -75,7 +75,7 @@ class Place:
 
 @dataclass(repr=False, eq=False)
 class WindowAtParams(Params):
-    places: tuple[Place, ...]
+    places: tuple[WindowStart, ...]
     elements: int  # of the run-time tensor
 
 

@@ -92,7 +92,7 @@ def of_graph(graph: Graph, with_shapes: bool = True) -> str:
         digest.update(repr(([*map(number, graph.inputs)], [*map(number, graph.outputs)])).encode())
 
     add(graph)
-    needs = [(number(x), number(need.counts), need[1:]) for x, need in graph.needs.items()]
+    needs = [(number(x), number(need.counts), need[1:]) for x, need in graph.valid_lengths.items()]
     digest.update(repr(needs).encode())
     return digest.hexdigest()
 

@@ -24,7 +24,7 @@ class Destination:
     stride: int
 
 
-class Need(NamedTuple):
+class ValidLength(NamedTuple):
     """Of each `period` elements of a tensor, only the first few units matter: a run-time number."""
 
     counts: Tensor
@@ -126,7 +126,7 @@ class Graph:
     outputs: tuple[Tensor, ...]
     handle: int = 0  # for a body: the number that tells its subgraph from the other live ones
     overwritable: tuple[Tensor, ...] = ()  # inputs that nothing outside it needs afterwards
-    needs: Mapping[Tensor, Need] = field(default_factory=dict)
+    valid_lengths: Mapping[Tensor, ValidLength] = field(default_factory=dict)
 
     def needed_for(self, wanted: Iterable[Tensor]) -> Graph:
         """Just the nodes and inputs from which those tensors follow."""

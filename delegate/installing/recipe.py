@@ -8,7 +8,7 @@ from typing import Any
 from delegate.installing.added_delegate import Native
 from delegate.installing.model_bytes import ModelBytes
 from delegate.installing.outputs import TensorId, with_outputs
-from delegate.process.lifetime import immortal
+from delegate.process.memory import immortal
 from delegate.tflite.inner_tensors import PRESERVE_ARGUMENT
 
 RESOLVER_ARGUMENT = "experimental_op_resolver_type"

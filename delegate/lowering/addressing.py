@@ -9,12 +9,10 @@ from delegate.codegen.kernel import Binding, Space, Storage, View
 from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Tensor
 from delegate.lowering import halves
-from delegate.lowering.allocator import Allocator
-from delegate.lowering.constant_pool import ConstantPool, constant_bytes
-from delegate.lowering.nibbles import load_nibbles
+from delegate.lowering.allocator import Allocator, ConstantPool, constant_bytes
 from delegate.lowering.pieces import PiecedView
 from delegate.lowering.plan import Allocation
-from delegate.lowering.storage import STORAGE, stored_size, to_storage
+from delegate.lowering.storage import STORAGE, load_nibbles, stored_size, to_storage
 
 AnyView = View | PiecedView
 
@@ -62,7 +60,7 @@ class Addressing:
         """Four bytes of elements in each lane, as they lie in the tensor's allocation."""
         view, index = self._locate(tensor, position, writable=False)
         per_word = WORD // view.storage.itemsize
-        if isinstance(view, View) and self._k.limits.private_bytes:  # a processor
+        if isinstance(view, View) and self._k.limits.unaligned_loads:
             return view.load_words(index, lanes)
         if isinstance(view, View) and index.is_multiple_of(per_word):
             return replace(view, storage=Storage.INT32).load(index // per_word, lanes)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from delegate.codegen.kernel import Storage
-from delegate.codegen.target import Limits
-from delegate.graph import Tensor
+import numpy as np
+
+from delegate.codegen.builder import KernelBuilder
+from delegate.codegen.kernel import Binding, Storage, View
+from delegate.executable.weights import SMALLEST_SHARED, Blob, WeightStore
+from delegate.graph import Array, Tensor
 from delegate.graph.limits import check_tensor
-from delegate.lowering.constant_pool import padding_after
 from delegate.lowering.pieces import cut, piece_bytes
 from delegate.lowering.plan import Allocation
-from delegate.lowering.storage import STORAGE, stored_bytes
-from delegate.lowering.weights import SMALLEST_SHARED, Blob, WeightStore
+from delegate.lowering.storage import STORAGE, stored_bytes, to_storage
+from delegate.targets.target import Limits
 
 
 class Allocator:
@@ -68,3 +70,30 @@ class Allocator:
         if tensor.dtype == "int8" and self._wants_unsigned and tensor not in self.exposed:
             return Storage.UINT8  # with 128 added
         return Storage.FLOAT16 if tensor in self.float16 else STORAGE[tensor.dtype]
+
+
+ALIGNMENT = 64  # bytes, the widest vector
+
+
+def constant_bytes(data: Array) -> memoryview:
+    return np.ascontiguousarray(to_storage(data)).reshape(-1).view(np.uint8).data
+
+
+def padding_after(content: Blob) -> bytes:
+    return bytes(-len(content) % ALIGNMENT)
+
+
+class ConstantPool:
+    def __init__(self, k: KernelBuilder, capacity: int) -> None:
+        self._k, self._capacity, self._size = k, capacity, 0
+        self.parts: list[Blob] = []
+        self.binding: Binding | None = None
+
+    def add(self, content: Blob, storage: Storage) -> View | None:
+        """None if there is no room."""
+        start, padding = self._size, padding_after(content)
+        if (end := start + len(content) + len(padding)) > self._capacity:
+            return None
+        self.binding, self._size = self.binding or self._k.bind(False, constant=True), end
+        self.parts += content, padding
+        return View(self.binding, storage, start)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from delegate.codegen.index import Index, broadcast_position
 from delegate.codegen.permutations import load_scattered
-from delegate.codegen.target import Limits
 from delegate.codegen.values import Value
 from delegate.graph import Shape
+from delegate.targets.target import Limits
 
 
 def uniform_run(shape: Shape, source: Shape) -> int:

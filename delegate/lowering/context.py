@@ -7,17 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from delegate.codegen.index import Index
-from delegate.codegen.kernel import Kernel
-from delegate.codegen.sharing import digest_of
-from delegate.codegen.target import Schedule, Target
+from delegate.codegen.kernel import Kernel, digest_of
 from delegate.codegen.values import Value
-from delegate.graph import Array, Graph, Need, Node, Shape, Tensor
+from delegate.executable.weights import WeightStore
+from delegate.graph import Array, Graph, Node, Shape, Tensor, ValidLength
 from delegate.lowering.allocator import Allocator
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.plan import Launch, Plan
 from delegate.lowering.templates import Template, describe
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.lowering.weights import WeightStore
+from delegate.targets.target import Schedule, Target
 
 
 class Lowering(ABC):
@@ -32,7 +31,7 @@ class Lowering(ABC):
         self.remark = ""  # on how the present node is scheduled
         self.turn = 0  # how often the present node has called `launch`
         self.derived: dict[Hashable, Any] = {}  # scratch that later nodes of one graph may reuse
-        self.needs: dict[Tensor, Need] = {}
+        self.valid_lengths: dict[Tensor, ValidLength] = {}
         self.on_kernel: Callable[[Kernel], None] = lambda kernel: None
         self._kernels: dict[bytes, Kernel] = {}
         self._templates: dict[Hashable, Template | None] = {}
@@ -62,9 +61,9 @@ class Lowering(ABC):
 
     def derive_need(self, scratch: Tensor, source: Tensor, run: int) -> None:
         """For scratch that has a part, in order, for each run of that many source elements."""
-        if (need := self.needs.get(source)) and need.unit % run == 0:
+        if (need := self.valid_lengths.get(source)) and need.unit % run == 0:
             unit, period = (x * scratch.size // source.size for x in (need.unit, need.period))
-            self.needs[scratch] = need._replace(unit=unit, period=period)
+            self.valid_lengths[scratch] = need._replace(unit=unit, period=period)
 
     def weights(self, source: Tensor, data: Array, channel_axes: tuple[int, ...]) -> Tensor:
         """A constant for the source's weights, in float16 where that is allowed and harmless."""
@@ -80,7 +79,7 @@ class Lowering(ABC):
     def kernel(self, *arguments: int) -> Iterator[TensorKernel]:
         """Builds a kernel and launches it, with a number for each `argument` that it declares."""
         k = TensorKernel(
-            self.target, self.node, self.allocator, self.plan, self.in_epilogue, self.needs
+            self.target, self.node, self.allocator, self.plan, self.in_epilogue, self.valid_lengths
         )
         yield k
         arguments += tuple(k.float16_guard.report())
@@ -101,7 +100,10 @@ class Lowering(ABC):
 
         The node, the kernel's `own` further tensors and the `detail` must decide all its code.
         """
-        layout, self.turn = describe(self.node, own, self.allocator, self.needs), self.turn + 1
+        layout, self.turn = (
+            describe(self.node, own, self.allocator, self.valid_lengths),
+            self.turn + 1,
+        )
         key = layout.key, self.turn, detail, self.schedule
         if template := self._templates.get(key):
             self.plan.launches.append(template.launch(layout, self.allocator, arguments))

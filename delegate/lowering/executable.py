@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from delegate.lowering.memory import Layout, Place
+from delegate.executable.weights import Blob
+from delegate.lowering.memory import MemoryLayout, Place
 from delegate.lowering.plan import Allocation, Block, Layer, Plan
-from delegate.lowering.weights import Blob
 
 __all__ = ["Blob", "Executable", "Step"]
 
@@ -35,7 +35,7 @@ class Executable:
     code: Sequence[Blob]  # in whatever form the device's `compile` gives
     steps: Sequence[Step]
     buffer_sizes: Sequence[int]
-    lent: int  # see Layout
+    lent: int  # see MemoryLayout
     constants: Sequence[tuple[Place, Blob]]
     inputs: Sequence[Place]  # unpadded. The last input and the last output are the status words.
     outputs: Sequence[Place]
@@ -63,7 +63,7 @@ class Executable:
 
     @classmethod
     def link(
-        cls, plan: Plan, layout: Layout, code: Sequence[Blob], functions: Sequence[int]
+        cls, plan: Plan, layout: MemoryLayout, code: Sequence[Blob], functions: Sequence[int]
     ) -> "Executable":
         def unpadded(allocations: list[Allocation]) -> list[Place]:
             return [layout.places[each]._replace(nbytes=each.nbytes) for each in allocations]

@@ -16,13 +16,15 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class MemoryLayout:
     buffer_sizes: list[int]
     places: dict[Allocation, Place]
     lent: int = 0  # the first buffers are each one whole input or output
 
 
-def plan_memory(plan: Plan, buffer_limit: int, lend: bool = False, reuse: bool = True) -> Layout:
+def plan_memory(
+    plan: Plan, buffer_limit: int, lend: bool = False, reuse: bool = True
+) -> MemoryLayout:
     """Largest first, each at the lowest address that is free for its whole life.
 
     With `lend`, inputs and outputs get buffers of their own, so those can be the caller's memory.
@@ -30,7 +32,7 @@ def plan_memory(plan: Plan, buffer_limit: int, lend: bool = False, reuse: bool =
     lifetimes = _lifetimes(plan)
     ends = dict.fromkeys([*plan.inputs, *plan.outputs] if lend else [])
     lent = [each for each in ends if each.nbytes and each.lendable and not each.slack]
-    layout = Layout([], {}, len(lent))
+    layout = MemoryLayout([], {}, len(lent))
     for buffer, allocation in enumerate(lent):
         _assign(layout, allocation, Place(buffer, 0, _padded(allocation, buffer_limit)))
         del lifetimes[allocation]
@@ -95,7 +97,7 @@ def _lowest_gap(neighbours: set[Place], nbytes: int, first_buffer: int, limit: i
     return Place(buffer, offset, nbytes)
 
 
-def _assign(layout: Layout, allocation: Allocation, place: Place) -> None:
+def _assign(layout: MemoryLayout, allocation: Allocation, place: Place) -> None:
     layout.places[allocation] = place
     sizes = layout.buffer_sizes
     if place.buffer == len(sizes):

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from delegate.codegen.scalars import INT8, INT16, INT32, ScalarType
-from delegate.codegen.target import Target
 from delegate.codegen.values import Value, convert
 from delegate.graph import Tensor
 from delegate.lowering.storage import STORAGE
+from delegate.targets.target import Target
 
 NARROW_TYPES = {"int8": INT8, "uint8": INT8, "bool": INT8, "int16": INT16}
 
@@ -21,7 +21,7 @@ class Narrowing:
 
     @classmethod
     def of(cls, target: Target, tensor: Tensor) -> "Narrowing":
-        if not target.limits.native_vectors or tensor.dtype not in NARROW_TYPES:
+        if not target.limits.narrow_lanes or tensor.dtype not in NARROW_TYPES:
             return cls(STORAGE[tensor.dtype].arithmetic, target.schedule.lanes)
         type_ = NARROW_TYPES[tensor.dtype]
         lanes = target.schedule.lanes * INT32.bits // type_.bits

@@ -9,11 +9,11 @@ from delegate.codegen import maths
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage, View
-from delegate.codegen.target import Limits
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Array
 from delegate.lowering.memory import ALIGNMENT
 from delegate.lowering.plan import Allocation
+from delegate.targets.target import Limits
 
 
 def piece_bytes(limits: Limits) -> int:

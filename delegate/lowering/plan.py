@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from delegate.codegen.kernel import Kernel, Storage
-from delegate.lowering.weights import Blob
+from delegate.executable.weights import Blob
 
 
 @dataclass(eq=False)

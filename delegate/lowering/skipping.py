@@ -6,7 +6,7 @@ from functools import reduce
 
 from delegate.codegen.index import Index
 from delegate.codegen.values import Condition, Value
-from delegate.graph import Need, Tensor
+from delegate.graph import Tensor, ValidLength
 from delegate.lowering.storage import stored_size
 
 MOST_TESTS = 16
@@ -15,10 +15,10 @@ MOST_TESTS = 16
 class Stores:
     """Those of one work item."""
 
-    def __init__(self, needs: Mapping[Tensor, Need]) -> None:
-        self._needs = needs
-        self._made: list[tuple[Need, Index, int]] = []
-        self._all_may_go = bool(needs)
+    def __init__(self, valid_lengths: Mapping[Tensor, ValidLength]) -> None:
+        self._needs = valid_lengths
+        self._made: list[tuple[ValidLength, Index, int]] = []
+        self._all_may_go = bool(valid_lengths)
 
     def note(self, tensor: Tensor, position: Index, lanes: int) -> None:
         if need := self._needs.get(tensor):
@@ -35,7 +35,7 @@ class Stores:
         """A test that uses only the values which are known where the item starts."""
         if not (self._all_may_go and self._made):
             return True
-        runs: dict[object, tuple[Need, Index, int]] = {}  # each one's start and length
+        runs: dict[object, tuple[ValidLength, Index, int]] = {}  # each one's start and length
         for need, position, lanes in self._made:
             first, spread = position.lowest(is_known)
             key, length = (need, tuple((id(x), n) for x, n in first.terms)), spread + lanes

@@ -1,9 +1,15 @@
 """How each element type lies in device memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from delegate.codegen import maths
+from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage
+from delegate.codegen.values import Value, lane_numbers
 from delegate.graph import Array, Tensor
+from delegate.sizes import ceil_div
 
 # Devices have no 64-bit integers; we take int64 values only if they are proved to fit 32.
 STORAGE = {storage.value: storage for storage in Storage} | {
@@ -32,3 +38,21 @@ def to_storage(data: Array) -> Array:
     if data.dtype == np.int64:
         data = np.clip(data, -(2**31), 2**31 - 1)
     return np.asarray(data).astype(STORAGE[data.dtype.name].value, copy=False)
+
+
+PER_WORD, BITS = 8, 4
+
+
+def load_nibbles(
+    load_word: Callable[[Index], Value], size: int, position: Index, lanes: int
+) -> Value:
+    """Neighbouring elements of a tensor that has `size` of them."""
+    first, skipped = divmod(position, PER_WORD)
+    places = lane_numbers(lanes) + skipped.value
+    aligned = PER_WORD % lanes == 0 and position.is_multiple_of(lanes)
+    words = load_word(first).splat(lanes)
+    for step in range(1, 1 if aligned else ceil_div(skipped.high + lanes, PER_WORD)):
+        following = load_word((first + step).clamped(ceil_div(size, PER_WORD)))
+        words = maths.where(places >= step * PER_WORD, following, words)
+    signed: Value = ((words >> (places & PER_WORD - 1) * BITS) & 15 ^ 8) - 8
+    return signed

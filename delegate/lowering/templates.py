@@ -4,9 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from delegate.codegen.kernel import Kernel
-from delegate.graph import Need, Node, Tensor
-from delegate.lowering.allocator import Allocator
-from delegate.lowering.constant_pool import constant_bytes, padding_after
+from delegate.graph import Node, Tensor, ValidLength
+from delegate.lowering.allocator import Allocator, constant_bytes, padding_after
 from delegate.lowering.plan import Allocation, Launch
 
 # Their kernels only load a constant, whatever it holds, unless it is a scalar.
@@ -14,7 +13,7 @@ LOADING_OPS = "ADD SUB MUL CONV_2D FULLY_CONNECTED BATCH_MATMUL".split()
 SMALL_BYTES = 256
 
 
-class Layout(NamedTuple):
+class TemplateKey(NamedTuple):
     """A layer's tensors in a fixed order, and all else that decides its kernel."""
 
     tensors: list[Tensor]
@@ -22,8 +21,11 @@ class Layout(NamedTuple):
 
 
 def describe(
-    node: Node, own: Sequence[Tensor], allocator: Allocator, needs: Mapping[Tensor, Need]
-) -> Layout:
+    node: Node,
+    own: Sequence[Tensor],
+    allocator: Allocator,
+    valid_lengths: Mapping[Tensor, ValidLength],
+) -> TemplateKey:
     """`own` has the further tensors that the kernel uses, which it only loads or stores."""
     numbers: dict[Tensor | None, int] = {None: -1}
     inspected: set[Tensor] = set()
@@ -39,7 +41,7 @@ def describe(
             inspected.update(x.present_inputs)
     if within := node.destination:
         parts.append((wiring(within.tensor), within.offset, within.run, within.stride))
-    for need in map(needs.get, filter(None, list(numbers))):
+    for need in map(valid_lengths.get, filter(None, list(numbers))):
         parts.append(need and (wiring(need.counts), need[1:]))
     tensors, sharers = list(filter(None, numbers)), dict[Allocation, int]()
     for tensor in tensors:
@@ -50,7 +52,7 @@ def describe(
         elif tensor.size == 1 or tensor in inspected:
             content = tensor.data.tobytes() if tensor.data.nbytes <= SMALL_BYTES else tensor
         parts.append((tensor.dtype, tensor.shape, content, _scales(tensor)))
-    return Layout(tensors, tuple(parts))
+    return TemplateKey(tensors, tuple(parts))
 
 
 def _scales(tensor: Tensor) -> Hashable:
@@ -69,7 +71,7 @@ class Template(NamedTuple):
 
     @classmethod
     def of(
-        cls, launch: Launch, pooled: Sequence[Tensor], layout: Layout, allocator: Allocator
+        cls, launch: Launch, pooled: Sequence[Tensor], layout: TemplateKey, allocator: Allocator
     ) -> "Template | None":
         """None if the kernel uses anything that the layout does not have."""
         places = {each: at for at, each in enumerate(layout.tensors)}
@@ -79,7 +81,9 @@ class Template(NamedTuple):
             return None
         return cls(launch.kernel, bound, [places[each] for each in pooled])
 
-    def launch(self, layout: Layout, allocator: Allocator, arguments: tuple[int, ...]) -> Launch:
+    def launch(
+        self, layout: TemplateKey, allocator: Allocator, arguments: tuple[int, ...]
+    ) -> Launch:
         allocations = []
         for binding in self.bound:
             if binding:

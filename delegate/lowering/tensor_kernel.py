@@ -10,18 +10,35 @@ from delegate.codegen import maths
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage
-from delegate.codegen.target import Target
 from delegate.codegen.values import Condition, Value
-from delegate.graph import Need, Node, Shape, Tensor
+from delegate.graph import Node, Shape, Tensor, ValidLength
 from delegate.lowering import numerics
 from delegate.lowering.addressing import Addressing
 from delegate.lowering.allocator import Allocator
 from delegate.lowering.broadcasting import load_broadcast
-from delegate.lowering.epilogue import run_epilogue
-from delegate.lowering.float16.guard import Guard
+from delegate.lowering.float16.range_check import RangeCheck
 from delegate.lowering.plan import Plan
 from delegate.lowering.skipping import Stores
 from delegate.lowering.status import StatusWriter
+from delegate.targets.target import Target
+
+# A fused node's stored results at a position, in some lanes, given the tensors computed so far.
+FusedOp = Callable[[Node, Index, int, Mapping[Tensor, Value]], Value]
+
+
+def run_epilogue(
+    node: Node, compute: FusedOp, tensor: Tensor, position: Index, stored: Value
+) -> tuple[Tensor, Index, Value]:
+    """From one of the node's own results, to what is stored and where."""
+    computed = {tensor: stored}
+    for fused in node.epilogue:
+        tensor = fused.output
+        computed[tensor] = compute(fused, position, stored.lanes, computed)
+    if not (within := node.destination):
+        return tensor, position, computed[tensor]
+    row, column = divmod(position, within.run) if within.run < tensor.size else (0, position)
+    return within.tensor, column + row * within.stride + within.offset, computed[tensor]
+
 
 InEpilogue = Callable[["TensorKernel", Node, Index, int, Mapping[Tensor, Value]], Value]
 
@@ -36,15 +53,15 @@ class TensorKernel(KernelBuilder):
         allocator: Allocator,
         plan: Plan,
         in_epilogue: InEpilogue,
-        needs: Mapping[Tensor, Need],
+        valid_lengths: Mapping[Tensor, ValidLength],
     ) -> None:
         super().__init__(target)
         self.node = node  # the one whose results are being written
         self.memory = Addressing(self, allocator)
         self.status = StatusWriter(self, self.memory, plan)
-        self.float16_guard = Guard(self, self.status)
+        self.float16_guard = RangeCheck(self, self.status)
         self._in_epilogue = in_epilogue
-        self._stores = Stores(needs)
+        self._stores = Stores(valid_lengths)
 
     @contextmanager
     def building(self, node: Node) -> Iterator[None]:

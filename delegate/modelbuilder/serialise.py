@@ -12,7 +12,7 @@ import numpy as np
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.codes import BUILTIN_OPS, FILE_TYPES
 from delegate.graph.params import Params
-from delegate.tflite.fields import Fields, Layout, SecondUnion
+from delegate.tflite.fields import Fields, SecondUnion, StructLayout
 from delegate.tflite.layouts import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS
 
 SCHEMA_VERSION = 3
@@ -155,7 +155,7 @@ def _operator(node: Node, codes: dict[tuple[str, int], int]) -> Table:
     return table
 
 
-def _as_table(fields: Fields, layout: Layout) -> Table:
+def _as_table(fields: Fields, layout: StructLayout) -> Table:
     table: Table = {}
     for name, kind in layout.fields.items():
         value = fields[name]

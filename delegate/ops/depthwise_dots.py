@@ -11,8 +11,6 @@ from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.integer_products import NARROWEST, WORD
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT8
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import IntegerProducts
 from delegate.codegen.values import Shuffle, Value, Words, apply, convert
 from delegate.graph import Tensor
 from delegate.lowering import numerics
@@ -20,6 +18,8 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis
+from delegate.sizes import ceil_div
+from delegate.targets.target import IntegerProducts
 
 LANES = 2 * NARROWEST
 ROWS = range(2, 2 * WORD + 1)  # of a window. One would fill only a quarter of a word.
@@ -52,8 +52,8 @@ class ColumnDots:
     def suits(lowering: Lowering, operands: Operands, axes: list[WindowAxis]) -> bool:
         source, weights, limits = operands.source, operands.weights, lowering.target.limits
         return (
-            limits.native_vectors
-            and limits.integer_products in (IntegerProducts.LIKE_QUADS, IntegerProducts.LIKE_OCTETS)
+            limits.shuffles
+            and limits.integer_products in (IntegerProducts.SDOT, IntegerProducts.I8MM)
             and source.dtype == weights.dtype == "int8"
             and weights.data is not None
             and source.size > 0

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten
-from delegate.codegen.sizes import ceil_div, cover
-from delegate.codegen.target import Schedule
 from delegate.codegen.values import Condition, Value, stack
 from delegate.graph import Node
 from delegate.lowering.context import Lowering
@@ -16,6 +14,8 @@ from delegate.ops.depthwise_dots import ColumnDots
 from delegate.ops.depthwise_products import products_for
 from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis, window_axes
+from delegate.sizes import ceil_div, cover
+from delegate.targets.target import Schedule
 
 UNROLLED_TAPS, RUN_TAPS = 7, 4  # a wider window is taken a run at a time
 TILE_OVERHEAD = 3  # loading its weights and its edges costs a tile about this many more pixels
@@ -138,7 +138,7 @@ class _Layer:
     ) -> Iterator[tuple[Index, list[tuple[int, Index]]]]:
         """Each row of the input, with the lines that use it and their taps."""
         down = self._axes[0]
-        if lines == 1 and (k.schedule.is_serial or down.taps > UNROLLED_TAPS):
+        if lines == 1 and (not k.schedule.hides_latency or down.taps > UNROLLED_TAPS):
             with k.loop(down.taps) as tap:
                 yield down.source(y, tap), [(0, tap)]
             return

@@ -53,7 +53,7 @@ class _InHalves(Products):
         scales = scales_for(abs(data).sum((0, 1, 2)))
         super().__init__(lowering, Scaled.of(operands, scales))
         self.weights = Tensor.constant((data / scales).astype(np.float16))
-        self.lanes *= 1 + lowering.target.limits.native_vectors
+        self.lanes *= 1 + lowering.target.limits.wide_vectors
 
     def initial(self, k: TensorKernel, position: Index, lanes: int) -> Value:
         return literal(0, FLOAT16, lanes)
@@ -90,7 +90,7 @@ def products_for(lowering: Lowering, operands: Operands) -> Products:
     taps, channels = math.prod(weights.shape[:3]), weights.shape[3]
     if taps <= MOST_HALF_TAPS and channels > 1 and sums_in_halves(lowering, operands):
         return _InHalves(lowering, operands)
-    widens = limits.native_vectors and not limits.integer_products.is_x86
+    widens = limits.narrow_lanes and not limits.integer_products.is_x86
     if widens and operands.accumulator is INT32 and weights.data is not None:
         return _Widening(lowering, operands)
     products = Products(lowering, operands.suiting(lowering.schedule, lambda: 255 * taps))

@@ -16,8 +16,6 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32, INT32
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import IntegerProducts
 from delegate.codegen.values import Value, literal
 from delegate.graph import Array, Quantization, Shape, Tensor
 from delegate.lowering import numerics
@@ -27,6 +25,7 @@ from delegate.ops import rows
 from delegate.ops.reduce_kernels import MAXIMUM, MINIMUM, SUM
 from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis, locate
+from delegate.sizes import ceil_div
 
 NARROWEST = 32  # in columns and in depth: for fewer, quantizing costs what integers would save
 DEEPEST = 1 << 16  # a longer sum could overflow
@@ -52,8 +51,7 @@ def should_quantize(lowering: Lowering, operands: Operands, depth: int, columns:
     return (
         lowering.precision.dynamic_quantization
         and not quantization.weight_only
-        and limits.native_vectors
-        and limits.integer_products is not IntegerProducts.PLAIN
+        and limits.quantizes_dynamically
         and reads + OTHER_BINDINGS <= limits.bindings
         and weights.data is not None
         and source.size > 0

@@ -10,7 +10,6 @@ import numpy as np
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import INT32
-from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.values import LookUp, Value, convert
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering import numerics
@@ -19,6 +18,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import Op
 from delegate.ops.traits import Reads
+from delegate.sizes import ceil_div, power_of_two_within
 
 LARGE = 1 << 16
 MOST_VECTORS = 7  # of short runs, that one work item takes
@@ -116,4 +116,4 @@ def _width(k: TensorKernel, node: Node, run: int) -> int:
     wide = k.schedule.lanes * power_of_two_within(max(k.schedule.registers // 8, 1))
     repays = node.output.size >= LARGE and len(node.epilogue) <= 2  # the longer code
     fits = run % wide == 0 or run >= 8 * wide
-    return wide if k.limits.native_vectors and repays and fits else k.schedule.lanes
+    return wide if k.limits.wide_vectors and repays and fits else k.schedule.lanes

@@ -15,11 +15,11 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Value, literal
 from delegate.graph import Array, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div
 
 RADIX_BITS = 3  # eight complex vectors are as many as a thread's registers hold
 

@@ -69,7 +69,8 @@ class RowNormalisation(Op):
             with lowering.kernel() as k:
                 self._across_rows(k, node, count, length)
         elif (
-            fills_device or length <= schedule.reduction_chunk * schedule.lanes // 4 * schedule.team
+            fills_device
+            or length <= schedule.reduction_chunk * schedule.lanes // 4 * schedule.split_k
         ):
             with lowering.kernel() as k, rows.in_teams(k, count, length) as (row,):
                 self._one_row(k, node, row * length, length)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from delegate.codegen.index import Index
-from delegate.codegen.sizes import ceil_div
 from delegate.ops.window import WindowAxis
+from delegate.sizes import ceil_div
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
-from delegate.graph.control import Place, WindowAtParams
+from delegate.graph.control import WindowAtParams, WindowStart
 from delegate.lowering.tensor_kernel import TensorKernel
 
 
@@ -14,20 +14,20 @@ def check_elements(node: Node, start: Tensor) -> None:
     require(start.size == count, f"its place must have {count} elements")
 
 
-def load(k: TensorKernel, node: Node, start: Tensor, place: Place, size: int) -> Index:
+def load(k: TensorKernel, node: Node, start: Tensor, place: WindowStart, size: int) -> Index:
     """A window that does not fit fails the call, unfollowed."""
     first, room = _unwrapped(node, k.load(start, Index(place.element)), place, size)
     k.status.fail_when((first < 0) | (first > room), _misfit(node))
     return Index.from_data(first, room + 1)
 
 
-def value(node: Node, start: Array, place: Place, size: int) -> int:
+def value(node: Node, start: Array, place: WindowStart, size: int) -> int:
     first, room = _unwrapped(node, start.item(place.element), place, size)
     require(0 <= first <= room, _misfit(node))
     return int(first)
 
 
-def _unwrapped(node: Node, element: Number, place: Place, size: int) -> tuple[Number, int]:
+def _unwrapped(node: Node, element: Number, place: WindowStart, size: int) -> tuple[Number, int]:
     """The start, and the most that it may be."""
     extent, first = node.input(0).shape[place.axis], element + place.offset
     if place.wraps_below is not None:

@@ -13,9 +13,8 @@ from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import INT16, INT32, Kind, ScalarType
-from delegate.codegen.sizes import ceil_div
+from delegate.codegen.split_k import cooperative_reduce, split_k_for, split_loop
 from delegate.codegen.strips import Strips
-from delegate.codegen.teams import across_team, shared_loop, team_size
 from delegate.codegen.values import Value, convert, lane_numbers, literal
 from delegate.graph import Tensor
 from delegate.lowering import numerics
@@ -23,6 +22,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops import rows
+from delegate.sizes import ceil_div
 
 Read = Callable[[TensorKernel, Index, int], Value]  # of a position and a number of lanes
 Write = Callable[[TensorKernel, Index, Value], None]
@@ -73,7 +73,7 @@ def reduce_row(
     read: Callable[[Index, int], Value],
 ) -> Value:
     """The total of a row. `read` takes a position in it, and a number of lanes."""
-    return across_team(k, reducer.combine, _own_total(k, reducer, type_, length, read))
+    return cooperative_reduce(k, reducer.combine, _own_total(k, reducer, type_, length, read))
 
 
 def _own_total(
@@ -117,11 +117,11 @@ def reduce_axis(
                 write(k, row, reduce(reducer.combine, columns, identity))
         return
     chunk = schedule.reduction_chunk * (schedule.lanes if is_row else 1)
-    if schedule.team > 1:
-        chunk = chunk * schedule.team // TEAM_SHARE
-    if schedule.is_serial and inner >= FAR_APART and count > 4 * STREAMS:
+    if schedule.split_k > 1:
+        chunk = chunk * schedule.split_k // TEAM_SHARE
+    if schedule.has_own_cache and inner >= FAR_APART and count > 4 * STREAMS:
         chunk = STREAMS
-    narrows = reducer.steps_in_int16 and lowering.target.limits.native_vectors and not is_row
+    narrows = reducer.steps_in_int16 and lowering.target.limits.narrow_lanes and not is_row
     if narrows:
         chunk = min(chunk, reducer.steps_in_int16)
     parts = max(ceil_div(count, chunk), 1)
@@ -157,8 +157,8 @@ def _along(
     outer, count, _ = shape
     chunk = ceil_div(count, parts * k.schedule.lanes) * k.schedule.lanes
     last = count - (parts - 1) * chunk
-    size = team_size(k.schedule, outer * parts, chunk // k.schedule.lanes)
-    with k.teams(outer, parts, size=size) as (row, part):
+    size = split_k_for(k.schedule, outer * parts, chunk // k.schedule.lanes)
+    with k.split_grid(outer, parts, size=size) as (row, part):
         total = k.variable(reducer.identity(type_))
 
         def reduce_part(first: Index, length: int) -> None:
@@ -171,8 +171,8 @@ def _along(
                 reduce_part(part.known_within(parts - 1) * chunk, chunk)
         with k.when(part >= parts - 1):
             reduce_part(Index(count - last), last)
-        combined = across_team(k, reducer.combine, total)
-        with k.when(k.team.mate < 1):
+        combined = cooperative_reduce(k, reducer.combine, total)
+        with k.when(k.split_k.lane < 1):
             write(k, row * parts + part, combined)
 
 
@@ -188,11 +188,11 @@ def _down(
     outer, count, inner = shape
     chunk = ceil_div(count, parts)
     strips = Strips.of(k.schedule, inner, k.schedule.lanes * (2 if type_ is INT16 else 1))
-    size = team_size(k.schedule, outer * parts * strips.count, chunk)
-    with k.teams(outer, parts, strips.count, size=size, apart=True) as (row, part, strip):
+    size = split_k_for(k.schedule, outer * parts * strips.count, chunk)
+    with k.split_grid(outer, parts, strips.count, size=size, apart=True) as (row, part, strip):
         vectors = strips.vectors(strip)
         totals = [k.variable(reducer.identity(type_, lanes)) for _, lanes in vectors]
-        with shared_loop(k, chunk) as turn, k.when(part * chunk + turn < count):
+        with split_loop(k, chunk) as turn, k.when(part * chunk + turn < count):
             first = (row * count + (part * chunk + turn).known_within(count)) * inner
             for (column, lanes), total in zip(vectors, totals, strict=True):
                 k.assign(
@@ -200,8 +200,8 @@ def _down(
                 )
         for (column, _), total in zip(vectors, totals, strict=True):
             wide = convert(total, INT32) if type_ is INT16 else total
-            combined = across_team(k, reducer.combine, wide)
-            with k.when(k.team.mate < 1):
+            combined = cooperative_reduce(k, reducer.combine, wide)
+            with k.when(k.split_k.lane < 1):
                 write(k, (row * parts + part) * inner + column, combined)
 
 

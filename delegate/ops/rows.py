@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.permutations import deinterleave
-from delegate.codegen.sizes import ceil_div, power_of_two_within
-from delegate.codegen.target import Target
-from delegate.codegen.teams import shared_loop, team_size
+from delegate.codegen.split_k import split_k_for, split_loop
 from delegate.codegen.values import Value
+from delegate.sizes import ceil_div, power_of_two_within
+from delegate.targets.target import Target
 
 CHAINS = 4  # of vectors in a turn of a processor's loop
 
@@ -22,30 +22,30 @@ def along_row(k: KernelBuilder, length: int) -> Iterator[tuple[Index, int, int, 
     """
     lanes, chains = row_vectors(k, length)
     whole, rest = divmod(length, lanes)
-    with shared_loop(k, whole // chains) as turn:
+    with split_loop(k, whole // chains) as turn:
         for chain in range(chains):
             yield (turn * chains + chain) * lanes, lanes, chain, 0
     for number in range(whole // chains * chains, whole):
         yield Index(number * lanes), lanes, number % chains, 0
     if rest:
-        with k.when(k.team.mate < 1):
+        with k.when(k.split_k.lane < 1):
             yield Index(length - lanes), lanes, chains - 1, lanes - rest
 
 
 def in_teams(k: KernelBuilder, rows: int, length: int) -> AbstractContextManager[list[Index]]:
     """A grid over rows, for `along_row`."""
-    return k.teams(rows, size=team_size(k.schedule, rows, length // k.schedule.lanes))
+    return k.split_grid(rows, size=split_k_for(k.schedule, rows, length // k.schedule.lanes))
 
 
 def row_vectors(k: KernelBuilder, length: int) -> tuple[int, int]:
     """The lanes and the number of chains that `along_row` uses."""
     lanes = min(k.schedule.lanes, power_of_two_within(length))
-    return lanes, CHAINS if k.schedule.is_serial and length >= 2 * CHAINS * lanes else 1
+    return lanes, CHAINS if not k.schedule.hides_latency and length >= 2 * CHAINS * lanes else 1
 
 
 def are_short(target: Target, rows: int, length: int, longest: int) -> bool:
     """Whether to give each lane a row, so that no vector is partly used or reduced."""
-    longest = longest if target.limits.native_vectors else min(longest, 8)
+    longest = longest if target.limits.shuffles else min(longest, 8)
     return 0 < length <= longest and rows >= target.schedule.lanes
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from delegate.codegen.index import Index, flatten
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
-from delegate.graph.control import WINDOW_AT, Place, WindowAtParams
+from delegate.graph.control import WINDOW_AT, WindowAtParams, WindowStart
 from delegate.graph.params import AxisParams, StridedSliceParams
 from delegate.graph.walk import strides_of
 from delegate.lowering.context import Lowering
@@ -88,7 +88,7 @@ class WindowAt(Movement):
     signature = Signature(ANY, (3, 3), static=(2,), indices=(1,))
     scratch_bindings = 1  # the status
 
-    def placed(self, node: Node) -> list[tuple[Place, int]]:
+    def placed(self, node: Node) -> list[tuple[WindowStart, int]]:
         """Each place, with the window's size on its axis."""
         sizes = node.integers(2)
         return [(each, sizes[each.element]) for each in node.params_as(WindowAtParams).places]

@@ -13,11 +13,11 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.maths import Number, to_int, where
 from delegate.codegen.scalars import INT32, Kind
-from delegate.codegen.sizes import ceil_div, power_of_two_from, power_of_two_within
 from delegate.codegen.values import Value, Variable, lane_numbers, literal, stack
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
 
 LOWEST = -(2**31)
 INFINITY_BITS = 0x7F800000
@@ -169,7 +169,7 @@ def _merged(lowering: Lowering, runs: Runs, wanted: int) -> Runs:
     width, room = min(runs.room, wanted), min(2 * runs.room, wanted)
     merged = Runs(lowering.scratch((runs.rows, runs.count // 2, 2, room), "int32"))
     # Each step waits for the one before, so a processor's thread takes turns between stretches.
-    serial = lowering.schedule.is_serial
+    serial = not lowering.schedule.hides_latency
     parts, chains = ceil_div(room, 512 if serial else 4), 2 if serial and room >= 64 else 1
     stretch = ceil_div(room, parts * chains)
     with lowering.kernel() as k, k.grid(runs.rows * merged.count, parts) as (pair, part):

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.permutations import deinterleave, interleave, transpose_squares
-from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
 from delegate.graph.walk import strides_of
 from delegate.lowering.narrowing import Narrowing
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div, power_of_two_within
 
 WIDEST_TILE = 16
 BAND = 128

@@ -14,7 +14,6 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
-from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
@@ -23,6 +22,7 @@ from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import Op, check_quantization, check_type
 from delegate.ops.traits import REAL, Fusion, Reads, Signature
 from delegate.process.forking import cached_property
+from delegate.targets.target import Schedule
 
 # By the source's type.
 WEIGHT_TYPES: Mapping[str, Sequence[str]] = {
@@ -62,7 +62,7 @@ class Operands:
 
         `heaviest` gives the most that the magnitudes of one sum's weights can add up to.
         """
-        wanted = self.accumulator is INT32 and not schedule.is_serial
+        wanted = self.accumulator is INT32 and not schedule.fast_integer_multiply
         wanted &= type(self) is Operands and self.output.dtype in numerics.EIGHT_BIT
         return replace(self, in_floats=True) if wanted and 255 * heaviest() < 2**24 else self
 

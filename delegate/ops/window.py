@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from delegate.codegen.index import Index
-from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node
 from delegate.graph.limits import MAX_WINDOW_STEP
 from delegate.graph.params import Padding, PoolParams, WindowParams
 from delegate.ops.base import check_positive
+from delegate.sizes import ceil_div
 
 AXIS_LETTERS = "dhw"
 

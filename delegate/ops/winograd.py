@@ -14,7 +14,6 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten, unflatten
-from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.values import Value
 from delegate.graph import Array, Tensor
 from delegate.lowering.context import Lowering
@@ -25,6 +24,7 @@ from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis, locate
 from delegate.ops.winograd_fallback import TAPS, Fallback, can_fall_back
 from delegate.process import forking
+from delegate.sizes import ceil_div, power_of_two_within
 
 # Costs, where a multiply-add is 1: of transforming an element on a processor and on a GPU, and of
 # fetching a weight from memory.
@@ -109,7 +109,7 @@ def best_transform(
 ) -> Transform | None:
     """None if the plain convolution is about as fast, or is another kind."""
     source, weights, schedule = operands.source, operands.weights, lowering.schedule
-    if lowering.precision.float16 and not schedule.is_serial:
+    if lowering.precision.float16 and not schedule.has_own_cache:
         return None  # a whole image of float32 squares would undo what float16 saves
     if not (
         [(axis.taps, axis.stride, axis.dilation) for axis in axes] == [(TAPS, 1, 1)] * 2
@@ -122,7 +122,7 @@ def best_transform(
         return None
     columns, depth = weights.shape[0], weights.shape[-1]
     wide, deep = (ceil_div(each, schedule.lanes) * schedule.lanes for each in (columns, depth))
-    per_element = TRANSFORM_COST if schedule.is_serial else GPU_TRANSFORM_COST
+    per_element = TRANSFORM_COST if schedule.has_own_cache else GPU_TRANSFORM_COST
 
     def growth(transform: Transform) -> int:
         return 4 * (transform.points**2 - TAPS**2) * depth * columns
@@ -156,11 +156,11 @@ class Winograd:
         self._count, schedule = math.prod(self._grid), lowering.schedule
         square_bytes = 4 * self._points * (self._depth + self._columns)
         most = lowering.allocator.piece_bytes // (square_bytes + 8 * SKEW) or 1
-        if schedule.is_serial:
+        if schedule.has_own_cache:
             most = min(most, max(STRIP_BYTES // square_bytes, FEWEST_SQUARES) * schedule.workers)
         # A GPU's lanes each take a register for every point, and spilling them is slow.
         room = power_of_two_within(schedule.registers * schedule.lanes // self._points) or 1
-        self._lanes = schedule.lanes if schedule.is_serial else min(schedule.lanes, room)
+        self._lanes = min(schedule.lanes, room) if schedule.lockstep else schedule.lanes
         self._strips = ceil_div(self._count, most)
         self._strip = ceil_div(self._count, self._strips)
         self._inputs, self._sums = (

@@ -20,8 +20,7 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.sizes import ceil_div, power_of_two_within
-from delegate.codegen.teams import team_size
+from delegate.codegen.split_k import split_k_for
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
@@ -31,6 +30,7 @@ from delegate.ops.base import REGISTRY
 from delegate.ops.reduce_kernels import SUM, reduce_row
 from delegate.ops.weighted import Operands
 from delegate.ops.window import WindowAxis, locate
+from delegate.sizes import ceil_div, power_of_two_within
 
 TAPS, BLOCK = 3, 2  # pixels along a side
 # A square's energy over its quietest block's. Rounding errors grow as the root of it. It is 9 in an
@@ -83,8 +83,8 @@ class Fallback:
     def _measure(self, k: TensorKernel, gains: Tensor) -> None:
         """Stores each block's energy. The image's edge stands for its padding."""
         source, energies = self._operands.source, self._energies
-        size = team_size(k.schedule, energies.size, self._depth // k.schedule.lanes)
-        with k.teams(*energies.shape, size=size) as (batch, *place):
+        size = split_k_for(k.schedule, energies.size, self._depth // k.schedule.lanes)
+        with k.split_grid(*energies.shape, size=size) as (batch, *place):
             rows, columns = (
                 [(at * BLOCK + step - axis.before).clamped(axis.size) for step in range(BLOCK)]
                 for axis, at in zip(self._axes, place, strict=True)
@@ -100,7 +100,7 @@ class Fallback:
                 return total * k.load(gains, channel, lanes)
 
             energy = reduce_row(k, SUM, FLOAT32, self._depth, read)
-            with k.when(k.team.mate < 1):
+            with k.when(k.split_k.lane < 1):
                 k.write(energies, flatten([batch, *place], energies.shape), energy)
 
     def _is_unsafe(self, k: TensorKernel, batch: Index, down: Index, across: Index) -> Value:
@@ -118,7 +118,7 @@ class Fallback:
 
     def _recompute(self, k: TensorKernel, weights: Tensor) -> None:
         """A work item is one row of a square. On a processor, it takes all the channels."""
-        turns = weights.shape[0] if k.schedule.is_serial else 1
+        turns = 1 if k.schedule.lockstep else weights.shape[0]
         with k.grid(*self._squares, self._side, weights.shape[0] // turns) as coordinates:
             batch, down, across, row, part = coordinates
             y, unsafe = down * self._side + row, self._is_unsafe(k, batch, down, across)

@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from delegate.graph import Graph, Node, Tensor
-from delegate.graph.control import COPY, REPLACE_ROWS, WINDOW_AT, Place, RowsParams, WindowAtParams
+from delegate.graph.control import (
+    COPY,
+    REPLACE_ROWS,
+    WINDOW_AT,
+    RowsParams,
+    WindowAtParams,
+    WindowStart,
+)
 from delegate.graph.limits import MAX_RANK
 from delegate.graph.params import Activation, AxisParams, StridedSliceParams
 from delegate.ops.traits import INDICES
@@ -75,12 +82,12 @@ def with_run_time_place(node: Node, facts: Facts) -> list[Node]:
 
 
 # The places, the window's size for each element of the beginning, and the static slice's arguments.
-Split = tuple[list[Place], Tensor, list[Tensor]] | None
+Split = tuple[list[WindowStart], Tensor, list[Tensor]] | None
 
 
 def _slice(node: Node, begin: list[Element], facts: Facts) -> Split:
     sizes, stated = node.input(2), elements_of(node.input(2), facts.makers)
-    places = [Place(axis, axis) for axis, element in enumerate(begin) if element.source]
+    places = [WindowStart(axis, axis) for axis, element in enumerate(begin) if element.source]
     if len(stated) != len(begin) or not facts.is_static(sizes):
         return None
     if any(stated[place.axis] == Element(-1) for place in places):  # it goes on to the end
@@ -116,7 +123,7 @@ def _strided_slice(node: Node, begin: list[Element], facts: Facts) -> Split:
             return None
         if moves:
             places.append(
-                Place(_axis(params, at, len(begin)), at, wraps_below=0 if shrinks else -size)
+                WindowStart(_axis(params, at, len(begin)), at, wraps_below=0 if shrinks else -size)
             )
         sizes.append(size)
         firsts.append(0 if first.source else first.offset)
@@ -166,5 +173,5 @@ def _replacing_rows(join: Node, makers: Mapping[Tensor, Node]) -> Node | None:
     rows, (counter, element) = after[0].offset - before[0].offset, before[0].source
     if rows < 1 or len({x.quantization for x in (source, row, join.output)}) > 1:
         return None
-    params = RowsParams((Place(0, element, before[0].offset),), counter.size, rows)
+    params = RowsParams((WindowStart(0, element, before[0].offset),), counter.size, rows)
     return Node(join.index, REPLACE_ROWS, (source, row, counter), join.outputs, params)

@@ -10,13 +10,13 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import FLOAT32, INT32
-from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.graph.params import FullyConnectedParams
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.reduce_kernels import SUM, read_from, reduce_axis, write_to
+from delegate.sizes import ceil_div
 
 SCAN_CHUNK = 64
 SAMPLES_PER_THREAD = 32

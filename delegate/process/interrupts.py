@@ -22,7 +22,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from delegate.process import forking
-from delegate.process.lifetime import immortal
+from delegate.process.memory import immortal
 
 Result = TypeVar("Result")
 

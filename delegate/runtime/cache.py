@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from delegate.lowering.weights import Blob
+from delegate.executable.weights import Blob
 from delegate.options import Options
 from delegate.process import interrupts
 from delegate.process.forking import cached_property

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
-from delegate.lowering.weights import Blob
+from delegate.executable.weights import Blob
 from delegate.process import interrupts
 
 log = logging.getLogger(__name__)

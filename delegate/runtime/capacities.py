@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from delegate.backends.base import KernelDevice
-from delegate.codegen.sizes import ceil_div, power_of_two_from
 from delegate.compiler.capacity import Fit, PaddedGraph, pad
 from delegate.errors import DeviceError, ModelError
 from delegate.graph import Graph, Shape
@@ -14,6 +13,7 @@ from delegate.process import interrupts
 from delegate.runtime.executors import Executor
 from delegate.runtime.executors.padded import Capacity, PaddedExecutor
 from delegate.runtime.variants import MAX_PLANS, Variant, Variants
+from delegate.sizes import ceil_div, power_of_two_from
 
 log = logging.getLogger(__name__)
 

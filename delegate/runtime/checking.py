@@ -65,8 +65,8 @@ class Checker:
         self._device, self._oracle, self._settings = device, oracle, settings
         self._float16 = settings.precision.float16
         exact = settings.precision.in_float32
-        if not (isinstance(device, KernelDevice) and device.target.limits.native_vectors):
-            exact = replace(exact, dynamic_quantization=False)  # only processors do that
+        if not (isinstance(device, KernelDevice) and device.target.limits.quantizes_dynamically):
+            exact = replace(exact, dynamic_quantization=False)
         self._uncached = settings.uncached
         self._exact = Settings(self._uncached.cache, settings.threads, exact)
         self._random = interrupts.import_late("numpy.random").default_rng(0)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from delegate.backends.base import Device
 from delegate.graph import Array, Graph
-from delegate.process.aligned import aligned_array
+from delegate.process.memory import aligned_array
 from delegate.runtime.executors import Float16History, Settings, build_executor
 
 

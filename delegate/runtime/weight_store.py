@@ -12,11 +12,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from delegate.executable.weights import Blob, Weights, digest_of
 from delegate.graph import Array
 from delegate.lowering.memory import ALIGNMENT
-from delegate.lowering.weights import Blob, Weights, digest_of
 from delegate.process import interrupts
-from delegate.process.aligned import aligned_bytes
+from delegate.process.memory import aligned_bytes
 from delegate.runtime.cache_folder import CacheFolder
 
 log = logging.getLogger(__name__)

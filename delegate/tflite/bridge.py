@@ -19,7 +19,7 @@ from delegate.partition.claim import Claim, Offer, Preview, Subset
 from delegate.partition.resources import Resources
 from delegate.partition.uses import uses_in
 from delegate.process.interrupts import Call
-from delegate.process.lifetime import immortal
+from delegate.process.memory import immortal
 from delegate.runtime.runtime import Runtime
 from delegate.runtime.session import Session
 from delegate.runtime.variables import Variables

@@ -8,7 +8,7 @@ from typing import Any
 
 from delegate.errors import DeviceError, ModelError
 from delegate.process import interrupts
-from delegate.process.lifetime import immortal
+from delegate.process.memory import immortal
 from delegate.tflite import capi
 from delegate.tflite.subgraph import InterpreterError
 

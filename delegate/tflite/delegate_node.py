@@ -7,8 +7,8 @@ import numpy as np
 
 from delegate.graph import Array, Shape, Tensor
 from delegate.partition.resources import Accesses
-from delegate.process.aligned import aligned_array
 from delegate.process.interrupts import Call
+from delegate.process.memory import aligned_array
 from delegate.runtime.session import Session, Shortcut
 from delegate.runtime.variables import Variables
 from delegate.tflite import capi

@@ -73,7 +73,7 @@ MIRROR_MODE = _enum(params.MirrorMode, c_starts_unknown=True)
 ACTIVATION = _enum(params.Activation)
 
 
-class Layout:
+class StructLayout:
     """Fields in the C struct's order. Later fields that we do not use may be left off.
 
     `tag` is the table's code in the BuiltinOptions union. `slots` gives each field's place in
@@ -143,7 +143,7 @@ class Layout:
         }
 
 
-class MapLayout(Layout):
+class MapLayout(StructLayout):
     """A custom op's options as a FlexBuffers map. A field that it lacks is zero, or its default."""
 
     def __init__(

@@ -15,16 +15,18 @@ from delegate.tflite.fields import (
     SMALL_INT,
     STRING,
     TYPE,
-    Layout,
     MapLayout,
     SecondUnion,
+    StructLayout,
 )
 
 _STRIDED = {"padding": PADDING, "stride_w": INT, "stride_h": INT}
 _DILATED = {"dilation_w": INT, "dilation_h": INT}
-_POOL = Layout(5, params.PoolParams, **_STRIDED, filter_w=INT, filter_h=INT, activation=ACTIVATION)
-_REDUCER = Layout(27, params.ReduceParams, keep_dims=BOOL)
-_CONV_3D = Layout(
+_POOL = StructLayout(
+    5, params.PoolParams, **_STRIDED, filter_w=INT, filter_h=INT, activation=ACTIVATION
+)
+_REDUCER = StructLayout(27, params.ReduceParams, keep_dims=BOOL)
+_CONV_3D = StructLayout(
     106,
     params.WindowParams,
     (0, 2, 3, 1, 6, 7, 5, 4),
@@ -38,24 +40,24 @@ _LSTM = {"cell_activation": ACTIVATION, "cell_clip": FLOAT, "projection_clip": F
 _SEQUENCE_RNN = {"time_major": BOOL, "cell_activation": ACTIVATION}
 
 BUILTIN_LAYOUTS = {
-    "ADD": Layout(11, activation=ACTIVATION),
-    "ARG_MAX": Layout(40, params.IndexTypeParams, output_type=TYPE),
-    "ARG_MIN": Layout(57, params.IndexTypeParams, output_type=TYPE),
+    "ADD": StructLayout(11, activation=ACTIVATION),
+    "ARG_MAX": StructLayout(40, params.IndexTypeParams, output_type=TYPE),
+    "ARG_MIN": StructLayout(57, params.IndexTypeParams, output_type=TYPE),
     "AVERAGE_POOL_2D": _POOL,
-    "BATCH_MATMUL": Layout(101, params.MatmulParams, adj_x=BOOL, adj_y=BOOL),
-    "BIDIRECTIONAL_SEQUENCE_LSTM": Layout(
+    "BATCH_MATMUL": StructLayout(101, params.MatmulParams, adj_x=BOOL, adj_y=BOOL),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": StructLayout(
         69, params.RecurrentParams, **_LSTM, merge_outputs=BOOL, time_major=BOOL
     ),
-    "BIDIRECTIONAL_SEQUENCE_RNN": Layout(
+    "BIDIRECTIONAL_SEQUENCE_RNN": StructLayout(
         70, params.RecurrentParams, **_SEQUENCE_RNN, merge_outputs=BOOL
     ),
-    "CALL_ONCE": Layout(103, control.CallParams, subgraph=INT),
-    "CONCATENATION": Layout(10, params.AxisParams, axis=INT, activation=ACTIVATION),
-    "CONV_2D": Layout(1, params.WindowParams, **_STRIDED, activation=ACTIVATION, **_DILATED),
+    "CALL_ONCE": StructLayout(103, control.CallParams, subgraph=INT),
+    "CONCATENATION": StructLayout(10, params.AxisParams, axis=INT, activation=ACTIVATION),
+    "CONV_2D": StructLayout(1, params.WindowParams, **_STRIDED, activation=ACTIVATION, **_DILATED),
     "CONV_3D": _CONV_3D,
     "CONV_3D_TRANSPOSE": _CONV_3D,
-    "CUMSUM": Layout(102, params.CumsumParams, exclusive=BOOL, reverse=BOOL),
-    "DEPTHWISE_CONV_2D": Layout(
+    "CUMSUM": StructLayout(102, params.CumsumParams, exclusive=BOOL, reverse=BOOL),
+    "DEPTHWISE_CONV_2D": StructLayout(
         2,
         params.DepthwiseParams,
         **_STRIDED,
@@ -63,46 +65,46 @@ BUILTIN_LAYOUTS = {
         activation=ACTIVATION,
         **_DILATED,
     ),
-    "DEPTH_TO_SPACE": Layout(94, params.BlockParams, block_size=INT),
-    "DIV": Layout(29, activation=ACTIVATION),
-    "FULLY_CONNECTED": Layout(
+    "DEPTH_TO_SPACE": StructLayout(94, params.BlockParams, block_size=INT),
+    "DIV": StructLayout(29, activation=ACTIVATION),
+    "FULLY_CONNECTED": StructLayout(
         8,
         params.FullyConnectedParams,
         activation=ACTIVATION,
         weights_format=SMALL_INT,
         keep_num_dims=BOOL,
     ),
-    "GATHER": Layout(23, params.GatherParams, axis=INT, batch_dims=INT),
-    "GELU": Layout(116, params.GeluParams, approximate=BOOL),
-    "IF": Layout(92, control.IfParams, then_subgraph=INT, else_subgraph=INT),
-    "L2_NORMALIZATION": Layout(12, activation=ACTIVATION),
+    "GATHER": StructLayout(23, params.GatherParams, axis=INT, batch_dims=INT),
+    "GELU": StructLayout(116, params.GeluParams, approximate=BOOL),
+    "IF": StructLayout(92, control.IfParams, then_subgraph=INT, else_subgraph=INT),
+    "L2_NORMALIZATION": StructLayout(12, activation=ACTIVATION),
     "L2_POOL_2D": _POOL,
-    "LEAKY_RELU": Layout(75, params.LeakyReluParams, alpha=FLOAT),
-    "LOCAL_RESPONSE_NORMALIZATION": Layout(
+    "LEAKY_RELU": StructLayout(75, params.LeakyReluParams, alpha=FLOAT),
+    "LOCAL_RESPONSE_NORMALIZATION": StructLayout(
         13, params.LocalResponseParams, radius=INT, bias=FLOAT, alpha=FLOAT, beta=FLOAT
     ),
-    "LSTM": Layout(14, params.RecurrentParams, **_LSTM, kernel_type=SMALL_INT),
+    "LSTM": StructLayout(14, params.RecurrentParams, **_LSTM, kernel_type=SMALL_INT),
     "MAX_POOL_2D": _POOL,
-    "MIRROR_PAD": Layout(77, params.MirrorPadParams, mode=MIRROR_MODE),
-    "MUL": Layout(21, activation=ACTIVATION),
-    "ONE_HOT": Layout(61, params.AxisParams, axis=INT),
-    "PACK": Layout(59, params.PackParams, values_count=INT, axis=INT),
-    "RESHAPE": Layout(17, params.ReshapeParams, new_shape=INTS),
-    "RESIZE_BILINEAR": Layout(
+    "MIRROR_PAD": StructLayout(77, params.MirrorPadParams, mode=MIRROR_MODE),
+    "MUL": StructLayout(21, activation=ACTIVATION),
+    "ONE_HOT": StructLayout(61, params.AxisParams, axis=INT),
+    "PACK": StructLayout(59, params.PackParams, values_count=INT, axis=INT),
+    "RESHAPE": StructLayout(17, params.ReshapeParams, new_shape=INTS),
+    "RESIZE_BILINEAR": StructLayout(
         15, params.ResizeParams, (2, 3), align_corners=BOOL, half_pixel_centers=BOOL
     ),
-    "RESIZE_NEAREST_NEIGHBOR": Layout(
+    "RESIZE_NEAREST_NEIGHBOR": StructLayout(
         74, params.ResizeParams, align_corners=BOOL, half_pixel_centers=BOOL
     ),
-    "REVERSE_SEQUENCE": Layout(87, params.ReverseSequenceParams, seq_dim=INT, batch_dim=INT),
-    "RNN": Layout(7, params.RecurrentParams, cell_activation=ACTIVATION),
-    "SHAPE": Layout(55, params.ShapeParams, out_type=TYPE),
-    "SOFTMAX": Layout(9, params.SoftmaxParams, beta=FLOAT),
-    "SPACE_TO_DEPTH": Layout(19, params.BlockParams, block_size=INT),
-    "SPLIT": Layout(35, params.SplitParams, num_splits=INT),
-    "SPLIT_V": Layout(79, params.SplitParams, num_splits=INT),
-    "SQUEEZE": Layout(30, params.SqueezeParams, squeeze_dims=INTS),
-    "STABLEHLO_COMPOSITE": Layout(
+    "REVERSE_SEQUENCE": StructLayout(87, params.ReverseSequenceParams, seq_dim=INT, batch_dim=INT),
+    "RNN": StructLayout(7, params.RecurrentParams, cell_activation=ACTIVATION),
+    "SHAPE": StructLayout(55, params.ShapeParams, out_type=TYPE),
+    "SOFTMAX": StructLayout(9, params.SoftmaxParams, beta=FLOAT),
+    "SPACE_TO_DEPTH": StructLayout(19, params.BlockParams, block_size=INT),
+    "SPLIT": StructLayout(35, params.SplitParams, num_splits=INT),
+    "SPLIT_V": StructLayout(79, params.SplitParams, num_splits=INT),
+    "SQUEEZE": StructLayout(30, params.SqueezeParams, squeeze_dims=INTS),
+    "STABLEHLO_COMPOSITE": StructLayout(
         SecondUnion(21),
         control.CompositeParams,
         (0, 1, 4, 2),
@@ -111,7 +113,7 @@ BUILTIN_LAYOUTS = {
         composite_version=INT,
         attributes=BYTES,
     ),
-    "STABLEHLO_SCATTER": Layout(
+    "STABLEHLO_SCATTER": StructLayout(
         SecondUnion(7),
         control.ScatterParams,
         indices_are_sorted=BOOL,
@@ -122,7 +124,7 @@ BUILTIN_LAYOUTS = {
         unique_indices=BOOL,
         subgraph=INT,
     ),
-    "STRIDED_SLICE": Layout(
+    "STRIDED_SLICE": StructLayout(
         32,
         params.StridedSliceParams,
         begin_mask=INT,
@@ -132,14 +134,16 @@ BUILTIN_LAYOUTS = {
         shrink_axis_mask=INT,
         offset=BOOL,
     ),
-    "SUB": Layout(28, activation=ACTIVATION),
-    "SVDF": Layout(6, params.SvdfParams, rank=INT, cell_activation=ACTIVATION),
-    "TRANSPOSE_CONV": Layout(49, params.WindowParams, **_STRIDED, activation=ACTIVATION),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": Layout(71, params.RecurrentParams, **_LSTM, time_major=BOOL),
-    "UNIDIRECTIONAL_SEQUENCE_RNN": Layout(31, params.RecurrentParams, **_SEQUENCE_RNN),
-    "UNPACK": Layout(64, params.UnpackParams, num=INT, axis=INT),
-    "VAR_HANDLE": Layout(111, control.VariableParams, container=STRING, shared_name=STRING),
-    "WHILE": Layout(93, control.WhileParams, cond_subgraph=INT, body_subgraph=INT),
+    "SUB": StructLayout(28, activation=ACTIVATION),
+    "SVDF": StructLayout(6, params.SvdfParams, rank=INT, cell_activation=ACTIVATION),
+    "TRANSPOSE_CONV": StructLayout(49, params.WindowParams, **_STRIDED, activation=ACTIVATION),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": StructLayout(
+        71, params.RecurrentParams, **_LSTM, time_major=BOOL
+    ),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": StructLayout(31, params.RecurrentParams, **_SEQUENCE_RNN),
+    "UNPACK": StructLayout(64, params.UnpackParams, num=INT, axis=INT),
+    "VAR_HANDLE": StructLayout(111, control.VariableParams, container=STRING, shared_name=STRING),
+    "WHILE": StructLayout(93, control.WhileParams, cond_subgraph=INT, body_subgraph=INT),
     **dict.fromkeys(
         ("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"),
         _REDUCER,
@@ -160,11 +164,11 @@ CUSTOM_LAYOUTS = {
         **dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale"), FLOAT),
     ),
     # MediaPipe's ops store the C struct itself as their options.
-    "Convolution2DTransposeBias": Layout(0, params.WindowParams, **_STRIDED),
+    "Convolution2DTransposeBias": StructLayout(0, params.WindowParams, **_STRIDED),
     "MaxPoolingWithArgmax2D": _POOL,
     "MaxUnpooling2D": _POOL,
 }
 
 
-def layout_of(op: str) -> Layout | None:
+def layout_of(op: str) -> StructLayout | None:
     return BUILTIN_LAYOUTS.get(op) or CUSTOM_LAYOUTS.get(op)

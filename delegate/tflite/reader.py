@@ -11,7 +11,7 @@ from delegate.graph.control import INTERNAL_OPS, Calling, ScatterParams
 from delegate.graph.params import StridedSliceParams
 from delegate.process import interrupts
 from delegate.tflite import capi
-from delegate.tflite.fields import Fields, Layout
+from delegate.tflite.fields import Fields, StructLayout
 from delegate.tflite.layouts import layout_of
 from delegate.tflite.siblings import Siblings
 from delegate.tflite.subgraph import Subgraph
@@ -118,7 +118,7 @@ def _read_node(subgraph: Subgraph, index: int, tensors: list[Tensor]) -> Node:
     return node
 
 
-def _read_fields(layout: Layout, raw: capi.Node, custom: bool) -> Fields:
+def _read_fields(layout: StructLayout, raw: capi.Node, custom: bool) -> Fields:
     if custom:
         size = raw.custom_data_size if raw.custom_data else 0
         return layout.decode(ctypes.string_at(raw.custom_data, size))

@@ -10,12 +10,12 @@ from delegate import DeviceKind, GpuBackend, get_backend
 from delegate.backends.base import describe
 from delegate.backends.families import family_of, target_of
 from delegate.backends.streams.device import stream_target
-from delegate.codegen.target import IntegerProducts, Limits
 from delegate.modelbuilder import ModelBuilder
+from delegate.targets.target import IntegerProducts, Limits
 from tests.conftest import devices_of
 from tests.support import check
 
-EVERYTHING = Limits(integer_products=IntegerProducts.LIKE_QUADS, half_arithmetic=True, subgroup=128)
+EVERYTHING = Limits(integer_products=IntegerProducts.SDOT, half_arithmetic=True, subgroup=128)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_family_takes_only_what_helps_it(name, schedule, dots, halves, subgrou
     info = describe(GpuBackend.VULKAN, name, "", DeviceKind.INTEGRATED_GPU)
     target = target_of(info, EVERYTHING)
     limits = target.limits
-    has_dots = limits.integer_products is IntegerProducts.LIKE_QUADS
+    has_dots = limits.integer_products is IntegerProducts.SDOT
     assert (target.schedule.name, has_dots) == (schedule, dots)
     assert (limits.half_arithmetic, limits.subgroup) == (halves, subgroup)
     assert target_of(info, Limits()).limits == Limits()
@@ -82,7 +82,7 @@ def test_which_generations_have_a_signed_dot_product(names, has):
 def test_rocm_goes_by_the_architecture(architecture, has):
     driver = f"HIP 60443483, {architecture}"
     info = describe(GpuBackend.ROCM, "AMD Radeon Graphics", driver, DeviceKind.INTEGRATED_GPU)
-    assert (stream_target(info).limits.integer_products is IntegerProducts.LIKE_QUADS) == has
+    assert (stream_target(info).limits.integer_products is IntegerProducts.SDOT) == has
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import re
 
-from delegate.backends import progress
+from delegate import progress
 from delegate.cli import output
 from delegate.modelbuilder import ModelBuilder
 from tests.support import convolve, deep_model, unsupported

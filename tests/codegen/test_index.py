@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from delegate.codegen.index import Index, block_start, broadcast_position, flatten, unflatten
 from delegate.codegen.operations import Operation
-from delegate.codegen.sizes import cover
 from delegate.codegen.values import Literal, Name
+from delegate.sizes import cover
 
 EXTENTS = {"i": 7, "j": 4}
 POINTS = [dict(zip(EXTENTS, x, strict=True)) for x in itertools.product(range(7), range(4))]

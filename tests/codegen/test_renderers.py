@@ -10,10 +10,10 @@ from delegate.codegen.kernel import Space, Storage, View
 from delegate.codegen.operations import WIDENED, Operation
 from delegate.codegen.render.llvm import render_module
 from delegate.codegen.scalars import BOOL, FLOAT32, INT32
-from delegate.codegen.target import GPU, Limits, Target
 from delegate.codegen.values import apply
 from delegate.errors import RenderError
 from delegate.extension import render_cpp, render_glsl, render_opencl, render_wgsl
+from delegate.targets.target import GPU, Limits, Target
 
 RENDERERS = {
     "llvm": lambda kernel: render_module([kernel])[0],

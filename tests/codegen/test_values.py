@@ -9,13 +9,12 @@ from delegate import get_backend
 from delegate.codegen import maths
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
-from delegate.codegen.kernel import Storage, View
+from delegate.codegen.kernel import Storage, View, digest_of
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, Kind
-from delegate.codegen.sharing import digest_of
-from delegate.codegen.target import GPU, Limits, Target
 from delegate.codegen.values import Name, apply, convert, literal, stack
 from delegate.errors import RenderError
+from delegate.targets.target import GPU, Limits, Target
 from tests.codegen.running import run_kernel
 
 WHOLE, REAL, FLAG = Name("i"), Name("x", FLOAT32), Name("b", BOOL)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from delegate import GpuBackend, get_backend
-from delegate.codegen.target import GPU, Limits, Target
 from delegate.compiler.compile import Compiler
 from delegate.modelbuilder import ModelBuilder
 from delegate.ops.weighted import Operands
 from delegate.runtime.executors import tuning
+from delegate.targets.target import GPU, Limits, Target
 from tests.ops.cases import case, check_cases, w, x
 from tests.ops.test_weighted import int8
 from tests.support import check, convolve, noise

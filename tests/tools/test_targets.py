@@ -15,8 +15,8 @@ from delegate import DeviceKind, GpuBackend
 from delegate.codegen import maths
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.target import GPU, IntegerProducts, Limits, Target
 from delegate.codegen.values import literal
+from delegate.targets.target import GPU, IntegerProducts, Limits, Target
 from tests.ops.cases import build
 from tests.ops.test_weighted import conv, int8
 from tests.support import ROOT
@@ -115,7 +115,7 @@ def test_the_product_starts_on_a_shimmed_gpu(chosen):
     limits, by_vulkan = target.limits, chosen is GpuBackend.VULKAN
     assert target.schedule.name == "amd" and limits.bindings >= 16 and limits.buffer_bytes > 2**27
     assert limits.loop_iterations is None and target.schedule.truncates_halves
-    assert (limits.integer_products is IntegerProducts.LIKE_QUADS) == by_vulkan
+    assert (limits.integer_products is IntegerProducts.SDOT) == by_vulkan
     assert (limits.half_arithmetic, limits.subgroup) == (by_vulkan, 32 * by_vulkan)
 
 
@@ -137,7 +137,7 @@ def test_the_check_fails_on_a_miss(tmp_path):
 @pytest.mark.targets
 @pytest.mark.parametrize(
     ("core", "products", "halves"),
-    [("a72", "LIKE_PAIRS", False), ("a76", "LIKE_QUADS", True), ("a710", "LIKE_OCTETS", True)],
+    [("a72", "SMULL", False), ("a76", "SDOT", True), ("a710", "I8MM", True)],
 )
 def test_the_kernels_on_an_arm_core(core, products, halves):
     tests = [

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.target import Target
+from delegate.targets.target import Target
 from tools.targets import listings, shimmed, vendors
 from tools.targets.listings import Listing
 from tools.targets.plans import Launch, launches_of

@@ -9,7 +9,6 @@ from unittest import mock
 
 from delegate import load_delegate, ops
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.target import Target
 from delegate.compiler.lower import fuse, lower_fused
 from delegate.graph import Graph
 from delegate.lowering.float16.policy import Precision
@@ -19,6 +18,7 @@ from delegate.measuring import interpreters
 from delegate.ops.weighted import Weighted
 from delegate.runtime.executors import Settings
 from delegate.runtime.executors.references import ReferenceExecutor
+from delegate.targets.target import Target
 
 
 @dataclass(frozen=True)

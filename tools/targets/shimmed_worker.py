@@ -9,7 +9,7 @@ from typing import NamedTuple
 from delegate import DeviceInfo, GpuBackend, get_backend, load_delegate
 from delegate.backends import egl
 from delegate.backends.base import KernelDevice
-from delegate.codegen.target import Target
+from delegate.targets.target import Target
 
 
 class Opened(NamedTuple):

@@ -9,7 +9,7 @@ from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES, describe
 from delegate.backends.opencl.abilities import build_options, gpu_target
 from delegate.backends.streams.device import stream_target
 from delegate.codegen.render import cpp, opencl
-from delegate.codegen.target import Limits
+from delegate.targets.target import Limits
 from tools.targets import roots
 from tools.targets.plans import Launch
 

@@ -9,11 +9,11 @@ from delegate.backends.cpu.processor import COMPILER, Processor
 from delegate.backends.cpu.program import CompiledProgram
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.llvm import render_module
-from delegate.codegen.target import Target
 from delegate.gpu_backend import GpuBackend
 from delegate.lowering.executable import Blob, Executable
 from delegate.process.cores import core_count
 from delegate.report import DeviceKind
+from delegate.targets.target import Target
 
 
 class CompiledDevice(KernelDevice):

@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 
 from delegate.backends.cpu.processor import PARALLEL_COMPILES, Processor
 from delegate.backends.cpu.resident import RESIDENTS
-from delegate.backends.progress import counted
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.llvm import module_of, render_function
-from delegate.lowering.weights import Blob
+from delegate.executable.weights import Blob
 from delegate.process import forking
 from delegate.process.jobs import Job
+from delegate.progress import counted
 
 # Of LLVM IR. A larger module would keep the other cores waiting, and heed Ctrl-C later.
 MODULE_CHARACTERS = 150_000

@@ -12,9 +12,8 @@ from delegate.backends.cpu.resident import Resident
 from delegate.backends.cpu.shared_state import Call, Pool, PoolList, Worker
 from delegate.errors import DeviceError
 from delegate.process import forking
-from delegate.process.aligned import aligned_bytes
 from delegate.process.cores import big_cores, core_count
-from delegate.process.lifetime import immortal
+from delegate.process.memory import aligned_bytes, immortal
 
 
 def _address(function: object) -> int:

@@ -11,10 +11,10 @@ import llvmlite.binding as llvm
 
 from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES
 from delegate.backends.cpu import arm_features
-from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
 from delegate.process import forking, interrupts
 from delegate.process.cores import core_count
+from delegate.targets.target import IntegerProducts, Limits, Target, processor_schedule
 
 OLDEST_LLVM = 20  # llvmlite 0.45
 PRIVATE_BYTES = 1 << 16  # of a thread's stack, which musl limits to twice this
@@ -115,13 +115,13 @@ class Processor:
             wide = self.has("avx512f", "avx512bw", "avx512vl")
             lanes, registers = (16, 32) if wide else (8 if self.has("avx2") else 4, 16)
             dot = self.has("avx512vnni" if wide else "avxvnni")
-            products = IntegerProducts.MIXED_QUADS if dot else IntegerProducts.PAIRS
+            products = IntegerProducts.VNNI if dot else IntegerProducts.PMADDWD
         elif self.has("dotprod", "i8mm"):
-            products = IntegerProducts.LIKE_OCTETS
+            products = IntegerProducts.I8MM
         elif self.has("dotprod") or self.name.startswith("apple"):
-            products = IntegerProducts.LIKE_QUADS
+            products = IntegerProducts.SDOT
         elif self.is_arm:
-            products = IntegerProducts.LIKE_PAIRS
+            products = IntegerProducts.SMULL
         limits = Limits(
             bindings=MAX_BINDINGS,
             buffer_bytes=MAX_BUFFER_BYTES,
@@ -131,7 +131,11 @@ class Processor:
             integer_products=products,
             # Without an instruction for it, LLVM calls a helper that the process may not have.
             float16=self.is_arm or self.has("f16c"),
-            native_vectors=True,
+            wide_vectors=True,
+            narrow_lanes=True,
+            shuffles=True,
+            unaligned_loads=True,
+            prefetches=True,
             byte_table=self._byte_table,
             half_arithmetic=self.has("fullfp16") or self.name.startswith("apple"),
         )

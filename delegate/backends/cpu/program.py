@@ -17,11 +17,10 @@ from delegate.backends.cpu.processor import Processor
 from delegate.backends.cpu.shared_state import Transfer
 from delegate.graph import Array
 from delegate.lowering.executable import Executable
-from delegate.lowering.float16.guard import Flag
+from delegate.lowering.float16.range_check import Flag
 from delegate.lowering.memory import Place
 from delegate.lowering.plan import Block, spans_of
-from delegate.process.aligned import aligned_bytes
-from delegate.process.lifetime import immortal
+from delegate.process.memory import aligned_bytes, immortal
 
 SHARED_EFFORT = 3000  # below this, waiting for each other costs threads more than they save
 # A third of what is left makes few claims, and leaves little for the last thread to finish alone.

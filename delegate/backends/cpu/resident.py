@@ -8,7 +8,7 @@ from typing import Any
 
 from delegate.process import interrupts
 from delegate.process.forking import cached_property
-from delegate.process.lifetime import immortal
+from delegate.process.memory import immortal
 
 RESIDENTS: dict[str, "Resident"] = {}
 

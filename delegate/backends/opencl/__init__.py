@@ -22,11 +22,11 @@ from delegate.backends.opencl.program import OpenClProgram
 from delegate.backends.quirks import quirks_of
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.opencl import render_program
-from delegate.codegen.target import IntegerProducts, Limits, Target, processor_schedule
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.lowering.executable import Blob, Executable
 from delegate.report import DeviceKind
+from delegate.targets.target import IntegerProducts, Limits, Target, processor_schedule
 
 log = logging.getLogger(__name__)
 
@@ -110,9 +110,13 @@ class OpenClDevice(KernelDevice):
         clang, x86, arm, avx2, avx512 = (f"has{macro}" in names for macro in MACROS)
         self._for_processor = clang and (x86 or arm)
         lanes, registers = (16, 32) if avx512 else (8 if avx2 else 4, 32 if arm else 16)
-        products = IntegerProducts.PAIRS if clang and x86 else IntegerProducts.PLAIN
+        products = IntegerProducts.PMADDWD if clang and x86 else IntegerProducts.PLAIN
         limits = replace(
-            limits, lanes=lanes, private_bytes=PRIVATE_BYTES, integer_products=products
+            limits,
+            lanes=lanes,
+            private_bytes=PRIVATE_BYTES,
+            unaligned_loads=True,
+            integer_products=products,
         )
         return Target(limits, processor_schedule(lanes, registers, device.max_compute_units))
 

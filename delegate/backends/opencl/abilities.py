@@ -9,10 +9,10 @@ import numpy as np
 
 from delegate.backends.families import target_of
 from delegate.backends.opencl.driver import cl
-from delegate.codegen.render.opencl_preludes import DOT_PRODUCTS, HALVES
-from delegate.codegen.target import IntegerProducts, Limits, Target
+from delegate.codegen.render.opencl import DOT_PRODUCTS, HALVES
 from delegate.graph import Array
 from delegate.report import DeviceInfo
+from delegate.targets.target import IntegerProducts, Limits, Target
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ HALF_TRIAL = "x[0] = as_int(as_half2(x[2]) * as_half2(x[3]) + as_half2(x[2]));"
 def gpu_target(info: DeviceInfo, limits: Limits, extensions: str) -> Target:
     """By what the driver says that it has."""
     names = set(extensions.split())
-    products = IntegerProducts.LIKE_QUADS if names & DOT_EXTENSIONS else IntegerProducts.PLAIN
+    products = IntegerProducts.SDOT if names & DOT_EXTENSIONS else IntegerProducts.PLAIN
     offered = replace(limits, integer_products=products, half_arithmetic="cl_khr_fp16" in names)
     return target_of(info, offered)
 

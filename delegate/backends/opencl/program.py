@@ -8,12 +8,12 @@ import numpy as np
 
 from delegate.backends.base import Program
 from delegate.backends.opencl.driver import cl, driver_errors
-from delegate.backends.progress import counted
 from delegate.backends.quirks import Quirks
 from delegate.backends.uploads import Uploads
 from delegate.graph import Array
 from delegate.lowering.executable import Blob, Executable
 from delegate.lowering.memory import Place
+from delegate.progress import counted
 
 VECTOR_ALIGNMENT = 64
 

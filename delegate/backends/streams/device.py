@@ -15,12 +15,12 @@ from delegate.backends.families import target_of
 from delegate.backends.uploads import Upload
 from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.cpp import render_program
-from delegate.codegen.target import IntegerProducts, Limits, Target
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.lowering.executable import Blob, Executable
 from delegate.report import DeviceInfo, DeviceKind
+from delegate.targets.target import IntegerProducts, Limits, Target
 
 NON_BLOCKING = 1  # the stream does not wait for the user's own work on the default one
 RELAXED_CAPTURE = 2  # the garbage collector may free memory while a graph is being recorded
@@ -30,7 +30,7 @@ LIMITS = Limits(
     MAX_BUFFER_BYTES,
     group_size=256,
     groups_per_axis=2**31 - 1,
-    integer_products=IntegerProducts.LIKE_QUADS,
+    integer_products=IntegerProducts.SDOT,
     subgroup=32,
 )
 

@@ -20,7 +20,6 @@ from delegate.backends.base import (
     describe,
     shader_target,
 )
-from delegate.backends.progress import counted
 from delegate.backends.quirks import quirks_of
 from delegate.backends.vulkan.program import VulkanProgram
 from delegate.backends.worker import Worker
@@ -30,12 +29,13 @@ from delegate.codegen.render.wgsl import (
     render_shader,
     render_sliced,
 )
-from delegate.codegen.target import IntegerProducts, Limits
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.lowering.executable import Blob, Executable
 from delegate.process import interrupts
+from delegate.progress import counted
 from delegate.report import DeviceKind
+from delegate.targets.target import IntegerProducts, Limits
 
 MAPPABLE = "mappable-primary-buffers"
 LARGEST_SUBGROUP = 128  # wgpu does not tell the size, so the family does
@@ -75,7 +75,7 @@ class VulkanDevice(KernelDevice):
         limits = Limits(
             bindings=min(bindings - MOST_HALF_VIEWS * halves, MAX_BINDINGS),
             buffer_bytes=min(*sizes, MAX_BUFFER_BYTES),
-            integer_products=IntegerProducts.LIKE_QUADS,
+            integer_products=IntegerProducts.SDOT,
             float16=halves or self.quirks.unpacks_float16,
             half_arithmetic=halves,
             subgroup=LARGEST_SUBGROUP * ("subgroup" in adapter.features),

@@ -20,10 +20,10 @@ from delegate.codegen.render.wgsl import (
     HALF_SLOTS,
     half_views,
 )
-from delegate.codegen.target import Target
 from delegate.graph import Array
 from delegate.lowering.executable import Blob, Executable, Step
 from delegate.lowering.memory import ALIGNMENT
+from delegate.targets.target import Target
 
 USAGE = wgpu.BufferUsage
 FEWEST_MAPPED_BYTES = 1 << 16  # mapping a buffer costs about as much as copying that many

@@ -14,7 +14,7 @@ import numpy as np
 
 from delegate.graph import Array
 from delegate.process import interrupts
-from delegate.process.lifetime import immortal
+from delegate.process.memory import immortal
 
 log = logging.getLogger(__name__)
 

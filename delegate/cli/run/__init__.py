@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from delegate import Options, load_delegate
-from delegate.backends.progress import counted
 from delegate.cli.files.inputs import InputFiles, input_flags
 from delegate.cli.files.labels import read_labels
 from delegate.cli.files.metadata import read_metadata
@@ -26,6 +25,7 @@ from delegate.cli.workload import one_workload, workload_flags
 from delegate.errors import InputError
 from delegate.measuring import interpreters
 from delegate.measuring.model_file import read_model
+from delegate.progress import counted
 
 FINDERS = find_boxes, find_mask, find_classes, find_picture
 

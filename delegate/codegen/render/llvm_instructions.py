@@ -7,8 +7,7 @@ from delegate.codegen.operations import Operation
 from delegate.codegen.render import processor_maths
 from delegate.codegen.render.llvm_basics import ELEMENTS, constant, vector_of
 from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
-from delegate.codegen.render.llvm_lookup import look_up
-from delegate.codegen.render.llvm_packed import PackedInstructions
+from delegate.codegen.render.llvm_packed import PackedInstructions, look_up
 from delegate.codegen.scalars import Kind, ScalarType
 from delegate.codegen.values import (
     Apply,

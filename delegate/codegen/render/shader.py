@@ -10,8 +10,8 @@ from delegate.codegen.kernel import Access, Binding, Kernel, Storage
 from delegate.codegen.render import portable_maths
 from delegate.codegen.render.c_like import CLikeRenderer, memory_name
 from delegate.codegen.scalars import ScalarType
-from delegate.codegen.target import Limits
 from delegate.errors import RenderError
+from delegate.targets.target import Limits
 
 WORD_BYTES = 4
 LANE_NAMES = "xyzw"

@@ -11,7 +11,7 @@ import numpy as np
 from delegate import ops
 from delegate.compiler.capacity.lengths import Actual, Lengths, Variation
 from delegate.errors import require
-from delegate.graph import Array, Graph, Need, Node, Shape, Tensor
+from delegate.graph import Array, Graph, Node, Shape, Tensor, ValidLength
 from delegate.graph.params import GatherParams, Params
 from delegate.lowering import numerics
 
@@ -171,9 +171,9 @@ class Padder:
         for tensor, (number, (axis, margin)) in parts.items():
             unit, period = (math.prod(tensor.shape[at:]) for at in (axis + 1, axis))
             slot = slots.index((number, margin))
-            needs[tensor] = Need(counts, slot, unit, period, period < tensor.size)
+            needs[tensor] = ValidLength(counts, slot, unit, period, period < tensor.size)
         inputs = (*self._capacity.inputs, *self._feeds)
-        graph = Graph(tuple(self._nodes), inputs, self._capacity.outputs, needs=needs)
+        graph = Graph(tuple(self._nodes), inputs, self._capacity.outputs, valid_lengths=needs)
         feeds = list(self._feeds.values())
         return PaddedGraph(graph, self._variation, self._checks, feeds, self._work)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from delegate.codegen.target import Target
 from delegate.compiler.passes.cancel_transposes import cancel_transposes
 from delegate.compiler.passes.fuse_attention import fuse_attention
 from delegate.compiler.passes.fuse_concatenation import fuse_concatenation
@@ -13,6 +12,7 @@ from delegate.compiler.passes.fuse_rows import fuse_rows
 from delegate.compiler.passes.fuse_views import fuse_views
 from delegate.compiler.passes.update_in_place import update_in_place
 from delegate.graph import Graph
+from delegate.targets.target import Target
 
 
 def optimise(graph: Graph, target: Target, free_bindings: Callable[[Graph], int]) -> Graph:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from delegate import ops
-from delegate.graph import Graph, Need, Node, Tensor
+from delegate.graph import Graph, Node, Tensor, ValidLength
 from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
 
@@ -29,12 +29,12 @@ class _Deferred:
 def cancel_transposes(graph: Graph) -> Graph:
     if not (before := _moved_elements(graph)):
         return graph
-    rewriter = _Rewriter(graph.needs)
+    rewriter = _Rewriter(graph.valid_lengths)
     for node in graph.nodes:
         rewriter.visit(node)
     for tensor in graph.outputs:
         rewriter.materialise(tensor, keep_tensor=True)
-    rewritten = replace(graph, nodes=tuple(rewriter.nodes), needs=rewriter.needs)
+    rewritten = replace(graph, nodes=tuple(rewriter.nodes), valid_lengths=rewriter.valid_lengths)
     return rewritten if _moved_elements(rewritten) < before else graph
 
 
@@ -44,8 +44,8 @@ def _moved_elements(graph: Graph) -> int:
 
 
 class _Rewriter:
-    def __init__(self, needs: Mapping[Tensor, Need]) -> None:
-        self.needs = dict(needs)
+    def __init__(self, valid_lengths: Mapping[Tensor, ValidLength]) -> None:
+        self.valid_lengths = dict(valid_lengths)
         self.nodes: list[Node] = []
         self._deferred: dict[Tensor, _Deferred] = {}
         self._materialised: set[Tensor] = set()
@@ -110,7 +110,7 @@ class _Rewriter:
         elif node.op in ("PAD", "PADV2"):
             inputs[node.input(1)] = Tensor.constant(np.reshape(node.integers(1), (-1, 2))[inverse])
         output = restored(node.output)
-        if deferred.base in self.needs and deferred.base.shape == output.shape:
-            self.needs[output] = self.needs[deferred.base]
+        if deferred.base in self.valid_lengths and deferred.base.shape == output.shape:
+            self.valid_lengths[output] = self.valid_lengths[deferred.base]
         self.nodes.append(replace(node.reading(inputs), outputs=(output,), params=params))
         self._deferred[node.output] = replace(deferred, base=output)

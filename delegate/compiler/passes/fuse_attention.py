@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from delegate import ops
-from delegate.codegen.target import Target
 from delegate.compiler.passes.views import (
     RESHAPES,
     Rewriter,
@@ -25,6 +24,7 @@ from delegate.graph.params import MatmulParams, SoftmaxParams
 from delegate.graph.walk import Walk
 from delegate.ops.attention import can_attend
 from delegate.ops.dense import BatchMatmul
+from delegate.targets.target import Target
 
 HIGHEST_FILL = -1e4  # that a boolean mask may put in place of a score
 LONGEST_CHAIN = 16  # of nodes between the first product and the softmax

@@ -6,10 +6,10 @@ each other once instead of twice. A GPU has no fast memory of that size for each
 
 from dataclasses import replace
 
-from delegate.codegen.target import Target
 from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.graph import Graph, Node, consumers_of
 from delegate.graph.params import WindowParams
+from delegate.targets.target import Target
 
 MOST_WEIGHT_BYTES = 1 << 18  # every few pixels read them all, so they must stay in the cache
 LINES_PER_WORKER = 4  # a fused pair cannot be split by channel
@@ -41,7 +41,7 @@ def _pays(depthwise: Node, reader: Node, target: Target) -> bool:
         and reader.params_as(WindowParams).stride == (1, 1)
         and not reader.fused_padding
         and weights.data is not None
-        and schedule.is_serial
+        and schedule.has_own_cache
         and 0 < 4 * channels * schedule.tile_rows <= target.limits.private_bytes
         and weights.data.nbytes <= MOST_WEIGHT_BYTES
         and width >= 4

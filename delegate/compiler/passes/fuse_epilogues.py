@@ -39,7 +39,7 @@ def fuse_epilogues(graph: Graph, bindings: int) -> Graph:
 
 def _skips_as_much(graph: Graph, node: Node, last: Node) -> bool:
     """A mask that is needed throughout would make the whole node run on the padding."""
-    return node.output not in graph.needs or last.output in graph.needs
+    return node.output not in graph.valid_lengths or last.output in graph.valid_lengths
 
 
 def bindings_needed(node: Node) -> int:

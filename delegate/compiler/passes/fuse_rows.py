@@ -4,11 +4,11 @@ import heapq
 from collections.abc import Mapping
 
 from delegate import ops
-from delegate.codegen.target import Target
 from delegate.compiler.passes.views import Rewriter, bindings_of
 from delegate.graph import Graph, Node, Tensor
 from delegate.graph.fused import BY_ROWS
 from delegate.ops.by_rows import SUMS
+from delegate.targets.target import Target
 
 SHORTEST_ROW = 16  # for shorter ones, a vector runs across rows
 LONGEST_ROW = 4096  # unless there are enough of them to fill the device

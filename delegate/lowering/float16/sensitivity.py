@@ -15,7 +15,7 @@ CANCELLING_BIAS = 64  # such a one takes most of a sum away, and leaves all of i
 ROUNDED = ("float32", "complex64")  # a spectrum is never halved, but passes its needs on
 
 
-class Need(IntEnum):
+class Sensitivity(IntEnum):
     """What an op needs of its inputs. A later need reaches further back."""
 
     NOTHING = 0
@@ -27,12 +27,12 @@ class Need(IntEnum):
 
 
 _OPS_BY_NEED = {
-    Need.RANGE: "ATAN2 DIV L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION POW RSQRT",
-    Need.STEP: "BITCAST CAST CEIL FLOOR FLOOR_DIV ROUND SIGN "
+    Sensitivity.RANGE: "ATAN2 DIV L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION POW RSQRT",
+    Sensitivity.STEP: "BITCAST CAST CEIL FLOOR FLOOR_DIV ROUND SIGN "
     "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL",
-    Need.LOGARITHM: "LOG",
-    Need.ANGLE: "COS FLOOR_MOD SIN",
-    Need.ORDER: "TOPK_V2",
+    Sensitivity.LOGARITHM: "LOG",
+    Sensitivity.ANGLE: "COS FLOOR_MOD SIN",
+    Sensitivity.ORDER: "TOPK_V2",
 }
 NEEDS = {op: need for need, names in _OPS_BY_NEED.items() for op in names.split()}
 EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")  # a logarithm only undoes them
@@ -42,32 +42,34 @@ BIAS_INPUTS |= {"TRANSPOSE_CONV": 3, "Convolution2DTransposeBias": 2}
 
 def sensitive_tensors(nodes: Sequence[Node]) -> frozenset[int]:
     """By index, over a whole subgraph: the op that needs a tensor may be in no partition."""
-    needs: dict[int, Need] = defaultdict(lambda: Need.NOTHING)
+    sensitivities: dict[int, Sensitivity] = defaultdict(lambda: Sensitivity.NOTHING)
     for node in reversed(nodes):
-        later = max((needs[each.index] for each in node.outputs), default=Need.NOTHING)
-        need = max(_own_need(node), later if later > _absorbed_by(node) else Need.NOTHING)
+        later = max(
+            (sensitivities[each.index] for each in node.outputs), default=Sensitivity.NOTHING
+        )
+        need = max(_own_need(node), later if later > _absorbed_by(node) else Sensitivity.NOTHING)
         for tensor in node.present_inputs:
-            if tensor.dtype in ROUNDED and (tensor.data is None or need > Need.RANGE):
-                needs[tensor.index] = max(needs[tensor.index], need)
-    return frozenset(index for index, need in needs.items() if need)
+            if tensor.dtype in ROUNDED and (tensor.data is None or need > Sensitivity.RANGE):
+                sensitivities[tensor.index] = max(sensitivities[tensor.index], need)
+    return frozenset(index for index, need in sensitivities.items() if need)
 
 
-def _own_need(node: Node) -> Need:
+def _own_need(node: Node) -> Sensitivity:
     second = node.optional(1)
     constant = second.data if second else None
     if constant is not None and (node.op == "DIV" or (node.op == "POW" and (constant >= 1).all())):
-        return Need.NOTHING
+        return Sensitivity.NOTHING
     if _largest_bias(node) >= CANCELLING_BIAS:
-        return Need.STEP
-    return NEEDS.get(node.op, Need.NOTHING)
+        return Sensitivity.STEP
+    return NEEDS.get(node.op, Sensitivity.NOTHING)
 
 
-def _absorbed_by(node: Node) -> Need:
+def _absorbed_by(node: Node) -> Sensitivity:
     """The greatest need for the node's output that its inputs do not share."""
     if node.op in EXPONENTIALS:
-        return Need.LOGARITHM
+        return Sensitivity.LOGARITHM
     # A learned layer's results are never exact, and its bias drowns tiny values.
-    return Need.STEP if _largest_bias(node) >= LEARNED_BIAS else Need.NOTHING
+    return Sensitivity.STEP if _largest_bias(node) >= LEARNED_BIAS else Sensitivity.NOTHING
 
 
 def _largest_bias(node: Node) -> float:

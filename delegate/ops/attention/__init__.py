@@ -1,6 +1,5 @@
 """Attention in one pass over the keys, with a running maximum, so that no scores are stored."""
 
-from delegate.codegen.target import Target
 from delegate.graph import Node
 from delegate.graph.fused import ATTENTION, AttentionParams
 from delegate.lowering.context import Lowering
@@ -9,6 +8,7 @@ from delegate.ops.attention.along_depth import AlongDepth
 from delegate.ops.attention.in_registers import InRegisters
 from delegate.ops.attention.in_teams import InTeams
 from delegate.ops.base import FUSED, FusedOp
+from delegate.targets.target import Target
 
 ALGORITHMS = AcrossQueries, InRegisters, InTeams, AlongDepth  # the first that suits is taken
 FEWEST_KEYS, NARROWEST = 16, 4

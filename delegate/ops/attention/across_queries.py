@@ -13,12 +13,12 @@ from delegate.codegen.index import Index, block_start
 from delegate.codegen.kernel import Space, Storage, View
 from delegate.codegen.permutations import interleave, transpose_squares
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import Target
 from delegate.codegen.values import Value, Variable, literal
 from delegate.graph.fused import AttentionParams
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.attention.algorithm import LOWEST, Algorithm, Stage
+from delegate.sizes import ceil_div
+from delegate.targets.target import Target
 
 SQUARE = 4  # elements a side, in which queries, masks and results are transposed
 BLOCKS = range(16, 65, 8)  # of keys. The scores of a longer one would leave the first cache.
@@ -37,7 +37,7 @@ class AcrossQueries(Algorithm):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
         fills_lanes = 2 * params.sizes[1] >= target.schedule.lanes and params.sizes[1] > 2
-        shuffles = target.limits.native_vectors
+        shuffles = target.limits.shuffles
         return shuffles and fills_lanes and bool(_fitting_vectors(target, params))
 
     def lower(self) -> None:

@@ -15,14 +15,14 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.sizes import cover
-from delegate.codegen.target import Target
 from delegate.codegen.values import Value, literal
 from delegate.graph import Node
 from delegate.graph.fused import AttentionParams, Mask, Operand
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.reduce_kernels import MAXIMUM, reduce_row
+from delegate.sizes import cover
+from delegate.targets.target import Target
 
 LOWEST = float(np.finfo(np.float32).min)  # a maximum starts here, as -inf less -inf is NaN
 HIDDEN = 1e8  # a key whose mask is this far under its row's best has a weight of exactly zero

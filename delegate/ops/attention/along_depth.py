@@ -8,14 +8,14 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import Target
 from delegate.codegen.values import Value, Variable, lane_numbers, literal, stack
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.attention.algorithm import LOWEST
 from delegate.ops.attention.in_parts import InParts, is_unbroken, lanes_of
+from delegate.sizes import ceil_div
+from delegate.targets.target import Target
 
 MOST_VECTORS = 64  # that hold a query and its result
 MOST_KEYS = 8  # in a step, each of which has code of its own
@@ -26,7 +26,7 @@ class AlongDepth(InParts):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
         fits = sum(params.sizes[3:]) <= MOST_VECTORS * lanes_of(target, params)
-        return is_unbroken(params) and fits and target.schedule.team == 1
+        return is_unbroken(params) and fits and target.schedule.split_k == 1
 
     def choose_parts(self) -> int:
         schedule = self.lowering.schedule

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.target import Target
 from delegate.codegen.values import Value, literal
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.attention.algorithm import LOWEST, Algorithm
+from delegate.targets.target import Target
 
 MOST_PARTS = 32  # one thread combines them
 

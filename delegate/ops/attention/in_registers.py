@@ -7,15 +7,15 @@ from functools import reduce
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import Target
-from delegate.codegen.teams import MANY_THREADS
+from delegate.codegen.split_k import MANY_THREADS
 from delegate.codegen.values import Value, Variable, literal
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.attention.algorithm import LOWEST, any_seen
 from delegate.ops.attention.in_parts import InParts, is_unbroken, lanes_of
+from delegate.sizes import ceil_div
+from delegate.targets.target import Target
 
 MOST_QUERIES, MOST_KEYS = 2, 8  # that a thread has at a time
 FEWEST_STEPS = 2  # in a part
@@ -30,7 +30,7 @@ def _room(target: Target, params: AttentionParams) -> int:
 class InRegisters(InParts):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
-        return is_unbroken(params) and target.schedule.team > 1 and _room(target, params) > 0
+        return is_unbroken(params) and target.schedule.split_k > 1 and _room(target, params) > 0
 
     def choose_parts(self) -> int:
         target = self.lowering.target

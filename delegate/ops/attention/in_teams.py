@@ -13,15 +13,15 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.kernel import Space, Storage, View
 from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.sizes import ceil_div, power_of_two_from, power_of_two_within
-from delegate.codegen.target import Target
-from delegate.codegen.teams import MANY_THREADS, across_team, gathered
+from delegate.codegen.split_k import MANY_THREADS, cooperative_reduce, gathered
 from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.attention.algorithm import LOWEST, any_seen
 from delegate.ops.attention.in_parts import InParts, is_unbroken, lanes_of
+from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
+from delegate.targets.target import Target
 
 SMALLEST_TEAM = 8
 REGISTERS_A_QUERY = 3
@@ -43,7 +43,7 @@ def _by_query(scores: Value, peaks: Value) -> list[tuple[list[Value], Value]]:
 class InTeams(InParts):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
-        return is_unbroken(params) and _team_size(target, params) <= target.schedule.team
+        return is_unbroken(params) and _team_size(target, params) <= target.schedule.split_k
 
     def choose_parts(self) -> int:
         schedule, self._size = self.lowering.schedule, _team_size(self.lowering.target, self.params)
@@ -57,21 +57,21 @@ class InTeams(InParts):
     def attend(self, k: TensorKernel, partial_results: Tensor | None) -> None:
         height, size, lanes = self._height, self._size, self.lanes
         turns, tiles = ceil_div(self._steps, self.parts), ceil_div(self.rows, height)
-        with k.teams(self.groups, self.parts, tiles, size=size) as (group, part, tile):
+        with k.split_grid(self.groups, self.parts, tiles, size=size) as (group, part, tile):
             scores, weights = (
                 k.array(Space.SHARED, Storage.FLOAT32, k.group_size * height) for _ in range(2)
             )
-            row, mate = block_start(tile, height, self.rows), k.team.mate
-            column = mate.clamped(self.value_depth // lanes) * lanes
+            row, k_lane = block_start(tile, height, self.rows), k.split_k.lane
+            column = k_lane.clamped(self.value_depth // lanes) * lanes
             peak, total = (k.variable(literal(each, FLOAT32, height)) for each in (LOWEST, 0))
             results = [k.variable(literal(0, FLOAT32, lanes)) for _ in range(height)]
 
             def of_mate(array: View, other: Index) -> Value:
-                return array.load((k.member - mate + other) * height, height)
+                return array.load((k.member - k_lane + other) * height, height)
 
             with k.loop(turns) as turn:
                 first = (part * turns + turn) * size
-                score = self._scores(k, group, row, first + mate, peak)
+                score = self._scores(k, group, row, first + k_lane, peak)
                 k.store(scores, k.member * height, score)
                 k.barrier()
                 best = gathered(k, maths.larger, size, partial(of_mate, scores))
@@ -92,7 +92,7 @@ class InTeams(InParts):
                         )
                         for number, result in enumerate(results):
                             k.assign(result, maths.multiply_add(value, own.part(number), result))
-            totals = across_team(k, operator.add, total)
+            totals = cooperative_reduce(k, operator.add, total)
             for number, result in enumerate(results):
                 sums = peak.part(number), totals.part(number)
                 self.finish(k, partial_results, (group, row + number, part), {column: result}, sums)

@@ -13,7 +13,6 @@ from delegate.codegen.index import Index, block_start
 from delegate.codegen.maths import Number, where
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32, INT32
-from delegate.codegen.sizes import ceil_div
 from delegate.codegen.values import Value, literal, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
@@ -36,6 +35,7 @@ from delegate.ops.detection.suppression import (
     pick_by_reference,
 )
 from delegate.ops.traits import FLOAT, Fusion, Signature
+from delegate.sizes import ceil_div
 
 SMALLEST_SCALE = 1e-20  # the stock kernel divides by it in float64
 MAX_DETECTIONS = 10_000  # each is a few launches

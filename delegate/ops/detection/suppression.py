@@ -18,12 +18,12 @@ from delegate.codegen.index import Index, block_start
 from delegate.codegen.maths import where
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32, INT32
-from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.values import Value, lane_numbers, literal
 from delegate.graph import Array, Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.detection.boxes import SIDES, Box
+from delegate.sizes import ceil_div, power_of_two_within
 
 STRUCK = -math.inf  # the score of a box that is out of the running
 NONE = -1  # the pick, once all are

@@ -43,10 +43,10 @@ ALGORITHMS: tuple[type[Algorithm], ...] = (
 
 def wants_padding(lowering: Lowering, operands: Operands, taps: int, columns: int) -> bool:
     """Whether a copy of the source with its padding is cheaper than a mask on each word of it."""
-    few_columns = lowering.schedule.is_serial and 2 * columns <= lowering.schedule.lanes
+    few_columns = lowering.schedule.cheap_launches and 2 * columns <= lowering.schedule.lanes
     wide_window = taps > 9  # a smaller one reads each input too seldom to repay the copy
     # A GPU masks whole words cheaply, and would pay for another launch.
-    by_words = lowering.schedule.is_serial or operands.weights.shape[-1] < WORD
+    by_words = lowering.schedule.cheap_launches or operands.weights.shape[-1] < WORD
     return (
         (few_columns and wide_window)
         or (by_words and has_dot_product(lowering, operands))

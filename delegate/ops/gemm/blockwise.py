@@ -13,7 +13,7 @@ from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value, apply, literal
 from delegate.lowering.context import Lowering
-from delegate.lowering.nibbles import BITS, PER_WORD
+from delegate.lowering.storage import BITS, PER_WORD
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.byte_packing import Encoding, half_of, pack_constant, word_of
 from delegate.ops.gemm.distribution import WorkItem

@@ -6,7 +6,6 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.integer_products import WORD
 from delegate.codegen.operations import Operation
-from delegate.codegen.target import IntegerProducts
 from delegate.codegen.values import Shuffle, Value, Variable, apply
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
@@ -18,6 +17,7 @@ from delegate.ops.gemm.packing import Packed
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiled import Rows
 from delegate.ops.gemm.tiling import Microkernel
+from delegate.targets.target import IntegerProducts
 
 STEP_BYTES, LANES = 2 * WORD, 4
 
@@ -46,8 +46,8 @@ class ByteMatrixGemm(DotProductGemm):
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
         operands = gemm.operands
         return (
-            lowering.target.limits.integer_products is IntegerProducts.LIKE_OCTETS
-            and lowering.schedule.is_serial
+            lowering.target.limits.integer_products is IntegerProducts.I8MM
+            and not lowering.schedule.lockstep
             and super().suits(lowering, gemm)
             and gemm.depth % STEP_BYTES == 0
             and operands.source.dtype == operands.weights.dtype == "int8"

@@ -14,13 +14,11 @@ from delegate.codegen.integer_products import NARROWEST, WORD, Dot4
 from delegate.codegen.kernel import Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import IntegerProducts
 from delegate.codegen.values import Value, apply, literal, stack
 from delegate.graph import Array, Tensor
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.lowering.nibbles import BITS
+from delegate.lowering.storage import BITS
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.packing import (
     BLOCK,
@@ -35,6 +33,8 @@ from delegate.ops.gemm.packing import (
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiling import Tile
 from delegate.ops.weighted import Operands
+from delegate.sizes import ceil_div
+from delegate.targets.target import IntegerProducts
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class Encoding:
         products = lowering.target.limits.integer_products
         signed_source = lowering.allocator.of(source).storage is Storage.INT8
         signed_weights = {
-            IntegerProducts.PAIRS: weights.dtype != "uint8",
-            IntegerProducts.MIXED_QUADS: not signed_source,
+            IntegerProducts.PMADDWD: weights.dtype != "uint8",
+            IntegerProducts.VNNI: not signed_source,
         }.get(products, signed_source)
         shift = 128 * ((weights.dtype != "uint8") - signed_weights)
         source_zero = numerics.zero_of(source) + 128 * ((source.dtype == "int8") - signed_source)
         zero = numerics.zero_of(weights) + shift
-        subtracted = zero if products is IntegerProducts.PAIRS else 0
-        symmetric = products is IntegerProducts.LIKE_PAIRS and numerics.is_symmetric(weights)
+        subtracted = zero if products is IntegerProducts.PMADDWD else 0
+        symmetric = products is IntegerProducts.SMULL and numerics.is_symmetric(weights)
         dot = Dot4(products, signed_source, signed_weights, subtracted, symmetric)
         return cls(dot, shift, source_zero, zero - subtracted)
 

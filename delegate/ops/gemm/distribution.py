@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from delegate.codegen.index import Index
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.target import Schedule
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiling import Tile, choose_patch
+from delegate.sizes import ceil_div
+from delegate.targets.target import Schedule
 
 CACHED_BYTES = 384 << 10  # of one operand, that a core's cache holds beside a part of the other
 
@@ -35,14 +35,16 @@ def _counts(gemm: Gemm, tile: Tile) -> tuple[int, int, int]:
 
 def patch_of(schedule: Schedule, gemm: Gemm, tile: Tile) -> tuple[int, int]:
     lines, tiles, blocks = _counts(gemm, tile)
-    return choose_patch(schedule, lines * tiles, blocks, tile.team)
+    return choose_patch(schedule, lines * tiles, blocks, tile.split_k)
 
 
 @contextmanager
 def over_work_groups(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
     """For a GPU: a team of threads for each tile, in groups that cover a patch of the output."""
     (lines, tiles, blocks), patch = _counts(gemm, tile), patch_of(k.schedule, gemm, tile)
-    group, flat, block = k.patches(gemm.groups, lines * tiles, blocks, patch=patch, team=tile.team)
+    group, flat, block = k.patches(
+        gemm.groups, lines * tiles, blocks, patch=patch, split_k=tile.split_k
+    )
     yield WorkItem(group, *divmod(flat, tiles), block)
 
 

@@ -13,11 +13,9 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.integer_products import NARROWEST, WORD
 from delegate.codegen.scalars import INT32
-from delegate.codegen.sizes import cover
-from delegate.codegen.target import IntegerProducts
 from delegate.codegen.values import Value, Variable, literal
 from delegate.lowering.context import Lowering
-from delegate.lowering.nibbles import BITS
+from delegate.lowering.storage import BITS
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.byte_packing import (
     Encoding,
@@ -32,6 +30,8 @@ from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiled import Rows, Sums, TiledGemm, by_lane
 from delegate.ops.gemm.tiling import Microkernel, tile_for
 from delegate.ops.weighted import Operands
+from delegate.sizes import cover
+from delegate.targets.target import IntegerProducts
 
 ROWS_TO_REPAY_PACKING = 3  # of weights that arrive at run time
 
@@ -53,7 +53,7 @@ class DotProductGemm(TiledGemm):
         self.detail = self.encoding
         self._four_bit = gemm.operands.weights.dtype == "int4"
         self._lanes = schedule.depth_lanes  # the words of a row that are loaded at once
-        if not schedule.is_serial:  # a GPU needs them aligned
+        if not lowering.target.limits.unaligned_loads:
             self._lanes = math.gcd(self._lanes * WORD, gemm.depth) // WORD or 1
         self._turn = max(self._lanes, 1 + self._four_bit)  # in steps
         # Fewer columns than the instruction has lanes are summed with some to spare.
@@ -69,7 +69,7 @@ class DotProductGemm(TiledGemm):
     @classmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
         whole_words = gemm.depth >= WORD and gemm.source_stride == 1
-        splits = lowering.target.limits.integer_products is IntegerProducts.LIKE_PAIRS
+        splits = lowering.target.limits.integer_products is IntegerProducts.SMULL
         repaid = gemm.reuse >= ROWS_TO_REPAY_PACKING and not splits
         repaid |= gemm.operands.weights.data is not None
         return whole_words and repaid and has_dot_product(lowering, gemm.operands)
@@ -90,7 +90,7 @@ class DotProductGemm(TiledGemm):
             [self.gemm.weight_set_of(item.group), item.block, 0], self._constant_term.shape
         )
         terms = (k.load(self._constant_term, at + slot, n) for slot, n in self.summed.slots)
-        initial = [maths.where(k.team.mate < 1, term, 0) for term in terms]
+        initial = [maths.where(k.split_k.lane < 1, term, 0) for term in terms]
         bias_last = narrow or self._four_bit
         if not bias_last:
             initial = [term + value for term, value in zip(initial, bias, strict=True)]

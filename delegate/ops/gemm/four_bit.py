@@ -7,17 +7,17 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
 from delegate.codegen.scalars import INT32
-from delegate.codegen.sizes import ceil_div
-from delegate.codegen.teams import shared_loop
+from delegate.codegen.split_k import split_loop
 from delegate.codegen.values import Value
 from delegate.lowering.context import Lowering
-from delegate.lowering.nibbles import BITS, PER_WORD
+from delegate.lowering.storage import BITS, PER_WORD
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.gemm.distribution import WorkItem
 from delegate.ops.gemm.multiply_add import MultiplyAddGemm, Steps
 from delegate.ops.gemm.packing import STEP, Packed, matrices_of, pack_scales, pack_words
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiling import Microkernel, Tile, tile_for
+from delegate.sizes import ceil_div
 
 ZERO = 8  # is added to each weight but a word's last, so that a mask is enough to read it
 
@@ -41,7 +41,7 @@ class FourBitGemm(MultiplyAddGemm):
     def tile_of(cls, lowering: Lowering, gemm: Gemm) -> Tile:
         schedule, blocks = lowering.schedule, gemm.operands.weights.blocks
         turn = blocks.size if blocks and blocks.size < gemm.depth else PER_WORD
-        needs = Microkernel(unpacking=0 if schedule.is_serial else 2, turn=turn)
+        needs = Microkernel(unpacking=2 if schedule.lockstep else 0, turn=turn)
         return tile_for(schedule, gemm, needs)
 
     def pack(self) -> Packed:
@@ -62,7 +62,7 @@ class FourBitGemm(MultiplyAddGemm):
         weight_set, slots = self.gemm.weight_set_of(item.group), self.tile.slots
         whole, rest = divmod(self._run, PER_WORD)
         by_runs = self._runs > 1  # a team shares those, or else the words of the only one
-        with shared_loop(k, self._runs) if by_runs else k.loop(self._runs) as run:
+        with split_loop(k, self._runs) if by_runs else k.loop(self._runs) as run:
             scales: list[Value | float] = [1.0] * len(slots)
             if self._scales:
                 at = flatten([item.block, run, 0], self._scales.shape)
@@ -82,10 +82,10 @@ class FourBitGemm(MultiplyAddGemm):
                     yield first + place, read
 
             if whole:
-                with k.loop(whole, rolled=True) if by_runs else shared_loop(k, whole) as number:
+                with k.loop(whole, rolled=True) if by_runs else split_loop(k, whole) as number:
                     yield from through_word(number, PER_WORD)
             if rest:
-                with k.when(by_runs or k.team.mate < 1):
+                with k.when(by_runs or k.split_k.lane < 1):
                     yield from through_word(Index(whole), rest)
 
     def _weight(self, place: int, word: Value, scale: Value | float) -> Value:

@@ -35,7 +35,7 @@ class HalfGemm(TiledGemm):
         # A GPU keeps the float32 totals in registers too. A processor touches them too seldom.
         operands = 1 if schedule.is_tight else 0.5  # a compiler loads those of several turns
         needs = Microkernel(LANES, sum_registers=1.5, operand_registers=operands, turn=RUN)
-        if lowering.target.limits.native_vectors:
+        if lowering.target.limits.wide_vectors:
             schedule, needs = replace(schedule, lanes=2 * schedule.lanes), Microkernel(LANES)
         super().__init__(lowering, gemm, tile_for(schedule, gemm, needs))
         self._lanes, order = math.gcd(schedule.lanes, gemm.depth), order_of(schedule)

@@ -12,8 +12,6 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.integer_products import multiply_add_small
 from delegate.codegen.permutations import across_lanes
-from delegate.codegen.sizes import ceil_div, cover, power_of_two_within
-from delegate.codegen.target import Schedule
 from delegate.codegen.values import Condition, Value, lane_numbers, literal, stack
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -22,6 +20,8 @@ from delegate.ops.gemm.packing import matrices_of
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiled import Rows, Sums, TiledGemm
 from delegate.ops.gemm.tiling import MOST_SCATTERED_ROWS, Tile, span_of
+from delegate.sizes import ceil_div, cover, power_of_two_within
+from delegate.targets.target import Schedule
 
 MOST_COLUMNS = 8  # in a tile, where each is a stream of its own from memory
 MOST_ROWS = 8
@@ -71,7 +71,7 @@ class InnerProductGemm(TiledGemm):
         is_constant, lanes = weights.data is not None, _lanes(schedule, gemm)
         if lanes < 2 or gemm.source_stride != 1 or not (is_constant or gemm.weight_strides[0] == 1):
             return False
-        if not schedule.is_serial:  # a GPU's lanes are not its arithmetic's, so only packing counts
+        if schedule.lockstep:  # a GPU's lanes are not its arithmetic's, so only packing counts
             return not is_constant and gemm.reuse <= MOST_ROWS // 2
         taps = math.prod(gemm.taps)
         along_depth = taps * ceil_div(gemm.depth, lanes) + FOLD_COST * math.log2(lanes)

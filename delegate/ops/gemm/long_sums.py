@@ -13,7 +13,7 @@ from delegate.codegen.index import Index
 from delegate.codegen.integer_products import NARROWEST
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
-from delegate.codegen.teams import shared_loop
+from delegate.codegen.split_k import split_loop
 from delegate.codegen.values import Value, Variable, apply, literal
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -120,6 +120,6 @@ class FloatRunsGemm(MultiplyAddGemm):
 
     def steps(self, k: TensorKernel, item: WorkItem, tap: Index, lanes: int) -> Steps:
         for first, count in _runs(k, self.gemm.depth, FLOAT_RUN):
-            with shared_loop(k, count // lanes) as turn:
+            with split_loop(k, count // lanes) as turn:
                 yield first + turn * lanes, self.reader(k, item, tap)
             _carry(k, self._sums, self._totals)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 from delegate.codegen.index import Index
 from delegate.codegen.integer_products import multiply_add_small
-from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, Variable
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -14,6 +13,7 @@ from delegate.ops.gemm.packing import InPlace, Packed, pack
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiled import Rows, Sums, TiledGemm, by_lane
 from delegate.ops.gemm.tiling import Microkernel, Tile, tile_for
+from delegate.targets.target import Schedule
 
 PASSES_IN_PLACE = 3  # over run-time weights, which cost less than packing them first
 

@@ -9,8 +9,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.permutations import transpose_squares
-from delegate.codegen.sizes import ceil_div, power_of_two_within
-from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, stack
 from delegate.graph import Array, Tensor
 from delegate.graph.tensor import Blocks
@@ -18,6 +16,8 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.ops.gemm.problem import Gemm
 from delegate.ops.gemm.tiling import Tile
+from delegate.sizes import ceil_div, power_of_two_within
+from delegate.targets.target import Schedule
 
 SET, TAP, STEP, BLOCK = range(4)
 PANELS = (SET, BLOCK, TAP, STEP)  # a thread that loops reads one unbroken run
@@ -91,7 +91,7 @@ def _pack_at_run_time(lowering: Lowering, gemm: Gemm, tile: Tile, packed: Packed
                 steps = [load(offset, lanes)]
             else:
                 columns = [load(offset + lane, side) for lane in range(lanes)]
-                if k.limits.native_vectors and 1 < side <= lanes:
+                if k.limits.shuffles and 1 < side <= lanes:
                     steps = transpose_squares(k.limits, [columns[i::side] for i in range(side)])
                 else:
                     steps = [stack([x.part(i) for x in columns]) for i in range(side)]
@@ -113,7 +113,7 @@ def pack_words(lowering: Lowering, gemm: Gemm, tile: Tile, matrices: Array) -> P
 
 
 def order_of(schedule: Schedule) -> tuple[int, ...]:
-    return PANELS if schedule.is_serial else COALESCED
+    return COALESCED if schedule.lockstep else PANELS
 
 
 def columns_of(gemm: Gemm, tile: Tile) -> Array:

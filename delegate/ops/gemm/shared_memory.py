@@ -25,7 +25,7 @@ class SharedMemoryGemm(MultiplyAddGemm):
     @classmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
         schedule = lowering.schedule
-        if schedule.is_serial or not schedule.shared_depth or gemm.source_stride != 1:
+        if not schedule.lockstep or not schedule.shared_depth or gemm.source_stride != 1:
             return False
         tile, steps = cls.tile_of(lowering, gemm), math.gcd(schedule.shared_depth, gemm.depth)
         down, across = patch_of(schedule, gemm, tile)
@@ -34,10 +34,10 @@ class SharedMemoryGemm(MultiplyAddGemm):
             FEWEST_STEPS <= steps < math.prod(gemm.taps) * gemm.depth
             and tile.rows * tile.width >= FEWEST_SUMS
             and min(down, across) >= FEWEST_SHARERS
-            and (tile.team, tile.span) == (1, gemm.rows[-1])
+            and (tile.split_k, tile.span) == (1, gemm.rows[-1])
             and all(lanes == LANES for _, lanes in tile.vectors)
             and vectors * VECTOR_BYTES <= lowering.target.limits.shared_bytes
-            and not lowering.needs  # a kernel with barriers cannot skip a capacity's padding
+            and not lowering.valid_lengths  # a kernel with barriers cannot skip padding
         )
 
     def pack(self) -> Packed:

@@ -13,8 +13,7 @@ from delegate.codegen.index import Index, block_start, flatten, unflatten
 from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.permutations import joined
 from delegate.codegen.scalars import INT32
-from delegate.codegen.sizes import ceil_div, cover
-from delegate.codegen.teams import gathered, shared_loop
+from delegate.codegen.split_k import gathered, split_loop
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
@@ -25,6 +24,7 @@ from delegate.ops.gemm.distribution import WorkItem, over_loops, over_work_group
 from delegate.ops.gemm.packing import Packed
 from delegate.ops.gemm.problem import Gemm, Located
 from delegate.ops.gemm.tiling import Tile
+from delegate.sizes import ceil_div, cover
 
 UNROLLED_STEPS = 4  # a loop this short costs a processor more than its body does
 FAR_BYTES = 1 << 17  # of weights, that are unlikely to be in a cache when their layer starts
@@ -61,7 +61,7 @@ class TiledGemm(Algorithm):
     def lower(self) -> None:
         gemm, tile = self.gemm, self.tile
         self.lowering.remark = f"{tile.rows}x{tile.width} tile"
-        self.lowering.remark += f", depth in {tile.team}" * (tile.team > 1)
+        self.lowering.remark += f", depth in {tile.split_k}" * (tile.split_k > 1)
         if gemm.operands.accumulator is INT32 and gemm.operands.output.dtype == "float32":
             self.lowering.remark += ", in integers"
         sizes = gemm.groups, gemm.rows, gemm.taps, gemm.depth, gemm.columns
@@ -70,7 +70,7 @@ class TiledGemm(Algorithm):
 
     def _build(self, k: TensorKernel) -> None:
         gemm, tile = self.gemm, self.tile
-        distribute = over_loops if k.schedule.is_serial else over_work_groups
+        distribute = over_work_groups if k.schedule.lockstep else over_loops
         with distribute(k, gemm, tile) as item:
             start = item.line * tile.span + block_start(item.number, tile.rows, tile.span)
             rows = [unflatten(start + row, gemm.rows) for row in range(tile.rows)]
@@ -103,7 +103,7 @@ class TiledGemm(Algorithm):
     def prefetch(self, k: TensorKernel, item: WorkItem, packed: Packed, at: Index) -> None:
         """While the tiles use one block of weights, they share the fetching of the next."""
         tensor, data = packed.tensor, packed.tensor.data
-        if not k.limits.native_vectors or data is None or data.nbytes < FAR_BYTES:
+        if not k.limits.prefetches or data is None or data.nbytes < FAR_BYTES:
             return
         line, ahead = LINE_BYTES // data.itemsize, math.prod(tensor.shape[2:])
         if self.gemm.reuse <= self.tile.rows and self.lowering.constant_bytes > UNCACHED_BYTES:
@@ -118,16 +118,20 @@ class TiledGemm(Algorithm):
 
     def depth_loop(self, k: TensorKernel, count: int) -> AbstractContextManager[Index]:
         """A team shares its turns. Any of the depth outside it is summed `once_a_team`."""
-        short = k.schedule.is_serial and math.prod(self.gemm.taps) > 1 and count <= UNROLLED_STEPS
-        return shared_loop(k, count, unroll=count if short else 1)
+        short = (
+            not k.schedule.hides_latency
+            and math.prod(self.gemm.taps) > 1
+            and count <= UNROLLED_STEPS
+        )
+        return split_loop(k, count, unroll=count if short else 1)
 
     def once_a_team(self, k: TensorKernel) -> AbstractContextManager[None]:
-        return k.when(k.team.mate < 1)
+        return k.when(k.split_k.lane < 1)
 
     def _compute(self, k: TensorKernel, item: WorkItem, rows: Rows) -> None:
         gemm, tile, operands = self.gemm, self.tile, self.gemm.operands
         column = block_start(item.block, tile.width, gemm.columns)
-        if tile.team > 1:
+        if tile.split_k > 1:
             zeros = [literal(0, operands.accumulator, lanes) for _, lanes in tile.vectors]
             self._write_as_team(k, item, rows, column, self.microkernel(k, item, rows, zeros))
             return
@@ -147,7 +151,7 @@ class TiledGemm(Algorithm):
     def _for_storing(self, k: TensorKernel, vectors: Sequence[Value]) -> list[tuple[int, Value]]:
         """Each one's first column. Narrowing four lanes to bytes costs as much as sixteen do."""
         tile, lanes = self.tile, vectors[0].lanes
-        narrows = k.limits.native_vectors and self.gemm.operands.output.dtype in EIGHT_BIT
+        narrows = k.limits.narrow_lanes and self.gemm.operands.output.dtype in EIGHT_BIT
         if not (narrows and lanes == 4 and tile.width == lanes * len(vectors)):
             return [(offset, x) for (offset, _), x in zip(tile.vectors, vectors, strict=True)]
         runs = cover(len(vectors), 4)
@@ -157,8 +161,8 @@ class TiledGemm(Algorithm):
         self, k: TensorKernel, item: WorkItem, rows: Rows, column: Index, sums: Sums
     ) -> None:
         """The threads pass their sums through shared memory, and each finishes some rows."""
-        gemm, tile, (size, mate, stride) = self.gemm, self.tile, k.team
-        widest, first = tile.vectors[0][1], k.member - mate * stride
+        gemm, tile, (size, k_lane, stride) = self.gemm, self.tile, k.split_k
+        widest, first = tile.vectors[0][1], k.member - k_lane * stride
         shape = tile.rows, len(tile.vectors), k.group_size, widest
         array = k.array(Space.SHARED, Storage(sums[0][0].type.dtype), math.prod(shape))
         for row, vectors in enumerate(sums):
@@ -169,7 +173,7 @@ class TiledGemm(Algorithm):
         def load(at: Index, lanes: int, other: Index) -> Value:
             return array.load(at + other * (stride * widest), lanes)
 
-        with shared_loop(k, tile.rows, unroll=ceil_div(tile.rows, size)) as own_row:
+        with split_loop(k, tile.rows, unroll=ceil_div(tile.rows, size)) as own_row:
             place = unflatten(flatten(rows[0], gemm.rows) + own_row, gemm.rows)
             position, exists = gemm.output_at(item.group, place)
             with k.when(exists):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
-from delegate.codegen.sizes import ceil_div, cover, power_of_two_from
-from delegate.codegen.target import Schedule
-from delegate.codegen.teams import starves
+from delegate.codegen.split_k import starves
 from delegate.ops.gemm.problem import Gemm
 from delegate.process.forking import cached_property
+from delegate.sizes import ceil_div, cover, power_of_two_from
+from delegate.targets.target import Schedule
 
 SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
 MOST_SCATTERED_ROWS = 6  # otherwise each row has a pointer and a mask, and registers run out
@@ -26,7 +26,7 @@ class Tile:
     width: int  # in columns
     vectors: tuple[tuple[int, int], ...]  # each one's first column and lanes
     span: int  # how many rows are tiled as one run
-    team: int = 1  # how many threads each sum a part of its depth
+    split_k: int = 1  # how many threads each sum a part of its depth
 
     @cached_property
     def slots(self) -> list[tuple[int, int]]:
@@ -69,7 +69,7 @@ def span_of(rows: tuple[int, ...], on_one_line: bool) -> int:
 def tile_for(schedule: Schedule, gemm: Gemm, needs: Microkernel) -> Tile:
     weights, width = gemm.operands.weights, 0
     shape = _Shape(gemm.groups, gemm.rows, gemm.columns, gemm.prologue is not None)
-    if not schedule.is_serial:
+    if schedule.lockstep:
         shape = shape._replace(taps=math.prod(gemm.taps), depth=gemm.depth)
     elif weights.data is not None and weights.size >= MANY_WEIGHTS:
         # The width decides the packing, so it must be the same whatever the rows are.
@@ -87,9 +87,9 @@ def _cheapest_tile(schedule: Schedule, shape: _Shape, needs: Microkernel, only_w
     candidates = [
         Tile(height, width, tuple(cover(width, full, needs.narrowest)), span, 1 << power)
         for width in ([only_width] if only_width else sorted(widths))
-        if width == columns or width % full == 0 or (schedule.is_serial and full >= 16)
+        if width == columns or width % full == 0 or (not schedule.lockstep and full >= 16)
         for height in range(1, min(span, most_rows) + 1)
-        for power in range(max(min(schedule.team, turns), 1).bit_length())
+        for power in range(max(min(schedule.split_k, turns), 1).bit_length())
     ]
     fitting = [tile for tile in candidates if _fits(schedule, shape, needs, tile)]
     return min(fitting or candidates[:1], key=lambda tile: _cost(schedule, shape, needs, tile))
@@ -105,7 +105,7 @@ def _fits(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     operands = (count + (rows if schedule.depth_lanes > 1 else 1)) * needs.operand_registers
     operands += count * needs.unpacking
     operands += rows / 4 * (shape.taps > 1)  # a window gives each row an address and a mask
-    shares = tile.team == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_TEAM_SUMS
+    shares = tile.split_k == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_TEAM_SUMS
     return shares and sums + operands <= schedule.registers
 
 
@@ -118,23 +118,25 @@ def _cost(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     waiting = schedule.min_accumulators / max(needs.operand_registers, 1)
     step = max(_rows_summed(needs, tile) * size, waiting)
     step += (tile.rows + 2 * size) * schedule.load_cost + size * needs.unpacking
-    if schedule.is_serial:
+    if not schedule.lockstep:
         return False, ceil_div(shape.groups * tiles * blocks, schedule.workers) * step
-    down, across = choose_patch(schedule, tiles, blocks, tile.team)
+    down, across = choose_patch(schedule, tiles, blocks, tile.split_k)
     groups = shape.groups * ceil_div(tiles, down) * ceil_div(blocks, across)
     threads, turn = groups * schedule.group_size, needs.turn or shape.depth or 1
     whole, rest = divmod(shape.depth, turn)
-    depth = shape.taps * (ceil_div(whole, tile.team) * turn + rest)
-    stored = ceil_div(tile.rows, tile.team) * size
-    passed = (tile.rows * size + stored * tile.team) * TEAM_COST * (tile.team > 1) / 2
+    depth = shape.taps * (ceil_div(whole, tile.split_k) * turn + rest)
+    stored = ceil_div(tile.rows, tile.split_k) * size
+    passed = (tile.rows * size + stored * tile.split_k) * TEAM_COST * (tile.split_k > 1) / 2
     own = THREAD_COST + depth / needs.step * step + stored * STORE_COST + passed
-    waits = schedule.team > 1 and starves(threads, depth // (needs.step * schedule.depth_lanes) + 8)
+    waits = schedule.split_k > 1 and starves(
+        threads, depth // (needs.step * schedule.depth_lanes) + 8
+    )
     return waits, max(threads / schedule.workers, 1) * own
 
 
-def choose_patch(schedule: Schedule, tiles: int, blocks: int, team: int) -> tuple[int, int]:
+def choose_patch(schedule: Schedule, tiles: int, blocks: int, split_k: int) -> tuple[int, int]:
     """How many tiles of rows and blocks of columns a group covers."""
-    size = schedule.group_size // team
+    size = schedule.group_size // split_k
 
     def threads(across: int) -> int:
         return ceil_div(tiles, size // across) * ceil_div(blocks, across)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from delegate.codegen.index import Index, block_start
-from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.plan import Launch
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div, power_of_two_within
 
 
 @dataclass(frozen=True)

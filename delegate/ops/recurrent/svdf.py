@@ -9,7 +9,6 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.maths import Number
 from delegate.codegen.permutations import across_lanes
-from delegate.codegen.sizes import ceil_div, power_of_two_within
 from delegate.codegen.values import Value, lane_numbers, literal, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
@@ -24,6 +23,7 @@ from delegate.ops.recurrent.products import check_weights, scale_of
 from delegate.ops.recurrent.sequence import activate, check_activation, check_shape, check_states
 from delegate.ops.rows import along_row
 from delegate.ops.traits import FLOAT, Fusion, Reads, Signature
+from delegate.sizes import ceil_div, power_of_two_within
 
 FEATURE_WEIGHTS, TIME_WEIGHTS, BIAS, STATE = range(1, 5)
 

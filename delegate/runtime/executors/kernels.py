@@ -11,8 +11,8 @@ from delegate.compiler.tables import with_tables_as_inputs
 from delegate.errors import require
 from delegate.graph import Array, Graph, Tensor, fingerprint
 from delegate.lowering.executable import Executable
-from delegate.lowering.float16.guard import damaged_tensors
 from delegate.lowering.float16.policy import Precision
+from delegate.lowering.float16.range_check import damaged_tensors
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import stored_bytes, to_storage
 from delegate.process import interrupts

@@ -11,7 +11,6 @@ from contextlib import ExitStack
 import numpy as np
 
 from delegate import ops
-from delegate.codegen.target import Schedule
 from delegate.compiler.compile import Compiler
 from delegate.errors import DeviceError
 from delegate.graph import Array, Node, fingerprint
@@ -22,6 +21,7 @@ from delegate.process import interrupts
 from delegate.runtime.cache import Cache
 from delegate.runtime.executors.jumps import Jumps
 from delegate.runtime.executors.profiling import run_timed, sample_inputs
+from delegate.targets.target import Schedule
 
 log = logging.getLogger(__name__)
 

@@ -4,22 +4,22 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from delegate.codegen.sizes import power_of_two_within
+from delegate.sizes import power_of_two_within
 
 
 class IntegerProducts(Enum):
     """The most that one lane of one instruction adds to a 32-bit sum."""
 
     PLAIN = "one product"
-    PAIRS = "two 16-bit products"  # x86
-    MIXED_QUADS = "four products of an unsigned and a signed byte"  # x86 VNNI, which has PAIRS too
-    LIKE_QUADS = "four products of bytes that are both signed or both unsigned"  # dotprod, GPUs
-    LIKE_PAIRS = "two such products"  # any arm64 core
-    LIKE_OCTETS = "eight such products"  # Arm i8mm, which has LIKE_QUADS too
+    PMADDWD = "two 16-bit products"  # x86
+    VNNI = "four products of an unsigned and a signed byte"  # x86 VNNI, which has PMADDWD too
+    SDOT = "four products of bytes that are both signed or both unsigned"  # dotprod, GPUs
+    SMULL = "two such products"  # any arm64 core
+    I8MM = "eight such products"  # Arm i8mm, which has SDOT too
 
     @property
     def is_x86(self) -> bool:
-        return self in (IntegerProducts.PAIRS, IntegerProducts.MIXED_QUADS)
+        return self in (IntegerProducts.PMADDWD, IntegerProducts.VNNI)
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,19 @@ class Limits:
     private_bytes: int = 0  # for each thread, where an array is as fast as a processor's stack
     integer_products: IntegerProducts = IntegerProducts.PLAIN
     float16: bool = True
-    native_vectors: bool = False  # vectors may be of any width, hold int8, and be shuffled
+    wide_vectors: bool = False  # a vector may be wider than `lanes`, and takes several registers
     byte_table: int = 0  # the entries among which one instruction picks a byte for each lane
     half_arithmetic: bool = False  # float16 multiply-adds, two for the price of one
     subgroup: int = 0  # so many neighbouring threads can exchange values with no memory
+    narrow_lanes: bool = False  # vectors compute in 8 or 16 bits, and then hold more elements
+    shuffles: bool = False  # one instruction picks a vector's lanes from two others
+    unaligned_loads: bool = False  # a vector may start at any byte, at little cost
+    prefetches: bool = False  # a thread can ask for a cache line before it needs it
+
+    @property
+    def quantizes_dynamically(self) -> bool:
+        """Whether a dynamic-range layer may quantize its input, and then multiply bytes."""
+        return self.narrow_lanes and self.integer_products is not IntegerProducts.PLAIN
 
 
 @dataclass(frozen=True)
@@ -59,14 +68,14 @@ class Schedule:
     tile_pixels: int  # the most outputs along a row that share a depthwise convolution's loads
     reduction_chunk: int  # a longer reduction is split between threads
     tile_lines: int = 1  # the most rows of outputs that share a depthwise convolution's loads
-    team: int = 1  # the most threads of a group that may share one sum
+    split_k: int = 1  # the most threads of a group that may share one sum
     rolls_loops: bool = False  # the compiler would unroll them, load all at once, and then spill
     truncates_halves: bool = False  # a float16 store rounds towards zero, unless we round first
-
-    @property
-    def is_serial(self) -> bool:
-        """A few threads with long loops, as on a processor."""
-        return self.serial_items > 1
+    lockstep: bool = True  # a group's threads are the SIMD lanes, so their loads should coalesce
+    hides_latency: bool = True  # other threads run while one waits, so it needs no second chain
+    has_own_cache: bool = False  # a thread gains by working on blocks that fit its core's cache
+    cheap_launches: bool = False  # one more pass over a tensor costs little besides its work
+    fast_integer_multiply: bool = False  # if not, exact sums of bytes are quicker in floats
 
     @property
     def is_tight(self) -> bool:
@@ -124,6 +133,11 @@ def processor_schedule(
         shared_depth=0,
         tile_pixels=8,
         reduction_chunk=1024,
+        lockstep=False,
+        hides_latency=False,
+        has_own_cache=True,
+        cheap_launches=True,
+        fast_integer_multiply=True,
     )
 
 
@@ -136,9 +150,9 @@ class Target:
     def fitting(cls, schedule: Schedule, limits: Limits) -> "Target":
         """The schedule, narrowed to what the device can do."""
         size = min(schedule.group_size, power_of_two_within(limits.group_size))
-        team = min(schedule.team, size) if limits.shared_bytes >= Limits.shared_bytes else 1
+        split_k = min(schedule.split_k, size) if limits.shared_bytes >= Limits.shared_bytes else 1
         lanes = min(schedule.lanes, limits.lanes)
-        return cls(limits, replace(schedule, lanes=lanes, group_size=size, team=team))
+        return cls(limits, replace(schedule, lanes=lanes, group_size=size, split_k=split_k))
 
     def alternatives(self) -> list[Schedule]:
         """Other schedules that may suit some layer better, the likeliest first."""
@@ -149,7 +163,7 @@ class Target:
             "narrow": {"lanes": half, "tile_pixels": 6},
             "square": {"tile_rows": 6, "load_cost": 1, "tile_pixels": 10},
         }
-        if not usual.is_serial:
+        if usual.lockstep:
             changes = {
                 "shared": {"shared_depth": 16 - usual.shared_depth, "group_size": 128},
                 "large": {"registers": usual.registers * 2 - 1, "tile_pixels": 8, "workers": 1024},

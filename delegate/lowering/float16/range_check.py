@@ -27,7 +27,7 @@ class Flag(IntEnum):
     HEALTHY = 2
 
 
-class Guard:
+class RangeCheck:
     """One kernel's watch on what it stores."""
 
     def __init__(self, k: KernelBuilder, status: StatusWriter) -> None:

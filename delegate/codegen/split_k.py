@@ -8,13 +8,13 @@ from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.operations import Operation
-from delegate.codegen.sizes import ceil_div, power_of_two_from, power_of_two_within
-from delegate.codegen.target import Schedule
 from delegate.codegen.values import Value, apply
+from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
+from delegate.targets.target import Schedule
 
 LONG_TURNS, MANY_THREADS = 128, 4096
 MOST_TURNS = 16  # that a thread keeps for itself, even when the device is full
-UNROLLED_MATES = 4
+UNROLLED_LANES = 4
 
 
 def starves(threads: int, turns: int) -> bool:
@@ -22,24 +22,26 @@ def starves(threads: int, turns: int) -> bool:
     return turns >= LONG_TURNS and threads < MANY_THREADS
 
 
-def team_size(schedule: Schedule, items: int, turns: int) -> int:
+def split_k_for(schedule: Schedule, items: int, turns: int) -> int:
     """For that many sums, each of which would take one thread that many turns."""
     wanted = max(ceil_div(schedule.workers, max(items, 1)), ceil_div(turns, MOST_TURNS))
-    return max(min(power_of_two_from(wanted), power_of_two_within(turns // 2), schedule.team), 1)
+    return max(min(power_of_two_from(wanted), power_of_two_within(turns // 2), schedule.split_k), 1)
 
 
 @contextmanager
-def shared_loop(k: KernelBuilder, count: int, unroll: int = 1) -> Iterator[Index]:
+def split_loop(k: KernelBuilder, count: int, unroll: int = 1) -> Iterator[Index]:
     """A loop whose turns go to each thread of the team in rotation."""
-    size, mate, _ = k.team
-    with k.loop(ceil_div(count, size), unroll) as turn, k.when(turn * size + mate < count):
-        yield (turn * size + mate).known_within(count)
+    size, k_lane, _ = k.split_k
+    with k.loop(ceil_div(count, size), unroll) as turn, k.when(turn * size + k_lane < count):
+        yield (turn * size + k_lane).known_within(count)
 
 
-def across_team(k: KernelBuilder, combine: Callable[[Value, Value], Value], own: Value) -> Value:
+def cooperative_reduce(
+    k: KernelBuilder, combine: Callable[[Value, Value], Value], own: Value
+) -> Value:
     """Gives every thread its team's total. They must all get here, and not in a loop."""
-    size, mate, stride = k.team
-    first, total = k.member - mate * stride, k.variable(own)
+    size, k_lane, stride = k.split_k
+    first, total = k.member - k_lane * stride, k.variable(own)
     while size > 1 and stride < k.limits.subgroup:
         k.assign(total, combine(total, apply(Operation.EXCHANGE, total, stride)))
         size, stride = size // 2, stride * 2
@@ -59,7 +61,7 @@ def gathered(
     load: Callable[[Index], Value],
 ) -> Value:
     """Combines what that many threads have left in shared memory."""
-    run = min(count, UNROLLED_MATES)
+    run = min(count, UNROLLED_LANES)
     total = k.variable(reduce(combine, map(load, map(Index, range(run)))))
     with k.loop(count // run - 1) as turn:
         k.assign(total, reduce(combine, [total, *(load((turn + 1) * run + i) for i in range(run))]))

@@ -1,0 +1,1 @@
+"""A compiled partition, as versioned data with no pointers."""

@@ -1,0 +1,1 @@
+"""The algorithms that ops are computed with. They know no TFLite op."""
