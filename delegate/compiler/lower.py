@@ -19,7 +19,7 @@ from delegate.lowering.pieces import piece_bytes
 from delegate.lowering.plan import Allocation, Layer, Plan
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.weighted import Weighted
+from delegate.ops.linear.base import Weighted
 from delegate.progress import counted
 from delegate.sizes import ceil_div
 from delegate.targets.target import Schedule, Target

@@ -15,7 +15,7 @@ from delegate.graph import Array, Node, Tensor
 from delegate.lowering import numerics
 from delegate.measuring.comparison import QUANTIZED_TOLERANCE, SPREAD_FACTOR, difference
 from delegate.measuring.layers import FLOAT_STEP, Run, Values, dynamic_range_layers, on_delegate
-from delegate.ops.weighted import Weighted
+from delegate.ops.linear.base import Weighted
 from delegate.options import Options
 
 FUSED_FLOAT16_TOLERANCE = 0.15  # rounding alone moves some networks by half of this

@@ -20,7 +20,7 @@ from delegate.lowering.float16.sensitivity import sensitive_tensors
 from delegate.measuring import interpreters
 from delegate.measuring.comparison import SPREAD_FACTOR, as_real
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.weighted import Weighted
+from delegate.ops.linear.base import Weighted
 from delegate.options import Options
 from delegate.process import interrupts
 from delegate.runtime.cache import Cache

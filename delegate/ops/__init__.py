@@ -1,34 +1,27 @@
-"""The supported operators, one file per family. The registry imports the rarer ones."""
+"""What TFLite's ops mean: their types, checks, shape rules, references and choice of kernel.
 
-from delegate.ops import (  # noqa: F401 - importing a family registers its ops
-    arithmetic,
+The ops are grouped by kind. The common families are imported here, and the registry imports the
+rarer ones on demand.
+"""
+
+# ruff: noqa: F401 - importing a family registers its ops
+from delegate.ops import control
+from delegate.ops.base import REGISTRY, Fusion, Reads
+from delegate.ops.dispatch import check, evaluate, lookup
+from delegate.ops.elementwise import arithmetic, conversion, functions, selecting
+from delegate.ops.elementwise.base import Elementwise
+from delegate.ops.linear import convolution, dense
+from delegate.ops.movement import (
     batching,
-    by_rows,
-    control,
-    conversion,
-    convolution,
-    dense,
-    depthwise,
-    formula,
-    functions,
     gathering,
     joining,
-    local_response,
-    normalisation,
     padding,
-    pooling,
-    reduction,
-    resize,
-    reversing,
-    selecting,
     shaping,
     slicing,
-    updating,
     views,
+    windows,
 )
-from delegate.ops.base import REGISTRY
-from delegate.ops.dispatch import check, evaluate, lookup
-from delegate.ops.elementwise import Elementwise
-from delegate.ops.traits import Fusion, Reads
+from delegate.ops.reduction import local_response, normalisation, reduce
+from delegate.ops.vision import pooling, resize
 
 __all__ = ["REGISTRY", "Elementwise", "Fusion", "Reads", "check", "evaluate", "lookup"]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
+from enum import Enum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,13 +16,55 @@ from delegate.codegen.values import Value
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import Interval
-from delegate.graph.params import Activation
+from delegate.graph.limits import MAX_WINDOW_STEP
+from delegate.graph.params import Activation, Padding, PoolParams, WindowParams
+from delegate.kernels.window import WindowAxis
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.registry import Registry
 from delegate.ops.sixteen_bit import types_of
-from delegate.ops.traits import Fusion, Reads, Signature
+from delegate.sizes import ceil_div
+
+FLOAT = ("float32",)
+REAL = (*FLOAT, "int8", "uint8")
+NUMERIC = (*REAL, "int32", "int64")
+ANY = (*NUMERIC, "bool")
+RESHAPED = (*ANY, "int16", "float16", "complex64")  # what an op that moves nothing can take
+INDICES = ("int32", "int64")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The tensors that an op takes. Inputs are named by position, and the unnamed ones are data."""
+
+    types: Sequence[str] = FLOAT  # of its data, the same in inputs and outputs
+    arity: tuple[int, int | None] = (1, 1)  # the fewest and the most inputs
+    _: KW_ONLY
+    outputs: int | None = 1
+    static: Sequence[int] = ()  # integers that shapes or code depend on
+    indices: Sequence[int] = ()  # integers that may arrive at run time
+    static_types: Sequence[str] = INDICES  # of both of those
+    state: Sequence[int] = ()  # variables that it updates; their new values are outputs
+    same_quantization: bool = False  # the stock kernel assumes one scale throughout
+
+
+class Reads(Enum):
+    """What an op needs of its data."""
+
+    SHAPES = "only its shapes"
+    STORED = "its elements as they are stored"
+    REAL = "the numbers that its elements stand for, dequantized"
+
+
+class Fusion(Enum):
+    """What the passes may add to an op's last kernel."""
+
+    NONE = "nothing"
+    EPILOGUE = "elementwise nodes, and storing into a concatenation as one run"
+    # For an op that stores each result once, in vectors along the last axis.
+    BY_PIXEL = "also channel padding, and storing into a concatenation pixel by pixel"
+
 
 REGISTRY: Registry[Op] = Registry()
 FUSED: dict[str, Op] = {}  # no file can name these
@@ -220,3 +263,32 @@ def normalise_axis(axis: int, rank: int) -> int:
 def split_at(shape: Shape, axis: int) -> tuple[int, int, int]:
     """The number of elements before, along and after an axis."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+AXIS_LETTERS = "dhw"
+
+
+def check_window(node: Node) -> None:
+    window = node.params_as(WindowParams)
+    steps = {"stride": window.stride, "dilation": window.dilation}
+    if isinstance(window, PoolParams):
+        steps["filter"] = window.filter
+    for prefix, sizes in steps.items():
+        for letter, size in zip(AXIS_LETTERS[-len(sizes) :], sizes, strict=True):
+            name, most = f"{prefix}_{letter}", MAX_WINDOW_STEP
+            check_positive(name, size)
+            require(size <= most, f"its {name} is {size:,}, past our limit of {most:,}")
+
+
+def window_axes(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[WindowAxis]:
+    window, axes = node.params_as(WindowParams), []
+    margins = node.fused_padding or [(0, 0)] * len(sizes)
+    given = zip(sizes, taps, window.stride, window.dilation, margins, strict=True)
+    for size, count, stride, dilation, (first, last) in given:
+        require(count > 0, "its window is empty")
+        padded, reach = size + first + last, (count - 1) * dilation + 1
+        starts = padded if window.padding is Padding.SAME else padded - reach + 1
+        outputs = max(ceil_div(starts, stride), 0)
+        before = max((outputs - 1) * stride + reach - padded, 0) // 2
+        axes.append(WindowAxis(size, count, stride, dilation, before + first, outputs))
+    return axes

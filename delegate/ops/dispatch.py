@@ -8,11 +8,10 @@ import numpy as np
 from delegate.errors import ModelError
 from delegate.graph import Array, Node, Tensor
 from delegate.lowering import numerics
-from delegate.ops.base import FUSED, REGISTRY, Op
+from delegate.ops.base import FUSED, REGISTRY, Op, Reads
 from delegate.ops.int16_kernels import variant_for
+from delegate.ops.linear.base import Weighted
 from delegate.ops.sixteen_bit import check_int16
-from delegate.ops.traits import Reads
-from delegate.ops.weighted import Weighted
 from delegate.process import forking, interrupts
 
 

@@ -14,11 +14,10 @@ from delegate.graph import Array, Node, Tensor
 from delegate.graph.params import ResizeParams, SoftmaxParams
 from delegate.lowering import fixed_point, numerics
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import Op, check_quantization
-from delegate.ops.elementwise import Elementwise
-from delegate.ops.normalisation import Softmax
-from delegate.ops.resize import ResizeBilinear
-from delegate.ops.traits import Reads, Signature
+from delegate.ops.base import Op, Reads, Signature, check_quantization
+from delegate.ops.elementwise.base import Elementwise
+from delegate.ops.reduction.normalisation import Softmax
+from delegate.ops.vision.resize import ResizeBilinear
 
 LIMITS = np.iinfo(np.int16)
 SEGMENTS, SEGMENT_BITS = 512, 7

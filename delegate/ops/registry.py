@@ -11,15 +11,19 @@ Entry = TypeVar("Entry")
 
 # Most models have none of these, and every start would pay for importing them.
 ON_DEMAND = {
-    "detection.postprocess": ["TFLite_Detection_PostProcess"],
-    "mediapipe": ["MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler"],
-    "ranking": ["ARG_MAX", "ARG_MIN", "TOPK_V2"],
+    "vision.detection": ["TFLite_Detection_PostProcess"],
+    "vision.mediapipe": ["MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler"],
+    "reduction.ranking": ["ARG_MAX", "ARG_MIN", "TOPK_V2"],
     "recurrent.lstm": ["LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM"],
     "recurrent.rnn": ["RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN"],
     "recurrent.svdf": ["SVDF"],
     "spectral": ["RFFT2D", "COMPLEX_ABS", "IMAG", "REAL"],
-    "transposed_convolution": ["TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "Convolution2DTransposeBias"],
-    "updating.scattering": ["SCATTER_ND", "STABLEHLO_SCATTER"],
+    "linear.transposed_convolution": [
+        "TRANSPOSE_CONV",
+        "CONV_3D_TRANSPOSE",
+        "Convolution2DTransposeBias",
+    ],
+    "movement.scattering": ["SCATTER_ND", "STABLEHLO_SCATTER"],
 }
 _FAMILIES = {name: family for family, names in ON_DEMAND.items() for name in names}
 

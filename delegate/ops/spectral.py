@@ -12,11 +12,10 @@ from delegate.codegen.permutations import deinterleave, interleave
 from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
+from delegate.kernels import fft
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops import fft
-from delegate.ops.base import Op, check_type, register
-from delegate.ops.traits import FLOAT, Fusion, Signature
+from delegate.ops.base import FLOAT, Fusion, Op, Signature, check_type, register
 
 COMPLEX = ("complex64",)
 SAFE_SQUARES = 2.0**60  # a number between this and its reciprocal can be squared

@@ -13,9 +13,9 @@ from delegate.graph import Node, Tensor, limits
 from delegate.graph.interval import INT32
 from delegate.graph.tensor import changed
 from delegate.lowering import numerics
-from delegate.ops.control.passing import Control
+from delegate.ops.base import Reads
+from delegate.ops.control import Control
 from delegate.ops.dispatch import keeping_int4
-from delegate.ops.traits import Reads
 from delegate.options import Options
 from delegate.partition import calls
 from delegate.partition.facts import Facts

@@ -10,8 +10,8 @@ from delegate.errors import ModelError
 from delegate.graph import Graph, Node, Tensor, consumers_of
 from delegate.graph.control import VariableParams
 from delegate.graph.interval import Interval
-from delegate.ops.control.passing import Control
-from delegate.ops.traits import INDICES, Reads
+from delegate.ops.base import INDICES, Reads
+from delegate.ops.control import Control
 from delegate.process import interrupts
 
 # Their output shapes depend on the values of their inputs, whatever those are.

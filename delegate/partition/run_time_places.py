@@ -17,7 +17,7 @@ from delegate.graph.control import (
 )
 from delegate.graph.limits import MAX_RANK
 from delegate.graph.params import Activation, AxisParams, StridedSliceParams
-from delegate.ops.traits import INDICES
+from delegate.ops.base import INDICES
 from delegate.partition.facts import Facts
 
 PASSING_OPS = (COPY, "CAST", "EXPAND_DIMS", "RESHAPE", "SQUEEZE")

@@ -13,9 +13,9 @@ from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.graph.params import FullyConnectedParams
+from delegate.kernels.reduce.axis import SUM, read_from, reduce_axis, write_to
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.reduce_kernels import SUM, read_from, reduce_axis, write_to
 from delegate.sizes import ceil_div
 
 SCAN_CHUNK = 64

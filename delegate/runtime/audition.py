@@ -10,7 +10,7 @@ from delegate.backends.base import Device
 from delegate.errors import ModelError, reason_for
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array, Graph, fingerprint
-from delegate.ops.control.loop import may_never_end
+from delegate.ops.control import may_never_end
 from delegate.process import interrupts
 from delegate.process.cores import core_count
 from delegate.process.forking import cached_property

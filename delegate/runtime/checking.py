@@ -22,7 +22,7 @@ from delegate.errors import ModelError
 from delegate.graph import Array, Graph, Node, Tensor
 from delegate.graph.tensor import changed
 from delegate.lowering import numerics
-from delegate.ops.control.loop import may_never_end
+from delegate.ops.control import may_never_end
 from delegate.process import interrupts
 from delegate.runtime.executors import Settings
 from delegate.runtime.runner import Runner

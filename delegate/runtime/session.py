@@ -9,7 +9,7 @@ from delegate.compiler.shaping import shaping_inputs
 from delegate.errors import DeviceError, ModelError, reason_for
 from delegate.graph import Array, Graph, Shape
 from delegate.lowering.float16.policy import FULL_PRECISION
-from delegate.ops.control.loop import may_never_end
+from delegate.ops.control import may_never_end
 from delegate.process import forking, interrupts
 from delegate.report import LayerProfile
 from delegate.runtime.capacities import Capacities

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from delegate.cli import main
+from delegate.kernels.operands import Operands
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.weighted import Operands
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 import pytest
 
 from delegate.cli.smoke_child import check
+from delegate.kernels.operands import Operands
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.weighted import Operands
 from tests.support import small_model, unsupported
 
 

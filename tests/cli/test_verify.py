@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from delegate.graph import Quantization
+from delegate.kernels.dynamic_range import _Rescaled
 from delegate.lowering import tensor_kernel
 from delegate.measuring.float_weights import with_float_weights
 from delegate.measuring.layers import is_dynamic_range
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.dynamic_range import _Rescaled
 from tests import control
 from tests.ops.test_dynamic_range import LAYERS, models
 from tests.support import assert_same, infer, load, noise, noise_for

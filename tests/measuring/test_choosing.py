@@ -3,9 +3,9 @@
 import pytest
 
 from delegate import GpuBackend, choose_backend
+from delegate.kernels.operands import Operands
 from delegate.measuring import choice
 from delegate.measuring.timing import Timing
-from delegate.ops.weighted import Operands
 from tests.support import small_model
 
 SUSTAINED = {"inference_preference": "sustained_speed"}

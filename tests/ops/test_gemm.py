@@ -7,8 +7,8 @@ import pytest
 
 from delegate import get_backend
 from delegate.backends.families import family_of
-from delegate.ops import gemm
-from delegate.ops.gemm.multiply_add import MultiplyAddGemm
+from delegate.kernels import gemm
+from delegate.kernels.gemm.multiply_add import MultiplyAddGemm
 from delegate.targets.target import Limits, Target
 from tests.ops.cases import I8, build, case, check_cases, given, q, table, w, x
 from tests.ops.test_weighted import conv, int8, transposed, uint8

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from delegate.graph import Quantization
+from delegate.kernels.conv import winograd
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops import convolution, winograd, winograd_fallback
+from delegate.ops.linear import convolution
 from tests.ops.cases import build, check_cases
 from tests.ops.test_weighted import conv
 from tests.support import assert_same, check, convolve, create, infer, load, noise
@@ -131,12 +132,12 @@ def test_a_channel_of_large_numbers_does_not_hide_a_mark(forced):
 
 
 def test_ordinary_images_are_not_recomputed(forced, monkeypatch):
-    write = winograd_fallback.Fallback._convolve
+    write = winograd.Fallback._convolve
 
     def wrongly(fallback, k, weights, place):
         write(fallback, k, replace(weights, data=-weights.data), place)
 
-    monkeypatch.setattr(winograd_fallback.Fallback, "_convolve", wrongly)
+    monkeypatch.setattr(winograd.Fallback, "_convolve", wrongly)
     model, image = ModelBuilder(), noise(1, 13, 14, 16)
     model.output(convolve(model, model.input(image.shape), 8))
     boxed, marked = image * 6, image.copy()

@@ -7,7 +7,7 @@ from delegate.errors import require
 from delegate.graph import Quantization
 from delegate.graph.params import Activation
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.convolution import Convolution
+from delegate.ops.linear.convolution import Convolution
 from tests.support import (
     Interpreter,
     assert_same,

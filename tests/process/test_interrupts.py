@@ -108,8 +108,8 @@ def test_during_compiling_or_tuning(backend, preference, monkeypatch, interrupt)
 STEPS = {
     "listing devices": "delegate.backends.cpu.processor:Processor.host",
     "starting one": "delegate.backends.cpu.device:CompiledDevice.open",
-    "folding constants": "delegate.ops.views:Reshape.views",
-    "weighing copies": "delegate.ops.convolution:Convolution.shapes",
+    "folding constants": "delegate.ops.movement.views:Reshape.views",
+    "weighing copies": "delegate.ops.linear.convolution:Convolution.shapes",
     "reading the cache": "pathlib:Path.open",
     "compiling": "delegate.process.jobs:Job.wait",
     "writing the cache": "tempfile:mkstemp",

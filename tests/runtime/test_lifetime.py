@@ -11,8 +11,8 @@ import pytest
 
 from delegate import get_backend, ops
 from delegate.graph.params import MatmulParams
+from delegate.kernels.conv import winograd
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops import winograd
 from delegate.process import forking
 from tests.support import (
     assert_same,

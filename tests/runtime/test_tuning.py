@@ -6,8 +6,8 @@ import pytest
 
 from delegate import GpuBackend, get_backend
 from delegate.compiler.compile import Compiler
+from delegate.kernels.operands import Operands
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.weighted import Operands
 from delegate.runtime.executors import tuning
 from delegate.targets.target import GPU, Limits, Target
 from tests.ops.cases import case, check_cases, w, x

@@ -15,7 +15,7 @@ from delegate.lowering.float16.policy import Precision
 from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.plan import Plan
 from delegate.measuring import interpreters
-from delegate.ops.weighted import Weighted
+from delegate.ops.linear.base import Weighted
 from delegate.runtime.executors import Settings
 from delegate.runtime.executors.references import ReferenceExecutor
 from delegate.targets.target import Target

@@ -18,10 +18,10 @@ from delegate.graph import Array, Node, Tensor
 from delegate.graph.params import AxisParams, MatmulParams, SoftmaxParams
 from delegate.graph.walk import Walk
 from delegate.lowering import numerics
-from delegate.ops.arithmetic import Division
-from delegate.ops.gathering import Gather
-from delegate.ops.reduction import reduced_axes
-from delegate.ops.strided import Strided
+from delegate.ops.elementwise.arithmetic import Division
+from delegate.ops.movement.base import Strided
+from delegate.ops.movement.gathering import Gather
+from delegate.ops.reduction.reduce import reduced_axes
 
 Rule = Callable[[Padder, Node], None]
 

@@ -11,7 +11,7 @@ from delegate.compiler.capacity.padder import Padder, Part
 from delegate.compiler.specialise import NO_SHAPE
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.walk import Walk, strides_of
-from delegate.ops.strided import Strided
+from delegate.ops.movement.base import Strided
 
 Side = tuple[Walk, Shape, Shape]  # a view's walk, and the shapes of its source and of itself
 

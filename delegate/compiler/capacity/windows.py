@@ -9,9 +9,10 @@ from delegate.compiler.capacity.padder import Padder
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.params import Padding, PoolParams, WindowParams
+from delegate.kernels.window import WindowAxis
 from delegate.lowering import numerics
-from delegate.ops.padding import margins_of
-from delegate.ops.window import WindowAxis, window_axes
+from delegate.ops.base import window_axes
+from delegate.ops.movement.padding import margins_of
 
 WINOGRAD_WINDOW, WINOGRAD_REACH = (3, 3), 6  # its transforms mix every pixel of a square
 

@@ -22,8 +22,8 @@ from delegate.graph import Graph, Node, Tensor
 from delegate.graph.fused import ATTENTION, AttentionParams, Mask, Operand
 from delegate.graph.params import MatmulParams, SoftmaxParams
 from delegate.graph.walk import Walk
-from delegate.ops.attention import can_attend
-from delegate.ops.dense import BatchMatmul
+from delegate.ops.fused import can_attend
+from delegate.ops.linear.dense import BatchMatmul
 from delegate.targets.target import Target
 
 HIGHEST_FILL = -1e4  # that a boolean mask may put in place of a score

@@ -7,7 +7,7 @@ from delegate import ops
 from delegate.compiler.passes.views import Rewriter, bindings_of
 from delegate.graph import Graph, Node, Tensor
 from delegate.graph.fused import BY_ROWS
-from delegate.ops.by_rows import SUMS
+from delegate.ops.fused import SUMS
 from delegate.targets.target import Target
 
 SHORTEST_ROW = 16  # for shorter ones, a vector runs across rows

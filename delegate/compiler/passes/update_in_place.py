@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from delegate import ops
 from delegate.graph import Graph, Node, Tensor, consumers_of
-from delegate.ops.strided import Strided
-from delegate.ops.updating.windows import Update
+from delegate.ops.movement.base import Strided
+from delegate.ops.movement.windows import Update
 
 
 def update_in_place(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ from delegate import ops
 from delegate.graph import Graph, Node, Tensor, consumers_of
 from delegate.graph.params import Activation
 from delegate.graph.walk import Walk, strides_of
-from delegate.ops.strided import Strided
+from delegate.ops.movement.base import Strided
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 

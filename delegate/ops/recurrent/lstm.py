@@ -3,11 +3,10 @@
 from delegate.errors import require
 from delegate.graph import Node
 from delegate.graph.params import RecurrentParams
-from delegate.ops.base import register
+from delegate.ops.base import FLOAT, Signature, register
+from delegate.ops.recurrent.base import Cell, Recurrent
 from delegate.ops.recurrent.lstm_cell import LstmCell
 from delegate.ops.recurrent.lstm_tensors import LstmTensors, by_gate
-from delegate.ops.recurrent.sequence import Cell, Recurrent
-from delegate.ops.traits import FLOAT, Signature
 
 WEIGHTS, STATES, NORM_WEIGHTS = 1, 18, 20  # where each run of inputs starts
 # Of the forward and the backward cell.

@@ -8,11 +8,10 @@ from delegate.codegen.maths import Number
 from delegate.errors import require
 from delegate.graph import Node, Tensor
 from delegate.graph.params import Activation, RecurrentParams
-from delegate.ops.base import check_type
+from delegate.ops.base import FLOAT, check_type
+from delegate.ops.recurrent.base import activate, check_activation
 from delegate.ops.recurrent.lstm_tensors import CANDIDATE, FORGET, INPUT, LstmTensors
 from delegate.ops.recurrent.products import HYBRID, check_weights, dequantized
-from delegate.ops.recurrent.sequence import activate, check_activation
-from delegate.ops.traits import FLOAT
 
 NORM_EPSILON = 1e-8
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
+from delegate.kernels.recurrent.step import Step
 from delegate.lowering.context import Lowering
 from delegate.ops.recurrent import products
+from delegate.ops.recurrent.base import Cell, check_shape
 from delegate.ops.recurrent.lstm_arithmetic import FloatArithmetic
 from delegate.ops.recurrent.lstm_integers import IntegerArithmetic
 from delegate.ops.recurrent.lstm_launches import LstmLaunches, count_launches
 from delegate.ops.recurrent.lstm_tensors import OUTPUT, LstmTensors
-from delegate.ops.recurrent.sequence import Cell, check_shape
-from delegate.ops.recurrent.step import Step
 
 
 class LstmCell(Cell):

@@ -13,13 +13,13 @@ from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
+from delegate.kernels.recurrent.step import Step, Units
+from delegate.kernels.reduce.axis import SUM, reduce_axis
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.recurrent import products
 from delegate.ops.recurrent.lstm_arithmetic import Arithmetic
 from delegate.ops.recurrent.lstm_tensors import FORGET, INPUT, OUTPUT, LstmTensors
-from delegate.ops.recurrent.step import Step, Units
-from delegate.ops.reduce_kernels import SUM, reduce_axis
 
 CELL = -1  # a stage holds it as it does a gate
 

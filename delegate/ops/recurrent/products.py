@@ -13,12 +13,12 @@ from delegate.codegen.index import Index
 from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Quantization, Tensor
+from delegate.kernels.gemm import Gemm, Source, lower_gemm
+from delegate.kernels.operands import Operands
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import check_type
-from delegate.ops.gemm import Gemm, Source, lower_gemm
-from delegate.ops.weighted import Operands
 
 Known = Mapping[Tensor, Array]  # the stored value of each of a node's inputs
 SANE_SCALES = 1e-12, 1e12  # three of them still multiply and divide in float32

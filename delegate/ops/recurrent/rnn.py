@@ -5,12 +5,11 @@ from collections.abc import Callable
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.params import RecurrentParams
+from delegate.kernels.recurrent.step import Step
 from delegate.lowering.context import Lowering
-from delegate.ops.base import check_type, register
+from delegate.ops.base import FLOAT, Signature, check_type, register
+from delegate.ops.recurrent.base import Cell, Recurrent, activate, check_activation
 from delegate.ops.recurrent.products import HYBRID, Known, check_weights
-from delegate.ops.recurrent.sequence import Cell, Recurrent, activate, check_activation
-from delegate.ops.recurrent.step import Step
-from delegate.ops.traits import FLOAT, Signature
 
 FORWARD, BACKWARD = 1, 5  # where a cell's weights, recurrent weights, bias and state start
 AUXILIARY_INPUT, AUXILIARY_WEIGHTS = 9, (10, 11)

@@ -13,16 +13,25 @@ from delegate.codegen.values import Value, lane_numbers, literal, stack
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.params import Activation, SvdfParams
+from delegate.kernels.reduce.rows import along_row
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.fixed_point import rescale, saturate, wrapping_multiply_add
 from delegate.lowering.storage import STORAGE
-from delegate.ops.base import Op, check_positive, check_quantization, check_type, register
+from delegate.ops.base import (
+    FLOAT,
+    Fusion,
+    Op,
+    Reads,
+    Signature,
+    check_positive,
+    check_quantization,
+    check_type,
+    register,
+)
 from delegate.ops.recurrent import products
+from delegate.ops.recurrent.base import activate, check_activation, check_shape, check_states
 from delegate.ops.recurrent.products import check_weights, scale_of
-from delegate.ops.recurrent.sequence import activate, check_activation, check_shape, check_states
-from delegate.ops.rows import along_row
-from delegate.ops.traits import FLOAT, Fusion, Reads, Signature
 from delegate.sizes import ceil_div, power_of_two_within
 
 FEATURE_WEIGHTS, TIME_WEIGHTS, BIAS, STATE = range(1, 5)

@@ -9,7 +9,7 @@ from delegate import ops
 from delegate.graph import Array, Graph, Node, Tensor
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.float16.range_check import would_damage
-from delegate.ops.weighted import Weighted
+from delegate.ops.linear.base import Weighted
 from delegate.runtime.executors.base import Executor
 
 

@@ -16,7 +16,7 @@ from delegate.errors import DeviceError
 from delegate.graph import Array, Node, fingerprint
 from delegate.lowering.pieces import cut_arrays, piece_bytes
 from delegate.lowering.storage import STORAGE, stored_size, to_storage
-from delegate.ops.weighted import Weighted
+from delegate.ops.linear.base import Weighted
 from delegate.process import interrupts
 from delegate.runtime.cache import Cache
 from delegate.runtime.executors.jumps import Jumps

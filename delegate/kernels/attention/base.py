@@ -1,0 +1,148 @@
+"""What the ways of computing attention share: its operands, its masks, and skipping keys."""
+
+import itertools
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index
+from delegate.codegen.permutations import across_lanes
+from delegate.codegen.scalars import FLOAT32
+from delegate.codegen.values import Value, literal
+from delegate.graph import Node
+from delegate.graph.fused import AttentionParams, Mask, Operand
+from delegate.kernels.reduce.axis import MAXIMUM, reduce_row
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import cover
+from delegate.targets.target import Target
+
+LOWEST = float(np.finfo(np.float32).min)  # a maximum starts here, as -inf less -inf is NaN
+HIDDEN = 1e8  # a key whose mask is this far under its row's best has a weight of exactly zero
+
+Rows = tuple[int, Callable[[Index], Index]]  # how many a thread has, and which each one is
+Place = tuple[Index, Index, Index]  # a group, a row and a key
+
+
+class Stage(NamedTuple):
+    """Consecutive masks of one kind, which act on a score as one value.
+
+    Added masks and boolean ones cannot share a value: a low sum does not tell whether the score
+    is still part of it.
+    """
+
+    replaces: bool  # its masks are boolean, and their fills are negative
+    masks: tuple[Mask, ...]
+
+    @property
+    def varies_by_row(self) -> bool:
+        return any(mask.operand.walk.stride(1) != 0 for mask in self.masks)
+
+
+def _stages_of(node: Node) -> list[Stage]:
+    masks = node.params_as(AttentionParams).masks
+    runs = itertools.groupby(masks, lambda x: node.input(x.operand.position).dtype == "bool")
+    return [Stage(replaces, tuple(run)) for replaces, run in runs]
+
+
+def _masked(score: Value, stages: Sequence[Stage], masks: Sequence[Value]) -> Value:
+    for stage, mask in zip(stages, masks, strict=True):
+        score = maths.where(mask < 0, mask, score) if stage.replaces else score + mask
+    return score
+
+
+def any_seen(rows: Iterable[tuple[Sequence[Value], Value]]) -> Value:
+    """Whether any row's scores or masks come near its peak so far. A NaN does."""
+    levels = [(values, peak - HIDDEN) for values, peak in rows]
+    return ~reduce(operator.and_, [each < level for values, level in levels for each in values])
+
+
+class Algorithm(ABC):
+    def __init__(self, lowering: Lowering, node: Node) -> None:
+        self.lowering, self.node, self.params = lowering, node, node.params_as(AttentionParams)
+        self.groups, self.rows, self.keys, self.depth, self.value_depth = self.params.sizes
+        self.stages = _stages_of(node)
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, target: Target, params: AttentionParams) -> bool: ...
+
+    @abstractmethod
+    def lower(self) -> None: ...
+
+    def load(self, k: TensorKernel, operand: Operand, at: tuple[Index, ...], lanes: int) -> Value:
+        return k.load_real(self.node.input(operand.position), operand.walk.at(*at), lanes)
+
+    def mask(self, k: TensorKernel, stage: Stage, at: Place, lanes: int) -> Value:
+        """A stage's value for some neighbouring keys: what it adds, or else its fill or zero."""
+        total: Value | None = None
+        for operand, factor, keeps in stage.masks:
+            value = self.load(k, operand, at, lanes)
+            if stage.replaces:
+                kept = 0.0 if total is None else total
+                total = maths.where(value, *(kept, factor)[:: 1 if keeps else -1])
+            else:
+                value = value if factor == 1 else value * factor
+                total = value if total is None else total + value
+        assert total is not None
+        return total
+
+    def masks(self, k: TensorKernel, at: Place, lanes: int) -> list[Value]:
+        """The value of each stage."""
+        return [self.mask(k, stage, at, lanes) for stage in self.stages]
+
+    def offset(self, masks: Sequence[Value]) -> Value:
+        """What the stages' values make of a score of zero."""
+        return _masked(masks[0], self.stages[1:], masks[1:])
+
+    def score(self, product: Value, masks: Sequence[Value]) -> Value:
+        """The score for a scaled query's product with a key, given the stages' values."""
+        if self.params.cap is not None:
+            product = maths.tanh(product) * self.params.cap
+        return _masked(product, self.stages, masks)
+
+    def hiding_level(self, k: TensorKernel, group: Index, rows: Rows) -> Value | None:
+        """The mask value under which a key is hidden from each of a thread's rows."""
+        if not self.params.masks:
+            return None
+        count, row_at = rows
+        least = k.variable(literal(math.inf, FLOAT32))
+        with k.loop(count) as number:
+            row = row_at(number)
+
+            def read(key: Index, lanes: int) -> Value:
+                return self.offset(self.masks(k, (group, row, key), lanes))
+
+            best = reduce_row(k, MAXIMUM, FLOAT32, self.keys, read)
+            k.assign(least, maths.minimum(least, best))
+        return k.variable(least - HIDDEN)
+
+    @contextmanager
+    def unless_hidden(
+        self,
+        k: TensorKernel,
+        level: Value | None,
+        group: Index,
+        rows: Rows,
+        keys: tuple[Index, int],
+    ) -> Iterator[None]:
+        """`keys` has the first of a block, and its length."""
+        if level is None:
+            yield
+            return
+        (count, row_at), (first, length) = rows, keys
+        vectors = cover(length, k.schedule.lanes, narrowest=k.schedule.lanes)
+        seen = k.variable(literal(0, FLOAT32, vectors[0][1]))
+        with k.loop(count) as number:
+            for offset, lanes in vectors:
+                mask = self.offset(self.masks(k, (group, row_at(number), first + offset), lanes))
+                k.assign(seen, maths.where(mask < level, seen, 1.0))  # so a NaN is seen
+        with k.when(across_lanes(maths.maximum, seen) > 0):
+            yield

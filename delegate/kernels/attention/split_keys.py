@@ -1,0 +1,86 @@
+"""Where too few queries would leave a device idle, their keys are divided into parts.
+
+A second launch then combines the parts' results.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index, flatten
+from delegate.codegen.scalars import FLOAT32
+from delegate.codegen.values import Value, literal
+from delegate.graph import Tensor
+from delegate.graph.fused import AttentionParams
+from delegate.kernels.attention.base import LOWEST, Algorithm
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.targets.target import Target
+
+MOST_PARTS = 32  # one thread combines them
+
+
+def lanes_of(target: Target, params: AttentionParams) -> int:
+    return math.gcd(target.schedule.lanes, *params.sizes[3:])
+
+
+def is_unbroken(params: AttentionParams) -> bool:
+    return params.keys.walk.stride(2) == params.values.walk.stride(2) == 1
+
+
+class InParts(Algorithm):
+    """Its vectors run along the depth."""
+
+    @abstractmethod
+    def choose_parts(self) -> int: ...
+
+    @abstractmethod
+    def attend(self, k: TensorKernel, partial_results: Tensor | None) -> None: ...
+
+    def lower(self) -> None:
+        lowering, self.lanes = self.lowering, lanes_of(self.lowering.target, self.params)
+        self.parts = min(self.choose_parts(), MOST_PARTS)
+        if self.parts == 1:
+            lowering.launch(lambda k: self.attend(k, None))
+            return
+        # After each part's result come its peak and its total.
+        shape = self.groups, self.rows, self.parts, self.value_depth + 2 * self.lanes
+        partial = lowering.scratch(shape)
+        lowering.launch(lambda k: self.attend(k, partial), partial)
+        lowering.launch(lambda k: self._combine(k, partial), partial)
+
+    def finish(
+        self,
+        k: TensorKernel,
+        partial: Tensor | None,
+        place: tuple[Index, Index, Index],
+        results: Mapping[Index, Value],
+        sums: tuple[Value, Value],
+    ) -> None:
+        """For a group, row and part: some of its results by column, and its peak and total."""
+        if partial is None:
+            for column, result in results.items():
+                at = self.params.result.at(*place[:2], column)
+                k.write(self.node.output, at, result / sums[1])
+            return
+        ends = {Index(self.value_depth + i * self.lanes): each for i, each in enumerate(sums)}
+        for column, each in {**results, **ends}.items():
+            k.write(partial, flatten([*place, column], partial.shape), each.splat(self.lanes))
+
+    def _combine(self, k: TensorKernel, partial: Tensor) -> None:
+        lanes, depth = self.lanes, self.value_depth
+        with k.grid(self.groups, self.rows, depth // lanes) as (group, row, vector):
+
+            def load(part: Index, column: Index | int, width: int = 1) -> Value:
+                return k.load(partial, flatten([group, row, part, column], partial.shape), width)
+
+            peak, total = k.variable(literal(LOWEST, FLOAT32)), k.variable(literal(0, FLOAT32))
+            result = k.variable(literal(0, FLOAT32, lanes))
+            with k.loop(self.parts) as part:
+                k.assign(peak, maths.maximum(peak, load(part, depth)))
+            with k.loop(self.parts) as part:
+                factor = k.variable(maths.exp(load(part, depth) - peak))
+                k.assign(total, total + factor * load(part, depth + lanes))
+                k.assign(result, result + load(part, vector * lanes, lanes) * factor)
+            at = self.params.result.at(group, row, vector * lanes)
+            k.write(self.node.output, at, result / total)

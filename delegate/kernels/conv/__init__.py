@@ -1,0 +1,1 @@
+"""Convolutions: as an implicit GEMM, by Winograd's algorithm, depthwise and transposed."""

@@ -1,0 +1,173 @@
+"""Copies a view whose last axis is not the one along which its source lies, in tiles.
+
+Loads run along one axis and stores along the other, and each tile is transposed in registers.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from delegate.codegen.index import Index, block_start, flatten
+from delegate.codegen.permutations import (
+    deinterleave,
+    interleave,
+    load_scattered,
+    transpose_squares,
+)
+from delegate.codegen.values import Condition, Value
+from delegate.graph import Shape, Tensor
+from delegate.graph.walk import Walk, strides_of
+from delegate.lowering import numerics
+from delegate.lowering.context import Lowering
+from delegate.lowering.narrowing import Narrowing
+from delegate.lowering.storage import STORAGE
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div, power_of_two_within
+
+
+def copy_view(lowering: Lowering, source: Tensor, output: Tensor, walk: Walk) -> None:
+    shape, strides = map(list, zip(*(walk.digits or [(1, 1)]), strict=True))
+    if (shape, strides) == ([source.size], [1]) and lowering.alias(output, source):
+        return
+    # The offset is an argument so that the outputs of a split share one kernel.
+    unit = math.gcd(walk.offset, 16)
+
+    def build(k: TensorKernel) -> None:
+        start = k.argument(source.size // unit + 1) * unit
+        if strides[-1] not in (0, 1) and 1 in strides:
+            copy_in_tiles(k, source, output, start, shape, strides)
+            return
+        width = Narrowing.of(k.target, source).lanes if strides[-1] == 1 else 0
+        for coordinates, lanes in k.sweep(shape, lanes=width):
+            at = sum(map(Index.__mul__, coordinates, strides), start)
+            value = _load_strided(k, source, at, lanes, strides[-1])
+            k.write(output, flatten(coordinates, shape), value)
+
+    lowering.launch(build, source, output, detail=walk, arguments=(walk.offset // unit,))
+
+
+def _load_strided(k: TensorKernel, source: Tensor, at: Index, lanes: int, stride: int) -> Value:
+    if stride == 1:
+        return k.load(source, at, lanes)
+    positions = [at + lane * stride for lane in range(lanes)]
+    return load_scattered(k.limits, partial(k.load, source), positions)
+
+
+WIDEST_TILE = 16
+BAND = 128
+CACHE_LINE, PAGE = 64, 4096
+
+
+def copy_in_tiles(
+    k: TensorKernel,
+    source: Tensor,
+    output: Tensor,
+    start: Index,
+    shape: Sequence[int],
+    strides: Sequence[int],
+) -> None:
+    """A row of a tile lies along the source, and a column along the output."""
+    narrowing, axis = Narrowing.of(k.target, source), strides.index(1)
+    height, width, row_stride = shape[-1], shape[axis], strides[-1]
+    column_stride = strides_of(shape)[axis]
+    itemsize = STORAGE[source.dtype].itemsize
+    # Where each store would straddle two cache lines, half a tile keeps fewer of them waiting.
+    ragged = itemsize == 4 and column_stride % WIDEST_TILE and min(height, width) > WIDEST_TILE
+    side = min(narrowing.lanes, WIDEST_TILE // 2 if ragged else WIDEST_TILE)
+    rows, columns = (min(side, power_of_two_within(extent)) for extent in (height, width))
+    # Along a short axis, one row or column follows another, and vectors run on through them.
+    few_columns = width < rows and row_stride == width
+    few_rows = height < columns and column_stride == height and not few_columns
+    if few_columns:
+        columns = width
+    elif few_rows:
+        rows = height
+    else:
+        side = columns = min(rows, columns)
+        # Small elements take several squares, one under another, to fill a vector.
+        rows = min(narrowing.lanes, power_of_two_within(height)) if side == WIDEST_TILE else side
+
+    def copy_tile(read: Index, written: Index) -> None:
+        def load(offset: int, lanes: int) -> Value:
+            return narrowing.narrow(k.load(source, read + offset, lanes))
+
+        if few_columns:
+            vectors = deinterleave(k.limits, [load(i * rows, rows) for i in range(columns)])
+        elif few_rows:
+            vectors = interleave(k.limits, [load(i * row_stride, columns) for i in range(rows)])
+        else:
+            squares = [
+                [load(j * row_stride, side) for j in range(i, rows, side)] for i in range(side)
+            ]
+            vectors = transpose_squares(k.limits, squares)
+        for i, vector in enumerate(vectors):
+            at = written + i * (columns if few_rows else column_stride)
+            k.write(output, at, narrowing.widen(vector))
+
+    outer = [each for each in range(len(shape) - 1) if each != axis]
+    down, across = ceil_div(height, rows), ceil_div(width, columns)
+    band_rows = 2 * BAND if ragged else _band_rows(itemsize, height, width, row_stride)
+    bands = ceil_div(down, band_rows // rows)
+    tiles = ceil_div(down, bands)
+    with k.grid(*(shape[each] for each in outer), bands, across, tiles) as coordinates:
+        *place, band, block, tile = coordinates
+        with k.when(band * tiles + tile < down):
+            row = block_start((band * tiles + tile).known_within(down), rows, height)
+            column = block_start(block, columns, width)
+            read, written = start + row * row_stride + column, column * column_stride + row
+            for each, coordinate in zip(outer, place, strict=True):
+                read += coordinate * strides[each]
+                written += coordinate * strides_of(shape)[each]
+            copy_tile(read, written)
+
+
+def _band_rows(itemsize: int, height: int, width: int, row_stride: int) -> int:
+    """How far down the tiles go, before they move across."""
+    if height <= BAND // 2:  # short columns are best stored whole, one after another
+        return BAND
+    line = CACHE_LINE // itemsize
+    # Rows that lie whole pages apart compete for the same few places in a cache.
+    compete = row_stride * itemsize % PAGE == 0
+    stream = line == WIDEST_TILE and width > BAND  # a few long rows are prefetched
+    if compete or stream:
+        return max(line, 2 * WIDEST_TILE * compete)
+    return BAND * (2 if width * itemsize <= 4 * CACHE_LINE else 1)  # short rows leave more room
+
+
+def _merged_axes(shape: Shape, margins: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
+    """Each axis as (before, size, after), with unpadded ones merged into the one outside them."""
+    axes = [(0, 1, 0)]
+    for size, (before, after) in zip(shape, margins, strict=True):
+        if before or after:
+            axes.append((before, size, after))
+        else:
+            axes[-1] = axes[-1][0] * size, axes[-1][1] * size, axes[-1][2] * size
+    return axes
+
+
+def lower_padding(
+    lowering: Lowering,
+    source: Tensor,
+    output: Tensor,
+    margins: list[tuple[int, int]],
+    filler: Tensor | None = None,
+) -> None:
+    *outer, last = _merged_axes(source.shape, margins)
+    shape = [sum(axis) for axis in (*outer, last)]
+    with lowering.kernel() as k:
+        fill = k.load(filler, Index()) if filler else numerics.zero_of(output)
+        # The margins and the middle of the last axis are swept apart, so no vector has both.
+        counts = [k.blocks(size) if size else 0 for size in last]
+        with k.grid(*shape[:-1], sum(counts)) as (*coordinates, block):
+            line = Index()
+            inside: Condition = True
+            for coordinate, (before, size, _) in zip(coordinates, outer, strict=True):
+                line = line * size + coordinate - before
+                inside = inside & (coordinate - before).within(size)
+            for part in (part for part in range(3) if last[part]):
+                own = block - sum(counts[:part])
+                with k.when(own.within(counts[part])):
+                    for column, lanes in k.vectors(own.known_within(counts[part]), last[part]):
+                        at, is_middle = line * last[1] + column, inside & (part == 1)
+                        position = flatten([*coordinates, column + sum(last[:part])], shape)
+                        k.write(output, position, k.load_or(source, at, lanes, is_middle, fill))

@@ -1,0 +1,185 @@
+"""Packs 8-bit and 4-bit weights into words, as a dot product instruction needs them.
+
+A step is one word. The last word ends with the depth, so no read leaves the source. Any bytes of
+it that the word before has covered get weights that add nothing.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.codegen.index import Index, block_start, flatten
+from delegate.codegen.integer_products import NARROWEST, WORD, Dot4
+from delegate.codegen.kernel import Storage
+from delegate.codegen.operations import Operation
+from delegate.codegen.scalars import INT32
+from delegate.codegen.values import Value, apply, literal, stack
+from delegate.graph import Array, Tensor
+from delegate.kernels.gemm.packing import (
+    BLOCK,
+    STEP,
+    TAP,
+    Packed,
+    columns_of,
+    matrices_of,
+    order_of,
+    pack_words,
+)
+from delegate.kernels.gemm.problem import Gemm
+from delegate.kernels.gemm.tiling import Tile
+from delegate.kernels.operands import Operands
+from delegate.lowering import numerics
+from delegate.lowering.context import Lowering
+from delegate.lowering.storage import BITS
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div
+from delegate.targets.target import IntegerProducts
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The operands' signs as the instruction needs them, and their zero points as they then are."""
+
+    dot: Dot4
+    weight_shift: int  # added to each weight
+    source_zero: int
+    weight_zero: int  # what the instruction does not subtract itself
+
+    @classmethod
+    def of(cls, lowering: Lowering, operands: Operands) -> "Encoding":
+        source, weights = operands.source, operands.weights
+        products = lowering.target.limits.integer_products
+        signed_source = lowering.allocator.of(source).storage is Storage.INT8
+        signed_weights = {
+            IntegerProducts.PMADDWD: weights.dtype != "uint8",
+            IntegerProducts.VNNI: not signed_source,
+        }.get(products, signed_source)
+        shift = 128 * ((weights.dtype != "uint8") - signed_weights)
+        source_zero = numerics.zero_of(source) + 128 * ((source.dtype == "int8") - signed_source)
+        zero = numerics.zero_of(weights) + shift
+        subtracted = zero if products is IntegerProducts.PMADDWD else 0
+        symmetric = products is IntegerProducts.SMULL and numerics.is_symmetric(weights)
+        dot = Dot4(products, signed_source, signed_weights, subtracted, symmetric)
+        return cls(dot, shift, source_zero, zero - subtracted)
+
+
+def word_of(byte: int, fresh: int = WORD, others: int = 0) -> int:
+    """The int32 whose last `fresh` bytes are this one."""
+    four = [others % 256] * (WORD - fresh) + [byte % 256] * fresh
+    return int.from_bytes(four, "little", signed=True)
+
+
+def pack_constant(
+    lowering: Lowering, gemm: Gemm, tile: Tile, encoding: Encoding
+) -> tuple[Packed, Tensor]:
+    """The words, and the constant term by set, block and slot.
+
+    Int4 weights count 16 times over, as the top halves of bytes. Two steps then share a word.
+    """
+    weights, matrices = gemm.operands.weights, matrices_of(gemm)
+    if tile.width > gemm.columns:
+        matrices = np.pad(matrices, [*[(0, 0)] * BLOCK, (0, tile.width - gemm.columns)])
+    matrices = matrices << BITS if weights.dtype == "int4" else matrices
+    count = math.prod(matrices.shape[TAP:BLOCK])
+    sums = matrices.sum((TAP, STEP), np.int64) - numerics.zero_of(weights) * count
+    term = (-encoding.source_zero * sums).astype(np.int32)[:, columns_of(gemm, tile)]
+    # Adding or subtracting 128 only flips a byte's top bit.
+    stored: Array = matrices.view(np.uint8) ^ np.uint8(encoding.weight_shift % 256)
+    if rest := gemm.depth % WORD:
+        nothing = encoding.dot.weight_zero % 256
+        stored = np.insert(stored, [gemm.depth - rest] * (WORD - rest), nothing, axis=STEP)
+    if weights.dtype == "int4":
+        stored = np.pad(stored, [(0, 0), (0, 0), (0, stored.shape[STEP] % (2 * WORD)), (0, 0)])
+        outer, columns = stored.shape[:STEP], stored.shape[BLOCK]
+        pairs = stored.reshape(*outer, -1, 2, WORD * columns)
+        stored = (pairs[..., 0, :] | pairs[..., 1, :] >> BITS).reshape(*outer, -1, columns)
+    packed = pack_words(lowering, gemm, tile, stored)
+    if encoding.dot.splits:
+        packed = packed._replace(tensor=Tensor.constant(_split(packed.tensor.elements)))
+    return packed, Tensor.constant(np.ascontiguousarray(term))
+
+
+def _split(words: Array) -> Array:
+    """See Dot4.splits."""
+    pairs = words.view(np.int16).reshape(-1, NARROWEST, 2).swapaxes(1, 2)
+    return np.ascontiguousarray(pairs).reshape(-1).view(np.int32).reshape(words.shape)
+
+
+def ones(encoding: Encoding, fresh: int) -> Value:
+    """The weights that sum a word's last `fresh` bytes."""
+    words = np.full(NARROWEST, word_of(1, fresh), np.int32)
+    return stack([literal(x, INT32) for x in (_split(words) if encoding.dot.splits else words)])
+
+
+def half_of(word: Value, second: int) -> Value:
+    """One of the two steps in a word of int4 weights."""
+    raised = apply(Operation.WRAPPING_MULTIPLY_ADD, word, 1 << BITS, 0) if second else word
+    top_halves: Value = raised & word_of(0xF0)
+    return top_halves
+
+
+def pack_at_run_time(
+    lowering: Lowering, gemm: Gemm, tile: Tile, encoding: Encoding
+) -> tuple[Packed, Tensor]:
+    """The same, by a kernel."""
+    order, taps = order_of(lowering.schedule), math.prod(gemm.taps)
+    blocks, (whole, rest) = ceil_div(gemm.columns, tile.width), divmod(gemm.depth, WORD)
+    logical = gemm.weight_sets, taps, whole + bool(rest), blocks
+    shape = (*(logical[axis] for axis in order), tile.stride)
+    packed = Packed(lowering.scratch(shape, "int32"), order)
+    term = lowering.scratch((gemm.weight_sets, blocks, tile.stride), "int32")
+    with lowering.kernel() as k, k.grid(gemm.weight_sets, blocks) as (weight_set, block):
+        sums = [k.variable(literal(0, INT32, lanes)) for _, lanes in tile.slots]
+        first_column = block_start(block, tile.width, max(gemm.columns, tile.width))
+
+        def pack(tap: Index, step: Index, depth: Index, fresh: int) -> None:
+            first, exists = gemm.weights_at(weight_set, tap)
+            first = first.or_zero(exists) + depth * gemm.weight_strides[0]
+            for total, (slot, lanes), (offset, _) in zip(
+                sums, tile.slots, tile.vectors, strict=True
+            ):
+                words = _words(k, lowering, gemm, encoding, first, first_column + offset, lanes)
+                if fresh < WORD:
+                    words = words & word_of(255, fresh) | word_of(
+                        0, fresh, encoding.dot.weight_zero
+                    )
+                k.write(packed.tensor, packed.at(weight_set, tap, step, block) + slot, words)
+                k.assign(total, encoding.dot.add(total, literal(word_of(1), INT32), words))
+
+        with k.loop(taps) as tap:
+            with k.loop(whole) as step:
+                pack(tap, step, step * WORD, WORD)
+            if rest:
+                pack(tap, Index(whole), Index(gemm.depth - WORD), rest)
+        for total, (slot, _) in zip(sums, tile.slots, strict=True):
+            centred = total - encoding.weight_zero * taps * gemm.depth
+            at = flatten([weight_set, block, slot], term.shape)
+            k.write(term, at, centred * -encoding.source_zero)
+    return packed, term
+
+
+def _words(
+    k: TensorKernel,
+    lowering: Lowering,
+    gemm: Gemm,
+    encoding: Encoding,
+    first: Index,
+    column: Index,
+    lanes: int,
+) -> Value:
+    """Four weights along the depth, for each of some neighbouring columns."""
+    weights, (along_depth, along_columns) = gemm.operands.weights, gemm.weight_strides
+    starts = [first + (column + i).clamped(gemm.columns) * along_columns for i in range(lanes)]
+    if along_depth == 1:
+        words = stack([k.memory.load_words(weights, start) for start in starts])
+        is_signed = lowering.allocator.of(weights).storage is Storage.INT8
+        return words if is_signed == encoding.dot.signed_weights else words ^ word_of(128)
+    step = lanes if along_columns == 1 and lanes <= gemm.columns else 1
+    words = literal(0, INT32, lanes)
+    for byte in reversed(range(WORD)):
+        row = stack([k.load(weights, start + byte * along_depth, step) for start in starts[::step]])
+        words = apply(
+            Operation.WRAPPING_MULTIPLY_ADD, words, 256, row + encoding.weight_shift & 255
+        )
+    return words

@@ -1,0 +1,102 @@
+"""The microkernel for int4 weights. A word holds the next eight of a column."""
+
+from functools import partial
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index, flatten
+from delegate.codegen.scalars import INT32
+from delegate.codegen.split_k import split_loop
+from delegate.codegen.values import Value
+from delegate.kernels.gemm.multiply_add import MultiplyAddGemm, Steps
+from delegate.kernels.gemm.packing import STEP, Packed, matrices_of, pack_scales, pack_words
+from delegate.kernels.gemm.problem import Gemm
+from delegate.kernels.gemm.tiling import Microkernel, Tile, WorkItem, tile_for
+from delegate.lowering.context import Lowering
+from delegate.lowering.storage import BITS, PER_WORD
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div
+
+ZERO = 8  # is added to each weight but a word's last, so that a mask is enough to read it
+
+
+class FourBitGemm(MultiplyAddGemm):
+    def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
+        blocks = gemm.operands.weights.blocks
+        self._run = blocks.size if blocks else gemm.depth  # of weights that share a scale
+        self._runs, self._words = gemm.depth // self._run, ceil_div(self._run, PER_WORD)
+        super().__init__(lowering, gemm)
+        self._scales = None
+        if blocks:
+            self._scales = pack_scales(gemm, self.tile, blocks)
+            self.tensors.append(self._scales)
+
+    @classmethod
+    def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
+        return gemm.operands.weights.dtype == "int4"
+
+    @classmethod
+    def tile_of(cls, lowering: Lowering, gemm: Gemm) -> Tile:
+        schedule, blocks = lowering.schedule, gemm.operands.weights.blocks
+        turn = blocks.size if blocks and blocks.size < gemm.depth else PER_WORD
+        needs = Microkernel(unpacking=2 if schedule.lockstep else 0, turn=turn)
+        return tile_for(schedule, gemm, needs)
+
+    def pack(self) -> Packed:
+        """Each run starts on a new word."""
+        matrices = matrices_of(self.gemm)
+        outer, columns = matrices.shape[:STEP], self.gemm.columns
+        padded = np.zeros((*outer, self._runs, self._words * PER_WORD, columns), np.uint8)
+        padded[..., : self._run, :] = matrices.reshape(*outer, self._runs, self._run, columns)
+        by_word = padded.reshape(*outer, -1, PER_WORD, columns)
+        by_word[..., :-1, :] += ZERO
+        pairs = by_word[..., ::2, :] & 15 | by_word[..., 1::2, :] << BITS
+        return pack_words(self.lowering, self.gemm, self.tile, pairs.reshape(*outer, -1, columns))
+
+    def input_lanes(self) -> int:
+        return int(np.gcd.reduce([super().input_lanes(), self._run, PER_WORD]))
+
+    def steps(self, k: TensorKernel, item: WorkItem, tap: Index, lanes: int) -> Steps:
+        weight_set, slots = self.gemm.weight_set_of(item.group), self.tile.slots
+        whole, rest = divmod(self._run, PER_WORD)
+        by_runs = self._runs > 1  # a team shares those, or else the words of the only one
+        with split_loop(k, self._runs) if by_runs else k.loop(self._runs) as run:
+            scales: list[Value | float] = [1.0] * len(slots)
+            if self._scales:
+                at = flatten([item.block, run, 0], self._scales.shape)
+                loaded = [k.load(self._scales, at + slot, width) for slot, width in slots]
+                k.hoist(*loaded)
+                scales = [*loaded]
+
+            def through_word(number: Index, count: int) -> Steps:
+                at = self.packed.at(weight_set, tap, run * self._words + number, item.block)
+                words = [k.load(self.packed.tensor, at + slot, width) for slot, width in slots]
+                first = run * self._run + number * PER_WORD
+
+                def read(depth: Index) -> list[Value]:
+                    return list(map(partial(self._weight, (depth - first).offset), words, scales))
+
+                for place in range(0, count, lanes):
+                    yield first + place, read
+
+            if whole:
+                with k.loop(whole, rolled=True) if by_runs else split_loop(k, whole) as number:
+                    yield from through_word(number, PER_WORD)
+            if rest:
+                with k.when(by_runs or k.split_k.lane < 1):
+                    yield from through_word(Index(whole), rest)
+
+    def _weight(self, place: int, word: Value, scale: Value | float) -> Value:
+        last = place == PER_WORD - 1
+        if self.gemm.operands.accumulator is INT32:
+            shifted = word >> place * BITS
+            return shifted if last else (shifted & 15) - ZERO
+        # Floats need no shift: the multiply that applies the scale divides by the place too.
+        weight: Value
+        if last:
+            weight = maths.to_float(word >> place * BITS) * scale
+        else:
+            digit = maths.to_float(word & 15 << place * BITS)
+            weight = maths.multiply_add(digit, scale * 16.0**-place, scale * -ZERO)
+        return weight

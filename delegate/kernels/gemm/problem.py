@@ -1,0 +1,71 @@
+"""How an op describes its matrix product."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from delegate.codegen.index import Index
+from delegate.codegen.values import Condition
+from delegate.graph import Shape
+from delegate.kernels.operands import Operands
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
+
+Located = tuple[Index, Condition]  # a position, and whether it exists
+# Computes the source inside the kernel, given a tile's first row and its number of rows.
+Prologue = Callable[[TensorKernel, list[Index], int], None]
+
+
+class Source(NamedTuple):
+    """Where a row's inputs start. Those that do not exist count as zero."""
+
+    position: Index
+    line_exists: Condition = True  # the same for rows that differ only in their last coordinate
+    exists_on_line: Condition = True
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """output[group, row, column] = sum over taps and depth of source * weights.
+
+    The rows are M, the columns N, and the taps times the depth K. The op says where each row lives,
+    so a convolution is an implicit GEMM: windows, groups and batches need no copies.
+    """
+
+    operands: Operands
+    groups: int
+    rows: Shape
+    taps: Shape
+    depth: int
+    columns: int
+    source_at: Callable[[Index, list[Index], list[Index]], Source]  # of group, row and tap
+    output_at: Callable[[Index, list[Index]], Located]  # of group and row
+    weight_sets: int
+    # Of weight set and flat tap, which are Index values or NumPy arrays.
+    weights_at: Callable[[Any, Any], tuple[Any, Any]]
+    weight_strides: tuple[int, int]  # along depth, and along columns
+    weight_set_of: Callable[[Index], Index] = lambda group: group
+    source_stride: int = 1  # along depth
+    is_plain_matrix: bool = False  # each row of the source, whole and in order, meets all weights
+    prologue: Prologue | None = None
+
+    @property
+    def reuse(self) -> float:
+        """How many rows meet each weight."""
+        return self.groups * math.prod(self.rows) / self.weight_sets
+
+
+class Algorithm(ABC):
+    def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
+        self.lowering, self.gemm = lowering, gemm
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
+        """Judged by the shapes and types, and by what the device declares."""
+
+    @abstractmethod
+    def lower(self) -> None:
+        """Packs the weights and adds the launches."""

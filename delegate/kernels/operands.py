@@ -1,0 +1,108 @@
+"""TODO."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index
+from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
+from delegate.codegen.values import Value, literal
+from delegate.graph import Array, Tensor
+from delegate.lowering import numerics
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.process.forking import cached_property
+from delegate.targets.target import Schedule
+
+
+@dataclass(frozen=True)
+class Operands:
+    source: Tensor
+    weights: Tensor
+    bias: Tensor | None
+    output: Tensor
+    in_floats: bool = field(default=False, kw_only=True)  # though its source has 8 bits
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.source.dtype in numerics.QUANTIZED
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return INT32 if self.source.dtype in numerics.EIGHT_BIT and not self.in_floats else FLOAT32
+
+    def suiting(self, schedule: Schedule, heaviest: Callable[[], int]) -> "Operands":
+        """A GPU multiplies floats faster than integers, and small sums of them are just as exact.
+
+        `heaviest` gives the most that the magnitudes of one sum's weights can add up to.
+        """
+        wanted = self.accumulator is INT32 and not schedule.fast_integer_multiply
+        wanted &= type(self) is Operands and self.output.dtype in numerics.EIGHT_BIT
+        return replace(self, in_floats=True) if wanted and 255 * heaviest() < 2**24 else self
+
+    @cached_property
+    def scales(self) -> Array | None:
+        """What turns a sum of stored products into a real number, by output channel."""
+        quantizations = [numerics.quantization_of(each) for each in (self.source, self.weights)]
+        scales = [np.array(each.scales) for each in quantizations if each]
+        return np.asarray(math.prod(scales)) if scales else None
+
+    @cached_property
+    def _factors(self) -> Tensor | None:
+        """The same, but into steps of the output if that is quantized."""
+        if self.scales is None:
+            return None
+        quantization = numerics.quantization_of(self.output)
+        factors = self.scales / (quantization.scales[0] if quantization else 1)
+        return Tensor.constant(np.minimum(factors, np.finfo(np.float32).max).astype(np.float32))
+
+    @cached_property
+    def _addend(self) -> Tensor | None:
+        """The bias. An int64 constant becomes floats, as a device would cut it to 32 bits."""
+        if self.bias and self.bias.dtype == "int64" and self.bias.data is not None:
+            return Tensor.constant(self.bias.data.astype(np.float32))
+        return self.bias
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that a kernel may use, but for packed weights."""
+        every = self.source, self.weights, self.bias, self.output, self._factors, self._addend
+        return list(filter(None, every))
+
+    def centred(self, tensor: Tensor, stored: Value) -> Value:
+        """Stored elements less their zero point, in the type that is summed."""
+        zero = numerics.zero_of(tensor)
+        value: Value = stored - zero if zero else stored
+        return maths.to_float(value) if self.accumulator is FLOAT32 else value
+
+    def initial(self, k: TensorKernel, position: Index, lanes: int) -> Value:
+        """What a sum starts from: the bias, unless the sum must be scaled first."""
+        if self.bias is None or (self.accumulator is FLOAT32 and self._factors):
+            return literal(0, self.accumulator, lanes)
+        return k.load_broadcast(self.bias, position, lanes, self.output.shape)
+
+    def write(self, k: TensorKernel, position: Index, total: Value) -> None:
+        def per_channel(tensor: Tensor) -> Value:
+            return k.load_broadcast(tensor, position, total.lanes, self.output.shape)
+
+        if self._factors and self.is_quantized:
+            if self._addend and self.accumulator is FLOAT32:
+                total += maths.to_float(per_channel(self._addend))
+            factors, activation = per_channel(self._factors), k.node.activation
+            stored = numerics.requantize(self.output, total, factors, activation)
+            k.write_finished(self.output, position, stored)
+            return
+        if self._factors:
+            bias = per_channel(self.bias) if self.bias else 0.0
+            total = maths.multiply_add(total, per_channel(self._factors), bias)
+        k.write(self.output, position, total)
+
+    def result(self, total: Array, bias: Array | None) -> Array:
+        """The reference's counterpart of `initial` and `write`."""
+        scales = np.float32(1 if self.scales is None else self.scales)
+        added = np.float32(0) if bias is None else bias
+        if self.is_quantized:
+            return (total + added).astype(np.float32) * scales
+        return total * scales + added

@@ -1,0 +1,1 @@
+"""The launches of recurrent layers, for one time step at a time."""

@@ -1,0 +1,221 @@
+"""Greedy non-maximum suppression, over one list of scores or over one for each class.
+
+Each turn picks the best score of all, and strikes what overlaps its box from that list. So there
+are as many turns as detections, and nothing is sorted. The best score of each block of a list is
+kept, so that picking is quick and spent blocks are passed over.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index, block_start
+from delegate.codegen.maths import Number, where
+from delegate.codegen.permutations import across_lanes
+from delegate.codegen.scalars import FLOAT32, INT32
+from delegate.codegen.values import Value, lane_numbers, literal
+from delegate.graph import Array, Tensor
+from delegate.graph.params import DetectionParams
+from delegate.lowering.context import Lowering
+from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div, power_of_two_within
+
+SIDES = 4
+
+
+class Box(NamedTuple):
+    top: Number
+    left: Number
+    bottom: Number
+    right: Number
+
+    @classmethod
+    def decode(
+        cls, params: DetectionParams, encoding: Sequence[Number], anchor: Sequence[Number]
+    ) -> "Box":
+        """Both give a centre's y and x, then a height and a width."""
+        scales = params.y_scale, params.x_scale, params.h_scale, params.w_scale
+        scaled = [each / scale for each, scale in zip(encoding, scales, strict=True)]
+        y, x = (maths.multiply_add(scaled[axis], anchor[axis + 2], anchor[axis]) for axis in (0, 1))
+        down, across = (0.5 * maths.exp(scaled[axis]) * anchor[axis] for axis in (2, 3))
+        return cls(y - down, x - across, y + down, x + across)
+
+    @property
+    def is_inside_out(self) -> Number:
+        return (self.top > self.bottom) | (self.left > self.right)
+
+    @property
+    def area(self) -> Number:
+        return (self.bottom - self.top) * (self.right - self.left)
+
+    def overlaps(self, other: "Box", threshold: float) -> Number:
+        """Whether their intersection over their union is past the threshold."""
+        height = maths.minimum(self.bottom, other.bottom) - maths.maximum(self.top, other.top)
+        width = maths.minimum(self.right, other.right) - maths.maximum(self.left, other.left)
+        shared = maths.maximum(height, 0.0) * maths.maximum(width, 0.0)
+        past = maths.divide(shared, self.area + other.area - shared) > threshold
+        return past & (shared > 0) & (threshold < 1)  # rounding must not take it past 1
+
+
+STRUCK = -math.inf  # the score of a box that is out of the running
+NONE = -1  # the pick, once all are
+BLOCK_VECTORS = 8
+LAUNCHES_A_TURN = 3  # to pick, to strike and to write back
+
+ReadScores = Callable[[TensorKernel, Index, Index, int], Value]  # of a list, a box and lanes
+
+
+@dataclass(frozen=True)
+class Rules:
+    turns: int
+    most_of_a_list: int
+    threshold: float
+
+
+def pick_by_reference(rules: Rules, boxes: Box, scores: Array) -> Array:
+    """Each turn's position among the scores, which are [list, box]. Ties go to the first."""
+    scores, picks = scores.copy(), np.full(rules.turns, NONE)
+    for turn in range(rules.turns):
+        best = int(scores.argmax())
+        which, box = divmod(best, scores.shape[1])
+        if scores[which, box] == STRUCK:
+            break
+        picks[turn], scores[which, box] = best, STRUCK
+        full = np.count_nonzero(picks // scores.shape[1] == which) >= rules.most_of_a_list
+        chosen = Box(*(side[box] for side in boxes))
+        scores[which, full | chosen.overlaps(boxes, rules.threshold)] = STRUCK
+    return picks
+
+
+def load_box(k: TensorKernel, boxes: Tensor, at: Index, lanes: int = 1) -> Box:
+    """From [side, box]."""
+    return Box(*(k.load(boxes, at + side * boxes.shape[1], lanes) for side in range(SIDES)))
+
+
+def lanes_for(k: TensorKernel, count: int) -> int:
+    return min(k.schedule.lanes, power_of_two_within(count))
+
+
+@contextmanager
+def over_vectors(k: TensorKernel, count: int) -> Iterator[Index]:
+    """A loop of `lanes_for` elements a turn, in which the last two vectors may overlap."""
+    with k.loop(ceil_div(count, lanes_for(k, count))) as turn:
+        yield block_start(turn, lanes_for(k, count), count)
+
+
+def _positions(start: Index, lanes: int) -> Value:
+    return lane_numbers(lanes) + start.value
+
+
+def _first_best(k: TensorKernel, scores: Tensor, start: Index, count: int) -> tuple[Value, Index]:
+    """The best of some scores, and how far it is from their start."""
+    lanes = lanes_for(k, count)
+    best, place = k.variable(literal(STRUCK, FLOAT32, lanes)), k.variable(literal(0, INT32, lanes))
+    with over_vectors(k, count) as at:
+        score = k.load(scores, start + at, lanes)
+        k.assign(place, where(score > best, _positions(at, lanes), place))
+        k.assign(best, maths.maximum(best, score))
+    top = k.variable(across_lanes(maths.maximum, best))
+    first = k.variable(across_lanes(maths.minimum, where(best < top, count, place)))
+    return top, Index.from_data(first, count)
+
+
+class Suppression:
+    """The launches. A kernel cannot write what it reads, so a list is struck by way of a copy."""
+
+    def __init__(self, lowering: Lowering, rules: Rules, boxes: Tensor, lists: int) -> None:
+        self._lowering, self._rules, self._boxes = lowering, rules, boxes
+        self._lists, self._count, lanes = lists, boxes.shape[1], lowering.schedule.lanes
+        self._block = min(BLOCK_VECTORS * lanes, self._count)
+        self._blocks = ceil_div(self._count, self._block)
+        # To spare buffers, the scores are followed by each block's best, and the copy by whether
+        # each of its blocks has changed.
+        self._bests = Index(lists * self._count)
+        self._scores = lowering.scratch((lists * (self._count + self._blocks),))
+        self._copy = lowering.scratch((self._count + self._blocks,))
+        self._picks = lowering.scratch((ceil_div(rules.turns, lanes) * lanes,), "int32")
+
+    def lower(self, read: ReadScores) -> Tensor:
+        """Returns the picks, as `pick_by_reference` does."""
+        lowering = self._lowering
+        with lowering.kernel() as k, k.grid(self._blocks, self._lists) as (block, which):
+            self._fill(k, which, block, partial(read, k, which))
+        with lowering.repeat(self._rules.turns) as timed:
+            for build in (self._pick, self._strike, self._write_back):
+                with lowering.kernel(0) as k:
+                    build(k, k.argument(self._rules.turns))
+                timed.append(lowering.plan.launches[-1])
+        return self._picks
+
+    def _start(self, block: Index) -> Index:
+        return block_start(block, self._block, self._count)
+
+    def _best_at(self, which: Index, block: Index) -> Index:
+        return self._bests + which * self._blocks + block
+
+    def _fill(
+        self, k: TensorKernel, which: Index, block: Index, read: Callable[[Index, int], Value]
+    ) -> None:
+        best = k.variable(literal(STRUCK, FLOAT32, lanes_for(k, self._block)))
+        with over_vectors(k, self._block) as offset:
+            at = self._start(block) + offset
+            score = read(at, best.lanes)
+            k.write(self._scores, which * self._count + at, score)
+            k.assign(best, maths.maximum(best, score))
+        k.write(self._scores, self._best_at(which, block), across_lanes(maths.maximum, best))
+
+    def _pick(self, k: TensorKernel, turn: Index) -> None:
+        with k.grid(1):
+            top, at = _first_best(k, self._scores, self._bests, self._lists * self._blocks)
+            which, block = divmod(at, self._blocks)
+            start = which * self._count + self._start(block)
+            _, within = _first_best(k, self._scores, start, self._block)
+            k.write(self._picks, turn, where(top > STRUCK, (start + within).value, NONE))
+
+    @contextmanager
+    def _after_pick(self, k: TensorKernel, turn: Index) -> Iterator[tuple[Index, Index, Index]]:
+        """Yields the list and the box that were picked, and this thread's block."""
+        with k.grid(self._blocks) as (block,):
+            pick = k.load(self._picks, turn)
+            with k.when(pick > NONE):
+                which, box = divmod(Index.from_data(pick, self._lists * self._count), self._count)
+                yield which, box, block
+
+    def _strike(self, k: TensorKernel, turn: Index) -> None:
+        threshold, lanes = self._rules.threshold, lanes_for(k, self._block)
+        with self._after_pick(k, turn) as (which, box, block):
+            changed = k.variable(literal(0, FLOAT32, lanes))
+            with k.when(k.load(self._scores, self._best_at(which, block)) > STRUCK):
+                chosen, full = load_box(k, self._boxes, box), self._is_full(k, which, turn)
+                k.hoist(*chosen)
+                with over_vectors(k, self._block) as offset:
+                    at = self._start(block) + offset
+                    score = k.load(self._scores, which * self._count + at, lanes)
+                    struck = chosen.overlaps(load_box(k, self._boxes, at, lanes), threshold)
+                    struck |= maths.equal(_positions(at, lanes), box.value) | full
+                    k.write(self._copy, at, where(struck, STRUCK, score))
+                    k.assign(changed, where(struck & (score > STRUCK), 1.0, changed))
+            k.write(self._copy, block + self._count, across_lanes(maths.maximum, changed))
+
+    def _is_full(self, k: TensorKernel, which: Index, turn: Index) -> Value | bool:
+        if self._rules.most_of_a_list >= self._rules.turns:
+            return False
+        taken = k.variable(literal(0, INT32, k.schedule.lanes))
+        with over_vectors(k, self._picks.size) as at:
+            pick, first = k.load(self._picks, at, taken.lanes), (which * self._count).value
+            own = (pick >= first) & (pick < first + self._count)
+            k.assign(taken, taken + maths.to_int(own & (_positions(at, taken.lanes) <= turn.value)))
+        return k.variable(across_lanes(lambda a, b: a + b, taken) >= self._rules.most_of_a_list)
+
+    def _write_back(self, k: TensorKernel, turn: Index) -> None:
+        with (
+            self._after_pick(k, turn) as (which, _, block),
+            k.when(k.load(self._copy, block + self._count) > 0),
+        ):
+            self._fill(k, which, block, partial(k.load, self._copy))

@@ -1,0 +1,218 @@
+"""Passes tensors into and out of bodies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from delegate.errors import ModelError
+from delegate.graph import Array, Graph, Node, Shape, Tensor
+from delegate.graph.control import COPY
+from delegate.lowering.context import Lowering
+from delegate.lowering.storage import stored_size
+from delegate.ops.base import RESHAPED, Fusion, Movement, Op, Reads, Signature, check_type, register
+from delegate.ops.dispatch import evaluate, lookup
+from delegate.process import interrupts
+
+
+@register(COPY)
+class Copy(Movement):
+    """The same stored elements, under another name. Specialising removes it."""
+
+    signature = Signature(RESHAPED)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        return [node.input(0).shape]
+
+    def reference(self, node: Node, *values: Any) -> list[Array]:
+        return list(values)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        raise AssertionError(f"{node} was not removed")
+
+
+class Control(Op):
+    """Its last body's outputs are its own."""
+
+    signature = Signature(RESHAPED, (1, None), outputs=None)
+    reads = Reads.STORED
+    fusion = Fusion.NONE
+
+    def check(self, node: Node) -> None:
+        for tensor in (*node.present_inputs, *node.outputs):
+            check_type(tensor, self.signature.types)
+
+    def can_fold(self, node: Node) -> bool:
+        return False
+
+    def shapes(self, node: Node) -> list[Shape]:
+        return [tensor.shape for tensor in node.bodies[-1].outputs]
+
+    def work(self, node: Node) -> int:
+        return sum(lookup(each).work(each) for body in node.bodies for each in body.nodes)
+
+    def unrolled_launches(self, node: Node) -> int:
+        return sum(lookup(x).unrolled_launches(x) for body in node.bodies for x in body.nodes)
+
+
+def run_body(body: Graph, arguments: Sequence[Array]) -> list[Array]:
+    """By the references."""
+    known = dict(zip(body.inputs, arguments, strict=True))
+    for node in body.nodes:
+        known.update(zip(node.outputs, evaluate(node, node.values(known)), strict=True))
+    return [known[tensor] if tensor.data is None else tensor.data for tensor in body.outputs]
+
+
+def bind(lowering: Lowering, inputs: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
+    """A body reads its arguments where they lie."""
+    for own, given in zip(inputs, arguments, strict=True):
+        if own.data is None:
+            lowering.allocator.identify(own, given)
+
+
+def copy(lowering: Lowering, target: Tensor, source: Tensor) -> None:
+    if target.size:
+        with lowering.kernel() as k:
+            for (at,), lanes in k.sweep((stored_size(target),)):
+                k.write(target, at, k.load(source, at, lanes))
+
+
+def end_block_on(lowering: Lowering, condition: Tensor) -> int:
+    """The next block runs if the condition holds. Gives the number of this one, to aim it."""
+    word = lowering.plan.add_condition()
+    with lowering.kernel(word) as k, k.grid(1) as (at,):
+        k.status.store(k.argument(2**30), k.load(condition, at))
+    return lowering.plan.end_block(word)
+
+
+@register("IF")
+class If(Control):
+    """Its inputs are the condition, and then its bodies' own."""
+
+    def reference(self, node: Node, *values: Any) -> list[Array]:
+        return run_body(node.bodies[0 if values[0].item() else 1], values[1:])
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        plan, (condition, *arguments) = lowering.plan, node.present_inputs
+        skip = end_block_on(lowering, condition)
+        for body in node.bodies:
+            bind(lowering, body.inputs, arguments)
+            lowering.lower(body)
+            lowering.node = node
+            for output, result in zip(node.outputs, body.outputs, strict=True):
+                copy(lowering, output, result)
+            last = plan.end_block()
+            plan.aim(skip, last + 1)
+            skip = last
+
+
+TYPICAL_TURNS = 20
+MOST_REPEATED_NODES = 20_000  # a driver keeps some objects for each launch
+LARGEST_COUNTER = 64  # elements
+
+
+@register("WHILE")
+class While(Control):
+    """Its bodies are a test and a turn. Its inputs are what it carries, then what it just reads."""
+
+    def work(self, node: Node) -> int:
+        return TYPICAL_TURNS * super().work(node)
+
+    def reference(self, node: Node, *values: Any) -> list[Array]:
+        (test, turn), count = node.bodies, len(node.outputs)
+        state, fixed = list(values[:count]), values[count:]
+        while run_body(test, [*state, *fixed])[0].item():
+            state = run_body(turn, [*state, *fixed])
+        return state
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (test, turn), count, plan = node.bodies, len(node.outputs), lowering.plan
+        state, given = turn.inputs[:count], node.present_inputs
+        for own, initial in zip(state, given, strict=False):
+            copy(lowering, own, initial)
+        bind(lowering, turn.inputs[count:], given[count:])
+
+        def lower_turn() -> None:
+            lowering.lower(replace(turn, overwritable=state))
+            lowering.node = node
+            _carry(lowering, state, turn.outputs)
+
+        # Reading a condition means waiting for the device, so known turns are laid end to end.
+        turns = None if lowering.jumps_are_cheap else _count_turns(node)
+        if turns is not None and turns * self.unrolled_launches(node) <= MOST_REPEATED_NODES:
+            with lowering.repeat(turns):
+                lower_turn()
+        else:
+            start = plan.end_block() + 1
+            bind(lowering, test.inputs, [*state, *given[count:]])
+            lowering.lower(test)
+            lowering.node = node
+            leave = end_block_on(lowering, test.outputs[0])
+            lower_turn()
+            last = plan.end_block()
+            plan.aim(last, start)
+            plan.aim(leave, last + 1)
+        for output, own in zip(node.outputs, state, strict=True):
+            if not lowering.alias(output, own):
+                copy(lowering, output, own)
+
+
+def may_never_end(graph: Graph) -> bool:
+    """Whether made-up inputs could keep it running for ever."""
+    loops = (node for node in graph.nodes if node.op == "WHILE")
+    bodies = (body for node in graph.nodes for body in node.bodies)
+    return any(_count_turns(node) is None for node in loops) or any(map(may_never_end, bodies))
+
+
+def _carry(lowering: Lowering, state: tuple[Tensor, ...], results: tuple[Tensor, ...]) -> None:
+    """All at once, as far as anyone can tell: a result may be another part of the old state."""
+    allocation = lowering.allocator.of
+    overwritten, moves = set(map(allocation, state)), []
+    for own, result in zip(state, results, strict=True):
+        if result.data is not None or allocation(result) not in overwritten:
+            moves.append((own, result))
+        elif allocation(result) is not allocation(own):
+            copy(lowering, saved := replace(own), result)
+            moves.append((own, saved))
+    for own, result in moves:
+        copy(lowering, own, result)
+
+
+def _count_turns(node: Node) -> int | None:
+    """By running just the counters, if the test depends on nothing else and the turns are few."""
+    test, turn = node.bodies
+    if any(each.bodies for each in turn.nodes):  # jumps cannot be repeated
+        return None
+    test = test.needed_for(test.outputs)
+    test = replace(test, inputs=tuple(each for each in test.inputs if each.data is None))
+    tested = list(map(node.bodies[0].inputs.index, test.inputs))
+    if not (counting := _counters(node, tested)):
+        return None
+    step, positions = counting
+    values: dict[int, Any] = {at: node.input(at).data for at in positions}
+    with interrupts.suppress(ModelError):  # it will fail when it runs
+        for turns in range(MOST_REPEATED_NODES // (len(turn.nodes) + len(turn.outputs))):
+            if not run_body(test, [values[at] for at in tested])[0].item():
+                return turns
+            results = run_body(step, [values[at] for at in positions])
+            values = dict(zip(positions, results, strict=True))
+    return None
+
+
+def _counters(node: Node, tested: list[int]) -> tuple[Graph, list[int]] | None:
+    """The part of a turn that advances what is tested, and the positions of its inputs."""
+    turn, positions = node.bodies[1], sorted(tested)
+    while all(_is_counter(node, at) for at in positions):
+        step = turn.needed_for(turn.outputs[at] for at in positions)
+        needed = sorted(
+            {*positions, *(turn.inputs.index(x) for x in step.inputs if x.data is None)}
+        )
+        if needed == positions:
+            return replace(step, inputs=tuple(turn.inputs[at] for at in positions)), positions
+        positions = needed
+    return None
+
+
+def _is_counter(node: Node, position: int) -> bool:
+    initial = node.input(position)
+    carried = position < len(node.outputs)
+    return carried and initial.data is not None and initial.size <= LARGEST_COUNTER

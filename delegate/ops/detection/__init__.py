@@ -1,1 +1,0 @@
-"""The custom op that ends an SSD detector."""

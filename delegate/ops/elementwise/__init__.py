@@ -1,0 +1,1 @@
+"""Ops that compute each result from one element of each input."""

@@ -1,0 +1,146 @@
+"""Ops that change an element's type."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from delegate.codegen import maths
+from delegate.codegen.maths import Number
+from delegate.codegen.scalars import Kind
+from delegate.errors import require
+from delegate.graph import Array, Node, Tensor
+from delegate.graph.interval import Interval
+from delegate.lowering import numerics
+from delegate.lowering.fixed_point import rescale
+from delegate.ops.base import ANY, Reads, Signature, check_quantization, check_type, register
+from delegate.ops.elementwise.base import Elementwise
+
+LARGEST_WHOLE_FLOAT = 2.0**31 - 128  # that int32 holds
+LARGEST_FACTOR = 2.0**13  # from int16 to int32
+QUANTIZES_TO = {
+    "float32": numerics.QUANTIZED,
+    "float16": numerics.EIGHT_BIT,
+    "int8": numerics.QUANTIZED,
+    "uint8": numerics.EIGHT_BIT,
+    "int16": ("int8", "int16", "int32"),
+    "int32": ("int8", "int16"),
+}
+
+
+@register("DEQUANTIZE")
+class Dequantize(Elementwise):
+    signature = Signature(("float16", *numerics.QUANTIZED, "int4"))
+
+    def check(self, node: Node) -> None:
+        source = node.input(0)
+        check_type(source, self.signature.types)
+        check_quantization(source, source.quantization.axis if source.quantization else None)
+        check_type(node.output, ("float32",))
+        require(not source.blocks, "its input is quantized in blocks")
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        return maths.to_float(operands[0])
+
+
+@register("QUANTIZE")
+class Quantize(Elementwise):
+    signature = Signature(tuple(QUANTIZES_TO))
+    reads = Reads.STORED
+
+    def check(self, node: Node) -> None:
+        source, output = node.input(0), node.output
+        check_type(source, self.signature.types)
+        check_type(output, QUANTIZES_TO[source.dtype])
+        for tensor in (source, output):
+            check_quantization(tensor, types=(*numerics.QUANTIZED, "int32"))
+        if source.dtype == output.dtype == "int16":
+            centred = not _pair(source)[1] and not _pair(output)[1]
+            require(centred, "both of its zero points must be 0")
+        if output.dtype == "int32":
+            fits = _pair(source)[0] / _pair(output)[0] < LARGEST_FACTOR
+            require(fits and abs(_pair(output)[1]) < 2**30, "its results might not fit 32 bits")
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        (x,), source = operands, node.input(0)
+        if node.output.dtype == "int32":  # which has more digits than a float
+            (scale, zero), (new_scale, new_zero) = _pair(source), _pair(node.output)
+            return rescale(maths.to_int(x) - zero, scale / new_scale) + new_zero
+        if source.dtype == "int32":
+            scale, zero = _pair(source)
+            return maths.to_float(x - zero) * scale
+        return numerics.decode(source, x)
+
+
+def _pair(tensor: Tensor) -> tuple[float, int]:
+    """Its one scale and zero point."""
+    assert tensor.quantization
+    return tensor.quantization.scales[0], tensor.quantization.zero_points[0]
+
+
+@register("DENSIFY")
+class Densify(Elementwise):
+    """Sparse constants are expanded as they are read, so this one only ever folds."""
+
+    signature = Signature(("float32", "float16", "int8"))
+    reads = Reads.STORED
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        require(node.input(0).data is not None, "its input must be a constant")
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        return operands[0]
+
+
+@register("CAST")
+class Cast(Elementwise):
+    signature = Signature(ANY)
+    reads = Reads.STORED
+
+    def check(self, node: Node) -> None:
+        check_type(node.input(0), self.signature.types)
+        check_type(node.output, self.signature.types)
+        source, target = node.input(0).dtype, node.output.dtype
+        wide = source.startswith("float") and target == "int64"
+        require(not wide, "a float may not fit the 32 bits in which we hold int64")
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return None if node.input(0).dtype.startswith("float") else of(node.input(0))
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        (x,) = values
+        via = self.formula(node, x.astype(np.float32)) if x.dtype.kind == "f" else x
+        result: Array = np.asarray(via).astype(node.output.dtype)
+        return result
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        (x,), target = operands, node.output.dtype
+        if target.startswith("float"):
+            return maths.to_float(x)
+        if target == "bool":
+            return ~maths.equal(x, 0)
+        if maths.kind_of(x) is Kind.FLOAT:  # as in LiteRT, it saturates, and NaN gives the most
+            limits = np.iinfo(target)
+            inside = maths.to_int(maths.clamp(x, float(limits.min), LARGEST_WHOLE_FLOAT))
+            return maths.where(x < float(limits.max), inside, limits.max)
+        whole = maths.to_int(x)  # narrowing keeps the low bits, the top one as the sign
+        limits = np.iinfo(target)
+        if limits.bits >= 32:
+            return whole
+        return ((whole ^ limits.min) & (2**limits.bits - 1)) + limits.min
+
+
+@register("BITCAST")
+class Bitcast(Elementwise):
+    signature = Signature(("float32", "int32"))
+
+    def check(self, node: Node) -> None:
+        check_type(node.input(0), self.signature.types)
+        check_type(node.output, self.signature.types)
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        (x,) = operands
+        if node.input(0).dtype == node.output.dtype:
+            return x
+        return maths.float_bits(x) if maths.kind_of(x) is Kind.FLOAT else maths.bits_as_float(x)

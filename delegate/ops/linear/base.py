@@ -1,0 +1,112 @@
+"""What the ops that sum products of inputs and weights share: types, zero points and scales.
+
+Float inputs sum in float32, also over int8 weights. 8-bit inputs sum exactly. The sums
+of int16 inputs can pass 32 bits, so they end as float32 too.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from delegate.errors import require
+from delegate.graph import Array, Node, Tensor
+from delegate.kernels.operands import Operands
+from delegate.lowering import numerics
+from delegate.ops.base import REAL, Fusion, Op, Reads, Signature, check_quantization, check_type
+
+# By the source's type.
+WEIGHT_TYPES: Mapping[str, Sequence[str]] = {
+    "float32": ("float32", "int8"),
+    "float16": ("float16",),
+    "int8": ("int8",),
+    "uint8": ("uint8",),
+    "int16": ("int8",),
+}
+BIAS_TYPES = {
+    "float32": ("float32",),
+    "float16": ("float16", "float32"),
+    "int8": ("int32",),
+    "uint8": ("int32",),
+    "int16": ("int64", "int32"),
+}
+
+
+class Weighted(Op):
+    signature = Signature(REAL, (2, 3))
+    reads = Reads.STORED
+    fusion = Fusion.BY_PIXEL
+    positions = (0, 1, 2)  # of the source, the weights and the bias among the inputs
+    weight_types = WEIGHT_TYPES
+    int4_sources: Sequence[str] = ()  # the types that the stock kernel multiplies by int4 weights
+
+    def operands(self, node: Node) -> Operands:
+        source, weights, bias = self.positions
+        return Operands(node.input(source), node.input(weights), node.optional(bias), node.output)
+
+    def data_inputs(self, node: Node) -> list[Tensor]:
+        """A constant bias may be any size, as it never reaches a device as int64."""
+        bias = node.optional(self.positions[2])
+        return [x for x in super().data_inputs(node) if x is not bias or x.data is None]
+
+    def channel_axis(self, node: Node) -> int:
+        """The axis of the weights that runs over output channels."""
+        return 0
+
+    def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
+        """The reference's sums, from operands less their zero points."""
+        raise NotImplementedError
+
+    def check(self, node: Node) -> None:
+        operands = self.operands(node)
+        source, weights = operands.source, operands.weights
+        self.check_types([source, node.output])
+        four_bit = ["int4"] * (source.dtype in self.int4_sources)
+        check_type(weights, [*self.weight_types[source.dtype], *four_bit])
+        if operands.bias:
+            check_type(operands.bias, BIAS_TYPES[source.dtype])
+        check_quantization(source)
+        check_quantization(node.output)
+        check_quantization(weights, self.channel_axis(node))
+        quantization = numerics.quantization_of(weights)
+        if quantization and weights.dtype != "uint8" and node.op != "BATCH_MATMUL":
+            # Some stock kernels would subtract it and others ignore it.
+            require(
+                not any(quantization.zero_points), f"{weights.dtype} weights must have zero point 0"
+            )
+        if weights.blocks:
+            usual = (node.op, source.dtype) == ("FULLY_CONNECTED", "float32")
+            require(usual, "only a float dense layer can have its weights quantized in blocks")
+        if quantization and quantization.per_channel:
+            require(len(set(quantization.zero_points)) == 1, "its weights' zero points differ")
+
+    def work(self, node: Node) -> int:
+        channels = node.output.shape[-1]
+        return node.output.size * self.operands(node).weights.size // max(channels, 1)
+
+    def check_bias(self, node: Node, channels: int) -> None:
+        bias = self.operands(node).bias
+        fits = bias is None or (bias.size == channels and bias.shape[-1:] in ((), (channels,)))
+        require(
+            fits and (bias is None or bias.rank <= 2), f"its bias must have {channels} elements"
+        )
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        operands = self.operands(node)
+        padded: list[Any] = [*values, None]
+        source, weights, bias = (padded[position] for position in self.positions)
+        if operands.weights.blocks:
+            weights = numerics.decode(operands.weights, weights)
+        elif operands.weights.dtype == "int4":
+            weights = operands.weights.elements
+        # float64 holds sums of integer products exactly, and NumPy has no fast integer product.
+        dtype = np.float64 if operands.is_quantized else np.float32
+        source, weights = (
+            np.subtract(data, zero, dtype=dtype) if zero else data.astype(dtype, copy=False)
+            for data, zero in (
+                (source, numerics.zero_of(operands.source)),
+                (weights, numerics.zero_of(operands.weights)),
+            )
+        )
+        total = self.accumulate(node, source, weights).reshape(node.output.shape)
+        return operands.result(total, bias)

@@ -1,0 +1,1 @@
+"""Ops that move, repeat or pick elements, and those that deal in shapes."""

@@ -1,0 +1,87 @@
+"""Ops that join several tensors along an axis."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from delegate.errors import require
+from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.params import AxisParams
+from delegate.lowering import numerics
+from delegate.lowering.context import Lowering
+from delegate.ops.base import (
+    ANY,
+    Movement,
+    Signature,
+    check_no_activation,
+    check_quantization,
+    normalise_axis,
+    register,
+)
+
+
+def _rescaled(node: Node, part: Tensor) -> bool:
+    return numerics.quantization_of(part) != numerics.quantization_of(node.output)
+
+
+class Join(Movement):
+    signature = Signature(ANY, (1, None))
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        check_no_activation(node)
+        for part in node.present_inputs:
+            if _rescaled(node, part):
+                check_quantization(part)
+                check_quantization(node.output)
+
+    def _outer(self, node: Node) -> int:
+        shape = node.output.shape
+        return math.prod(shape[: normalise_axis(node.params_as(AxisParams).axis, len(shape))])
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        rows = []
+        for part, value in zip(node.present_inputs, values, strict=True):
+            if _rescaled(node, part):
+                value = numerics.encode(node.output, numerics.decode(part, value))
+            rows.append(value.reshape(self._outer(node), -1))
+        return np.concatenate(rows, axis=1)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        outer, total = self._outer(node), node.output.size // self._outer(node)
+        lengths = [part.size // outer for part in node.present_inputs]
+        unit, offsets = math.gcd(*lengths), itertools.accumulate(lengths, initial=0)
+        for part, length, offset in zip(node.present_inputs, lengths, offsets, strict=False):
+            if not length or part in node.inputs_in_place:
+                continue
+            # The offset is an argument so that parts of one size share a kernel.
+            with lowering.kernel(offset // unit) as k:
+                start = k.argument((total - length) // unit + 1) * unit
+                load = k.load_real if _rescaled(node, part) else k.load
+                for (row, column), lanes in k.sweep((outer, length)):
+                    value = load(part, row * length + column, lanes)
+                    k.write(node.output, row * total + start + column, value)
+
+
+@register("CONCATENATION")
+class Concatenation(Join):
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = [part.shape or (1,) for part in node.present_inputs]
+        axis = normalise_axis(node.params_as(AxisParams).axis, len(shapes[0]))
+        others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}
+        require(len(others) == 1, f"its inputs may differ only along axis {axis}")
+        ((_, before, after),) = others
+        return [(*before, sum(shape[axis] for shape in shapes), *after)]
+
+
+@register("PACK")
+class Pack(Join):
+    signature = Signature(ANY, (1, None), same_quantization=True)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shape = node.input(0).shape
+        require(all(part.shape == shape for part in node.present_inputs), "they must be equal")
+        axis = normalise_axis(node.params_as(AxisParams).axis, len(shape) + 1)
+        return [(*shape[:axis], len(node.inputs), *shape[axis:])]

@@ -1,0 +1,1 @@
+"""Ops on images and on a detector's boxes, other than convolutions."""
