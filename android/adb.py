@@ -1,4 +1,4 @@
-"""Devices behind the adb server."""
+"""Finds and reaches the devices behind the adb server."""
 
 import re
 import struct

@@ -12,7 +12,7 @@ from pathlib import Path
 from hatchling.builders.wheel import WheelBuilder
 
 from delegate.errors import InputError
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 
 PROJECT = Path(__file__).parents[1]
 # The command's dependencies that are pure Python, and so run anywhere.
@@ -31,7 +31,10 @@ def pack(
     arguments: Sequence[str],
     environment: Mapping[str, str],
 ) -> Bundle:
-    """Names and arguments travel as data, so no shell ever reads them."""
+    """Packs the package, the models and the job into one zip file.
+
+    Names and arguments travel as data, so no shell ever reads them.
+    """
     names, content = {f"{i}.tflite": model for i, model in enumerate(models)}, io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for name, model in names.items():

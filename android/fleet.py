@@ -14,8 +14,7 @@ from android.remote import SHORT_SECONDS, Remote, check
 from delegate import list_backends
 from delegate.cli.framework import Exit, Result, with_flags
 from delegate.cli.output import Block
-from delegate.cli.smoke import exit_code, smoke_flags
-from delegate.cli.smoke_rows import as_table, notes, write_junit
+from delegate.cli.smoke import as_table, exit_code, notes, smoke_flags, write_junit
 from delegate.errors import InputError
 
 log = logging.getLogger("delegate.android")  # the spinner shows this family of loggers

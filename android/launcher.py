@@ -1,4 +1,4 @@
-"""The bundle's __main__.py. It runs on the device, and leaves nothing there."""
+"""The bundle's __main__.py, which runs the smoke check on the device and leaves nothing there."""
 
 import json
 import os

@@ -8,14 +8,14 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from android.bundle import Bundle
-from delegate.cli.smoke_rows import Row, Status
+from delegate.cli.smoke import Row, Status
 
 SHORT_SECONDS = 120  # for anything but the check itself
 VERSION_TEST = "import sys; print(sys.version_info >= (3, 10) and sys.maxsize > 2**32)"
 
 
 class RemoteError(Exception):
-    """The device gave no results."""
+    """An error that kept a device from giving any results."""
 
 
 class Finished(NamedTuple):
@@ -47,7 +47,10 @@ class Remote(ABC):
 
 
 def check(remote: Remote, bundle: Bundle, python: str | None, seconds: float) -> list[Row]:
-    """A device that fails as a whole gives one failed row."""
+    """Runs the bundle on one device, and gives its rows.
+
+    A device that fails as a whole gives one failed row.
+    """
     try:
         command = _find_python(remote, python)
         path = f"{remote.scratch}/delegate-{secrets.token_hex(8)}.zip"

@@ -44,7 +44,10 @@ def default_folder() -> Path:
 
 
 def fetch(wanted: Sequence[Entry], folder: Path) -> list[Path]:
-    """The models' paths. Only those that are absent or damaged are downloaded."""
+    """Fetches models into a folder, and gives their paths.
+
+    Only those that are absent or damaged are downloaded.
+    """
     paths = {entry: folder / f"{entry.name}.tflite" for entry in wanted}
     missing = [
         e for e, path in paths.items() if not (path.is_file() and e.matches(path.read_bytes()))
@@ -66,7 +69,10 @@ def fetch(wanted: Sequence[Entry], folder: Path) -> list[Path]:
 
 
 def download_wheel(requirement: str, folder: Path) -> Path:
-    """Through pip, so that the user's index and proxy settings apply. Nothing is installed."""
+    """Downloads a wheel through pip, so that the user's index and proxy settings apply.
+
+    Nothing is installed.
+    """
     command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:"]
     command += [*WHEEL_BUILD, "--dest", str(folder), requirement]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -12,7 +12,7 @@ from delegate import Options
 from delegate.graph import Array
 from delegate.measuring import interpreters
 from delegate.measuring.comparison import Reference
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 from delegate.measuring.timing import call_of, time_in_turns
 from delegate.measuring.trial import Trial
 

@@ -15,7 +15,7 @@ import numpy as np
 from delegate import Options, load_delegate
 from delegate.lowering.executable import Executable
 from delegate.measuring import interpreters
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 from delegate.measuring.timing import call_of, time_in_turns
 from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet

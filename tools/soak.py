@@ -16,7 +16,7 @@ import numpy as np
 
 from delegate import load_delegate
 from delegate.measuring import interpreters
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 from delegate.modelbuilder import ModelBuilder
 
 ALLOWED_MEGABYTES = 20

@@ -21,7 +21,7 @@ ALLOW, REFUSE = 0x7FFF0000, 0x00050000 | errno.EPERM
 
 
 def refuse_vsock() -> None:
-    """For this thread, and every process that it starts."""
+    """Forbids vsock sockets to this thread, and to every process that it starts."""
     architecture, socket_call = MACHINES[platform.machine()]
     # Each is an opcode, how many to skip if true and if false, and an operand.
     program = [

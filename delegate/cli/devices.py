@@ -1,4 +1,4 @@
-"""`delegate devices` and `delegate probe`: what can this machine do?"""
+"""`delegate devices` and `delegate probe`: list this machine's devices, and time them."""
 
 import logging
 import math

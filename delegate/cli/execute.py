@@ -15,8 +15,7 @@ from delegate import Options
 from delegate.cli import output
 from delegate.cli.framework import delegate_options
 from delegate.errors import InputError
-from delegate.installing.environment import environment_for
-from delegate.installing.installer import Style
+from delegate.installing.installer import Style, environment_for
 
 CANNOT_RUN, NOT_FOUND = 126, 127  # as a shell has them
 DEFAULTS = {
@@ -71,7 +70,7 @@ for parameter in execute.params:
 
 
 def _become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
-    """The program takes over this process, so its signals and its exit code are its own."""
+    """Replaces this process with the program, so that its signals and its exit code are its own."""
     if sys.platform == "win32":  # it has no exec, and its console sends Ctrl-C to both processes
         signal.signal(signal.SIGINT, lambda *_: None)
         # CreateProcess would look beside the running Python first, which is outside any venv.

@@ -81,7 +81,7 @@ def was_given(flag: str) -> bool:
 
 
 def names_backend() -> bool:
-    """Whether the user has, with either flag that can."""
+    """Whether the user has named a backend, with either flag that can."""
     entries = click.get_current_context().params["option"]
     return was_given("backend") or any(x.partition("=")[0].strip() == "backend" for x in entries)
 

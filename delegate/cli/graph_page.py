@@ -11,15 +11,15 @@ from delegate.cli.output import printable
 from delegate.measuring.structure import Outline
 from delegate.report import LayerProfile, SubgraphReport, device_labels
 
-ROW, LANE = 24, 16  # pixels; the style sheet takes the first
+ROW, TRACK = 24, 16  # pixels; the style sheet takes the first
 COLOURS = 4  # that partitions take in turn
 SLOWEST = 5
 
 
 def render_page(
-    title: str, ends: Sequence[str], outlines: Sequence[Sequence[Outline]], report: Report
+    title: str, io_lines: Sequence[str], outlines: Sequence[Sequence[Outline]], report: Report
 ) -> str:
-    facts = [f"{', '.join(device_labels(report))}; {report.device.driver}", *ends]
+    facts = [f"{', '.join(device_labels(report))}; {report.device.driver}", *io_lines]
     facts += [f"tried first: {attempt}" for attempt in report.attempts]
     pairs = zip(outlines, report.subgraphs, strict=True)
     sections = [_Section(number, *pair).render() for number, pair in enumerate(pairs)]
@@ -35,7 +35,7 @@ def _text(text: object) -> str:
 
 
 class _Section:
-    """One subgraph."""
+    """The part of the page that draws one subgraph."""
 
     def __init__(self, number: int, nodes: Sequence[Outline], report: SubgraphReport) -> None:
         self._number, self._report = number, report
@@ -101,8 +101,8 @@ class _Section:
             for tensor in node.inputs
             if makers.get(tensor, row) < row
         }
-        lanes = list(_lanes(len(self._nodes), edges))
-        points = [((lane + 0.5) * LANE, (row + 0.5) * ROW) for row, lane in enumerate(lanes)]
+        tracks = list(_tracks(len(self._nodes), edges))
+        points = [((track + 0.5) * TRACK, (row + 0.5) * ROW) for row, track in enumerate(tracks)]
         shapes = []
         for start, end in sorted(edges):
             (x, y), (to_x, to_y) = points[start], points[end]
@@ -110,17 +110,17 @@ class _Section:
             shapes.append(f'<path class="{self._class(self._nodes[start])}" d="{path}"/>')
         for node, (x, y) in zip(self._nodes, points, strict=True):
             shapes.append(f'<circle class="{self._class(node)}" cx="{x}" cy="{y}" r="5"/>')
-        size = f'width="{(max(lanes, default=0) + 1) * LANE}" height="{len(lanes) * ROW}"'
+        size = f'width="{(max(tracks, default=0) + 1) * TRACK}" height="{len(tracks) * ROW}"'
         return f'<svg {size} aria-hidden="true">{"".join(shapes)}</svg>'
 
 
-def _lanes(count: int, edges: set[tuple[int, int]]) -> Iterator[int]:
-    """Each row's lane, which its edges keep until their last reader."""
+def _tracks(count: int, edges: set[tuple[int, int]]) -> Iterator[int]:
+    """Yields each row's track in the drawing, which its edges keep until their last reader."""
     last_reader = dict(sorted(edges))
     busy_until: dict[int, int] = {}
     for row in range(count):
-        ending = [lane for lane, end in busy_until.items() if end == row]
-        free = (lane for lane in itertools.count() if busy_until.get(lane, -1) < row)
-        lane = min(ending) if ending else next(free)
-        busy_until[lane] = last_reader.get(row, row)
-        yield lane
+        ending = [track for track, end in busy_until.items() if end == row]
+        free = (track for track in itertools.count() if busy_until.get(track, -1) < row)
+        track = min(ending) if ending else next(free)
+        busy_until[track] = last_reader.get(row, row)
+        yield track

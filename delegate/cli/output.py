@@ -19,12 +19,12 @@ LOG_SECONDS = 10  # between lines of progress, where there is no terminal
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that none reaches a terminal or an XML file."""
+    """The text with control characters spelled out, so that none reaches a terminal or XML."""
     return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: range) -> Table:
-    """`numbers` has the columns that align to the right."""
+    """Makes a table of plain text. `numbers` has the columns that align to the right."""
     made = Table(box=None, pad_edge=False)
     for position, heading in enumerate(headings):
         right = position in numbers
@@ -50,7 +50,7 @@ def show(blocks: Sequence[Block]) -> None:
 
 
 def as_json(data: Any) -> str:
-    """JSON has no infinity and no NaN, so they become null."""
+    """Formats data as JSON. JSON has no infinity and no NaN, so they become null."""
     return json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None), indent=2)
 
 

@@ -1,4 +1,7 @@
-"""One row of the smoke check, run as `python -m` with a file to write and `check`'s arguments."""
+"""Checks one row of `delegate smoke`, in a process of its own.
+
+It runs as `python -m`, with a file to write and `check`'s arguments.
+"""
 
 import json
 import sys
@@ -6,10 +9,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from delegate import BackendUnavailableError, Options, load_delegate
-from delegate.cli.smoke_rows import BUILT_IN, Row, Status
+from delegate.cli.smoke import BUILT_IN, Row, Status
 from delegate.cli.workload import ShapeError, one_workload
 from delegate.measuring.comparison import Reference
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 from delegate.measuring.timing import call_of, time_in_turns
 from delegate.measuring.trial import Trial
 from delegate.modelbuilder.mobilenet import build_mobilenet

@@ -1,4 +1,4 @@
-"""`delegate verify`: is the answer right?"""
+"""`delegate verify`: checks a model's answer against the stock interpreter's."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -8,14 +8,14 @@ import click
 
 from delegate import Options, Report
 from delegate.cli.files.inputs import InputFiles, input_flags
+from delegate.cli.files.media import Normalisation
 from delegate.cli.files.metadata import read_metadata
-from delegate.cli.files.normalisation import Normalisation
 from delegate.cli.framework import Exit, Result, delegate_options, subcommand, threads_of
 from delegate.cli.output import Block
 from delegate.cli.workload import Workload, one_workload, workload_flags, workloads
 from delegate.graph import Array
 from delegate.measuring.comparison import Reference
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 from delegate.measuring.trial import Trial, Verdict
 from delegate.report import device_labels
 

@@ -13,7 +13,7 @@ from delegate.cli.output import Block
 from delegate.cli.workload import workload_flags, workloads
 from delegate.errors import InputError
 from delegate.measuring import interpreters
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 from delegate.report import device_labels
 from delegate.runtime.cache import Cache
 

@@ -16,7 +16,7 @@ from delegate.cli.framework import with_flags
 from delegate.errors import InputError
 from delegate.graph import Array, Shape
 from delegate.measuring import interpreters
-from delegate.measuring.signatures import Detail, SignatureView, view_of
+from delegate.measuring.interpreters import Detail, SignatureView, view_of
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Workload:
         return interpreters.seeded_inputs(self.inputs, seed)
 
     def allocate(self, interpreter: Any) -> Any:
-        """Its part of a parsed model, ready to run."""
+        """Allocates the workload's part of a parsed model, and gives it ready to run."""
         view = view_of(interpreter, self.signature)
         interpreters.allocate(view, [tuple(each["shape"]) for each in self.inputs])
         return view
@@ -84,7 +84,10 @@ class Workload:
             log.warning("%s; for now each free axis has size 1", _request(free))
 
     def _stock_failure(self, inputs: Sequence[Array] | None) -> str | None:
-        """XNNPACK's failures give no cause, so the plain kernels go first."""
+        """The stock kernels' error on these inputs, if they fail.
+
+        XNNPACK's failures give no cause, so the plain kernels go first.
+        """
         inputs = inputs or self.seeded_inputs()
         shapes = [each.shape for each in inputs]
         try:
@@ -97,7 +100,7 @@ class Workload:
 
 
 def workloads(content: bytes, signature: str | None, shapes: Sequence[str]) -> list[Workload]:
-    """The signature that is named, or else all of them, with the main graph first."""
+    """A workload for the signature that is named, or else for each, with the main graph first."""
     interpreter = interpreters.parse(content)
     keys = [signature] if signature else list(interpreter.get_signature_list())
     try:
@@ -112,14 +115,17 @@ def workloads(content: bytes, signature: str | None, shapes: Sequence[str]) -> l
 
 
 def one_workload(content: bytes, signature: str | None, shapes: Sequence[str]) -> Workload:
-    """The signature that is named, or else the main graph."""
+    """The workload for the signature that is named, or else for the main graph."""
     if signature:
         return workloads(content, signature, shapes)[0]
     return _with_shapes([main_graph(content, interpreters.parse(content))], shapes)[0]
 
 
 def main_graph(content: bytes, interpreter: Any) -> Workload:
-    """Its inputs also answer to the names that a signature gives them."""
+    """The workload for a model's main graph.
+
+    Its inputs also answer to the names that a signature gives them.
+    """
     views = [SignatureView(interpreter, key) for key in interpreter.get_signature_list()]
     details = [each for view in views if not view.subgraph for each in view.get_input_details()]
     aliases = {each["index"]: each["name"] for each in details}
@@ -128,7 +134,10 @@ def main_graph(content: bytes, interpreter: Any) -> Workload:
 
 
 def _with_shapes(found: list[Workload], flags: Sequence[str]) -> list[Workload]:
-    """A named shape goes to every input of that name. The others fill the free inputs in order."""
+    """Gives the workloads the shapes that the --shape flags ask for.
+
+    A named shape goes to every input of that name. The others fill the free inputs in order.
+    """
     given = list(map(_parse, flags))
     named = {name: shape for name, shape in given if name}
     unnamed = [shape for name, shape in given if not name]
@@ -179,7 +188,10 @@ def _resized(detail: Detail, shape: Shape | None) -> Detail:
 
 
 def _needs_shape(detail: Detail) -> bool:
-    """A free batch axis does not: any model runs on a batch of one."""
+    """Whether an input has a free axis that the user should size.
+
+    A free batch axis does not count: any model runs on a batch of one.
+    """
     signature = detail["shape_signature"].tolist()
     return -1 in (signature[1:] or signature)
 

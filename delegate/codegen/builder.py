@@ -25,7 +25,6 @@ from delegate.codegen.kernel import (
     When,
 )
 from delegate.codegen.scalars import BOOL, ScalarType
-from delegate.codegen.unrolling import fit_loop_limit
 from delegate.codegen.values import Condition, Name, Value, Variable
 from delegate.errors import DeviceError
 from delegate.sizes import ceil_div, cover, power_of_two_from
@@ -43,7 +42,10 @@ def _require_type(value: Value, wanted: ScalarType) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class _ArrayView(View):
-    """Stores and barriers change what it holds, so its loads stay where they were written."""
+    """A view of memory that the kernel itself writes.
+
+    Stores and barriers change what it holds, so its loads stay where they were written.
+    """
 
     read: Callable[[Load], Value]
 
@@ -52,7 +54,7 @@ class _ArrayView(View):
 
 
 class SplitK(NamedTuple):
-    """The threads of a group that have the same work item. See teams.py."""
+    """The threads of a group that share one work item, each as a lane. See split_k.py."""
 
     size: int = 1
     lane: Index = Index()  # this thread's number among them
@@ -60,6 +62,8 @@ class SplitK(NamedTuple):
 
 
 class KernelBuilder:
+    """Collects one kernel's bindings, variables and statements, for one target."""
+
     def __init__(self, target: Target) -> None:
         self.target, self.limits, self.schedule = target, target.limits, target.schedule
         self._bindings: list[Binding] = []
@@ -81,20 +85,23 @@ class KernelBuilder:
         return self._bindings[-1]
 
     def array(self, space: Space, storage: Storage, size: int) -> View:
-        """Memory that lasts only as long as a thread or a group."""
+        """Declares shared or private memory, which lasts only as long as a group or a thread."""
         nbytes = ceil_div(size * storage.itemsize, 16) * 16
         self._arrays.append(Binding(len(self._arrays), True, space, nbytes))
         return _ArrayView(self._arrays[-1], storage, read=self._read)
 
     def rereading(self, view: View) -> View:
-        """For 32-bit device memory whose every element only one thread touches."""
+        """A view through which a kernel may load device memory that it writes.
+
+        Its elements must have 32 bits, and only one thread may touch each.
+        """
         return _ArrayView(view.binding, view.storage, view.start, read=self._read)
 
     def barrier(self) -> None:
         self._body.append(Barrier())
 
     def argument(self, extent: int) -> Index:
-        """An integer in `range(extent)` that each launch chooses."""
+        """Declares an integer in `range(extent)` that each launch chooses."""
         self._arguments += 1
         value = Name(f"argument{self._arguments - 1}")
         return Index.bounded(value, 0, extent - 1)
@@ -105,7 +112,7 @@ class KernelBuilder:
         return variable
 
     def thread_variable(self, initial: Value) -> Variable:
-        """A variable that lasts for the whole thread, wherever it is first needed."""
+        """Declares a variable that lasts for the whole thread, wherever it is first needed."""
         variable = self.variable(initial)
         self._outermost.insert(0, self._body.pop())
         return variable
@@ -152,7 +159,7 @@ class KernelBuilder:
 
     @contextmanager
     def grid(self, *extents: int) -> Iterator[list[Index]]:
-        """Independent work items, the last axis fastest. Each kernel has one grid.
+        """Declares the kernel's one grid of independent work items, with the last axis fastest.
 
         The schedule decides how much of the grid is threads, and how much loops in each thread.
         """
@@ -185,7 +192,10 @@ class KernelBuilder:
         return True
 
     def _end_item(self, statements: int, names: int) -> None:
-        """It started after that many statements and names."""
+        """Wraps the work item just built in its `is_needed` test.
+
+        It started after that many statements and names.
+        """
 
         def is_known(value: Value) -> bool:
             if isinstance(value, Name):
@@ -198,9 +208,10 @@ class KernelBuilder:
 
     @contextmanager
     def split_grid(self, *extents: int, size: int, apart: bool = False) -> Iterator[list[Index]]:
-        """A grid with a team for each item. Spare teams repeat the last, to reach every barrier.
+        """Declares a split-K grid, in which `size` lanes share each work item.
 
-        A team's threads are neighbours, unless it is neighbouring items that read side by side.
+        Spare threads repeat the last item, to reach every barrier. An item's lanes are neighbours,
+        unless they are `apart` so that neighbouring items read side by side.
         """
         if size == 1:
             with self.grid(*extents) as coordinates:
@@ -218,9 +229,10 @@ class KernelBuilder:
         yield coordinates
 
     def patches(self, *extents: int, patch: tuple[int, int], split_k: int = 1) -> list[Index]:
-        """A grid in which each group covers a patch of the last two axes, with a team an item.
+        """Declares a grid in which each group covers a patch of the last two axes.
 
-        Threads past the end of an axis repeat its last item, so that all reach every barrier.
+        Each item has `split_k` lanes. Threads past the end of an axis repeat its last item, so that
+        all reach every barrier.
         """
         assert not self.threads, "a kernel has one grid"
         counts = [*extents[:-2], *map(ceil_div, extents[-2:], patch)]
@@ -252,7 +264,7 @@ class KernelBuilder:
     def vectors(
         self, block: Index, extent: int, run: int = 0, lanes: int = 0
     ) -> Iterator[tuple[Index, int]]:
-        """The start and lanes of each vector in a block of an axis.
+        """Yields the start and lanes of each vector in a block of an axis.
 
         The caller's loop body is built for each, inside the branch that selects it. No vector
         crosses a multiple of `run`, if one is given. `lanes` overrides the schedule's.
@@ -274,7 +286,10 @@ class KernelBuilder:
     def sweep(
         self, shape: Sequence[int], run: int = 0, lanes: int = 0
     ) -> Iterator[tuple[list[Index], int]]:
-        """A grid over a shape, in vectors along its last axis, as (coordinates, lanes)."""
+        """Declares a grid over a shape, in vectors along its last axis.
+
+        It yields each vector's coordinates and lanes.
+        """
         *outer, extent = shape or (1,)
         with self.grid(*outer, self.blocks(extent, run, lanes)) as (*coordinates, block):
             for start, width in self.vectors(block, extent, run, lanes):
@@ -307,3 +322,41 @@ class KernelBuilder:
     def _name(self, prefix: str) -> str:
         self._names += 1
         return f"{prefix}{self._names}"
+
+
+MAX_COPIES = 256  # of one loop body; beyond this, compiling takes minutes
+
+
+def fit_loop_limit(body: list[Statement], limit: int) -> None:
+    """Unrolls the busiest loops, in place, until a thread's iterations fit a driver's limit.
+
+    Mesa 22's llvmpipe silently leaves every loop once a thread has made 65,535 iterations.
+    """
+    while True:
+        loops = list(_iterations(body, 1))
+        total = sum(iterations for _, iterations in loops)
+        if total < limit:
+            return
+        busiest, _ = max(loops, key=lambda pair: pair[1])
+        busiest.unroll = min(busiest.unroll * 2, busiest.count)
+        if _copies(body) > MAX_COPIES:
+            raise DeviceError(f"a kernel's loops are too long for the driver's limit of {limit:,}")
+
+
+def _iterations(body: list[Statement], entries: int) -> Iterator[tuple[Loop, int]]:
+    for statement in body:
+        if isinstance(statement, When):
+            yield from _iterations(statement.body, entries)
+        elif isinstance(statement, Loop):
+            if statement.unroll < statement.count:
+                # The test that ends a loop counts as an iteration too.
+                yield statement, entries * (statement.count // statement.unroll + 1)
+            yield from _iterations(statement.body, entries * statement.count)
+
+
+def _copies(body: list[Statement]) -> int:
+    blocks = [each for each in body if isinstance(each, Loop | When)]
+    counts = [
+        _copies(each.body) * (each.unroll if isinstance(each, Loop) else 1) for each in blocks
+    ]
+    return max(counts, default=1)

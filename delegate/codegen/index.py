@@ -26,7 +26,7 @@ class _Unknown:
 
 
 class Index:
-    """`offset` plus a sum of bounded unknowns, each times a constant."""
+    """An integer of the form `offset` plus a sum of bounded unknowns, each times a constant."""
 
     def __init__(self, offset: int = 0, terms: dict[_Unknown, int] | None = None) -> None:
         self.offset = self.low = self.high = offset
@@ -38,12 +38,15 @@ class Index:
 
     @classmethod
     def bounded(cls, value: Value, low: int, high: int) -> Index:
-        """An integer scalar that the caller knows to lie from `low` to `high`, inclusive."""
+        """An index for a scalar that the caller knows to lie from `low` to `high`, inclusive."""
         return cls(low) if low >= high else cls(0, {_Unknown(value, low, high): 1})
 
     @classmethod
     def from_data(cls, value: Value, extent: int) -> Index:
-        """For an integer loaded from memory, which may hold anything, as it does in a warm-up."""
+        """An index for an integer loaded from memory, clamped to `range(extent)`.
+
+        Memory may hold anything, as it does in a warm-up.
+        """
         return cls.bounded(clamp(value, 0, max(extent - 1, 0)), 0, extent - 1)
 
     @cached_property
@@ -55,11 +58,11 @@ class Index:
 
     @property
     def terms(self) -> list[tuple[Value, int]]:
-        """Each unknown, with its factor."""
+        """The index's unknowns, each with its factor."""
         return [(unknown.value, factor) for unknown, factor in self._terms.items()]
 
     def lowest(self, is_known: Callable[[Value], bool]) -> tuple[Index, int]:
-        """The least that it can be, given only some of its unknowns, and how much more."""
+        """The least that the index can be given only some unknowns, and how much more it may be."""
         known = {unknown: x for unknown, x in self._terms.items() if is_known(unknown.value)}
         rest = Index(0, {unknown: x for unknown, x in self._terms.items() if unknown not in known})
         return Index(self.offset + rest.low, known), rest.high - rest.low
@@ -141,7 +144,10 @@ class Index:
 
 
 def _divided(value: Value, high: int, divisor: int) -> tuple[Value, Value]:
-    """Where the range allows, by one 32-bit product. A compiler would need a 64-bit one."""
+    """The quotient and remainder of a value from 0 to `high`.
+
+    Where the range allows, it takes one 32-bit product. A compiler would need a 64-bit one.
+    """
     shift = (high * divisor).bit_length()
     factor = -(-(1 << shift) // divisor)
     if divisor.bit_count() == 1 or high * factor >= 2**31:

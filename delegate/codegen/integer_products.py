@@ -13,7 +13,7 @@ WORD = 4  # bytes in a lane
 
 
 def multiply_add_small(products: IntegerProducts, a: Value, b: Value, total: Value) -> Value:
-    """`a * b + total`, for floats, or for integers `a` and `b` that fit 16 bits."""
+    """Computes `a * b + total`, for floats, or for integers `a` and `b` that fit 16 bits."""
     if total.type is INT32 and products.is_x86 and total.lanes >= NARROWEST:
         # It is faster than a 32-bit multiply. Clearing b's upper half makes the second product 0.
         return total + apply(Operation.DOT2_S16, a, b & 0xFFFF)
@@ -33,7 +33,7 @@ class Dot4:
 
     @property
     def widens(self) -> bool:
-        """With no 8-bit instruction, it is two 16-bit ones."""
+        """Whether it takes two 16-bit instructions, as the device has no 8-bit one."""
         return self.products is IntegerProducts.PMADDWD
 
     @property

@@ -1,4 +1,9 @@
-"""A finished kernel: statements over values, and the memory that they touch."""
+"""A finished kernel: its statements, the memory that they touch, and what identifies it.
+
+A `Kernel` is a list of statements over values. It reaches memory through bindings and typed views
+of them. `render_distinct` and `digest_of` find the kernels that are alike, so that each is compiled
+once.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +41,8 @@ class Storage(Enum):
 
 
 class Space(Enum):
+    """Where a binding's memory lives, and so which threads see it."""
+
     DEVICE = "given by each launch"
     SHARED = "one for each group"
     PRIVATE = "one for each thread"
@@ -74,18 +81,26 @@ class View:
         return self._loaded(Load(self.access(index, lanes), self.storage.arithmetic, lanes))
 
     def load_words(self, index: Index, lanes: int) -> Value:
-        """Each four bytes of elements as an integer, from any address. It needs a processor."""
+        """Loads each four bytes of elements as one integer, from any address.
+
+        It needs a processor.
+        """
         access = self.access(index, lanes * 4 // self.storage.itemsize)
         return self._loaded(LoadWord(access, INT32, lanes))
 
     def _loaded(self, load: Load) -> Value:
-        """Memory that never changes can be read wherever the value is first needed."""
+        """Turns a load into a value.
+
+        Memory that never changes can be read wherever the value is first needed.
+        """
         assert not self.binding.writable, "a kernel never reads device memory that it writes"
         return load
 
 
 @dataclass(frozen=True)
 class Access:
+    """The neighbouring elements of a view that one load or store touches."""
+
     view: View
     index: Index  # in elements, from the start of the binding
     lanes: int
@@ -105,7 +120,7 @@ class Load(Value):
 
 
 class LoadWord(Load):
-    """See View.load_words."""
+    """A load of four bytes of elements into each lane, as View.load_words makes."""
 
 
 @dataclass
@@ -177,7 +192,7 @@ def _effort(body: list[Statement]) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Runs `body` once for each of `threads` threads."""
+    """A program that runs `body` once for each of `threads` threads."""
 
     bindings: tuple[Binding, ...]
     arrays: tuple[Binding, ...]  # its shared and private memory
@@ -199,7 +214,7 @@ class Kernel:
 def render_distinct(
     kernels: Sequence[Kernel], render: Callable[[Kernel], str]
 ) -> tuple[list[str], list[int]]:
-    """The different texts of some kernels, and which of them each kernel has."""
+    """Renders kernels, and gives the different texts and which of them each kernel has."""
     texts: dict[str, int] = {}
     numbers: dict[int, int] = {}
     for kernel in kernels:
@@ -209,7 +224,10 @@ def render_distinct(
 
 
 def digest_of(kernel: Kernel) -> bytes | None:
-    """Covers all that the kernel reaches, and which parts are shared. None if it is too deep."""
+    """A hash of all that the kernel reaches, and of which parts are shared.
+
+    It is None if the kernel is too deep to pickle.
+    """
     try:
         return hashlib.sha256(pickle.dumps(kernel)).digest()
     except RecursionError:

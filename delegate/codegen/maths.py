@@ -88,7 +88,7 @@ def to_float(x: Number) -> Number:
 
 
 def to_int(x: Number) -> Number:
-    """Rounds towards zero."""
+    """Converts to int32, rounding towards zero."""
     if not isinstance(x, Value):
         return np.asarray(x).astype(np.int32, copy=False)
     if x.kind is Kind.BOOL:

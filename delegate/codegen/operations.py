@@ -26,6 +26,8 @@ ANY = (*NUMBERS, BOOL)
 
 @dataclass(frozen=True, eq=False)  # equal ones would make Operation's members aliases
 class Typing:
+    """The operands that an operation takes, and the type that it gives."""
+
     arity: int
     operands: tuple[ScalarType, ...]  # the types that they may have
     result: ScalarType | None = None  # if it is not the operands' type
@@ -119,7 +121,10 @@ class Operation(Enum):
         self.typing = typing
 
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
-        """A kernel's digest is of its pickle, which would otherwise hold only the typing."""
+        """Pickles an operation by its name.
+
+        A kernel's digest is of its pickle, which would otherwise hold only the typing.
+        """
         return getattr, (Operation, self.name)
 
 

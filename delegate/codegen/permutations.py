@@ -9,7 +9,7 @@ from delegate.targets.target import Limits
 
 
 def pick(limits: Limits, vectors: Sequence[Value], picks: Sequence[int]) -> Value:
-    """One vector of the given elements, which are numbered through vectors of one width."""
+    """Builds one vector of the picked elements, which are numbered through vectors of one width."""
     width, lanes = vectors[0].lanes, len(picks)
     places = [divmod(each, width) for each in picks]
     if not limits.shuffles or width == 1:
@@ -27,7 +27,10 @@ def pick(limits: Limits, vectors: Sequence[Value], picks: Sequence[int]) -> Valu
 def load_scattered(
     limits: Limits, load: Callable[[Index, int], Value], positions: Sequence[Index]
 ) -> Value:
-    """An element for each lane. Those at known distances may be picked from whole vectors."""
+    """Loads an element for each lane, each from its own position.
+
+    Those at known distances may be picked from whole vectors.
+    """
     distances = [each - positions[0] for each in positions]
     offsets, lanes = [each.offset for each in distances], len(positions)
     lowest, span = min(offsets), max(offsets) - min(offsets) + 1
@@ -43,7 +46,10 @@ def load_scattered(
 
 
 def deinterleave(limits: Limits, vectors: Sequence[Value]) -> list[Value]:
-    """From as many rows as a vector has lanes, one after another, to a vector for each column."""
+    """Turns rows that lie one after another into a vector for each column.
+
+    There are as many rows as a vector has lanes.
+    """
     count, lanes = len(vectors), vectors[0].lanes
     half = count * lanes // 2
     return _permuted(
@@ -55,7 +61,7 @@ def deinterleave(limits: Limits, vectors: Sequence[Value]) -> list[Value]:
 
 
 def interleave(limits: Limits, vectors: Sequence[Value]) -> list[Value]:
-    """The reverse of `deinterleave`."""
+    """Turns a vector for each column into consecutive rows, which undoes `deinterleave`."""
     count, lanes = len(vectors), vectors[0].lanes
     half = count * lanes // 2
     return _permuted(
@@ -72,7 +78,7 @@ def _permuted(
     origin: Callable[[int], int],
     riffle: Callable[[int], int],
 ) -> list[Value]:
-    """Both functions say where an element comes from.
+    """Permutes elements across vectors. `origin` and `riffle` both say where an element comes from.
 
     One perfect shuffle for each doubling of the lanes comes to the same as `origin`, and takes
     fewer instructions where there are many vectors.
@@ -90,7 +96,7 @@ def _permuted(
 
 
 def transpose_squares(limits: Limits, rows: Sequence[Sequence[Value]]) -> list[Value]:
-    """Each of some squares' rows, to their columns, of which like ones are joined end to end."""
+    """Transposes some squares, given by their rows, and joins their like columns end to end."""
     if len(rows[0]) == 1:
         return deinterleave(limits, [row for (row,) in rows])
     # Elements move only within their own square, which is what processors shuffle fastest.
@@ -107,7 +113,7 @@ def transpose_squares(limits: Limits, rows: Sequence[Sequence[Value]]) -> list[V
 
 
 def joined(vectors: Sequence[Value]) -> Value:
-    """End to end. They have one width, and their number is a power of two."""
+    """Joins vectors end to end. They have one width, and their number is a power of two."""
     if len(vectors) == 1:
         return vectors[0]
     first, second = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])

@@ -1,4 +1,8 @@
-"""Threads of one group that share a long sum, so that a small launch still fills a GPU."""
+"""Split-K: the threads of one group share a long sum, so that a small launch still fills a GPU.
+
+Each thread is a lane, which sums a part of the depth. A cooperative reduction then adds up the
+parts, by subgroup exchanges where the device has them and otherwise through shared memory.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,19 +22,19 @@ UNROLLED_LANES = 4
 
 
 def starves(threads: int, turns: int) -> bool:
-    """Whether a few threads would keep any GPU waiting."""
+    """Whether a launch has so few threads, with such long sums, that any GPU would stand idle."""
     return turns >= LONG_TURNS and threads < MANY_THREADS
 
 
 def split_k_for(schedule: Schedule, items: int, turns: int) -> int:
-    """For that many sums, each of which would take one thread that many turns."""
+    """How many lanes should share each of `items` sums, which would take one thread `turns`."""
     wanted = max(ceil_div(schedule.workers, max(items, 1)), ceil_div(turns, MOST_TURNS))
     return max(min(power_of_two_from(wanted), power_of_two_within(turns // 2), schedule.split_k), 1)
 
 
 @contextmanager
 def split_loop(k: KernelBuilder, count: int, unroll: int = 1) -> Iterator[Index]:
-    """A loop whose turns go to each thread of the team in rotation."""
+    """A loop whose turns go to each split-K lane in rotation."""
     size, k_lane, _ = k.split_k
     with k.loop(ceil_div(count, size), unroll) as turn, k.when(turn * size + k_lane < count):
         yield (turn * size + k_lane).known_within(count)
@@ -39,7 +43,10 @@ def split_loop(k: KernelBuilder, count: int, unroll: int = 1) -> Iterator[Index]
 def cooperative_reduce(
     k: KernelBuilder, combine: Callable[[Value, Value], Value], own: Value
 ) -> Value:
-    """Gives every thread its team's total. They must all get here, and not in a loop."""
+    """Combines the values of a work item's lanes, and gives every lane the total.
+
+    They must all get here, and not in a loop.
+    """
     size, k_lane, stride = k.split_k
     first, total = k.member - k_lane * stride, k.variable(own)
     while size > 1 and stride < k.limits.subgroup:
@@ -60,7 +67,7 @@ def gathered(
     count: int,
     load: Callable[[Index], Value],
 ) -> Value:
-    """Combines what that many threads have left in shared memory."""
+    """Combines what `count` threads have left in shared memory."""
     run = min(count, UNROLLED_LANES)
     total = k.variable(reduce(combine, map(load, map(Index, range(run)))))
     with k.loop(count // run - 1) as turn:

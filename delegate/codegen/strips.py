@@ -22,7 +22,10 @@ class Strips:
         return cls(extent, lanes, ceil_div(extent, most))
 
     def vectors(self, strip: Index) -> list[tuple[Index, int]]:
-        """The start and lanes of each. The last vectors, and the last strips, may overlap."""
+        """The start and lanes of each vector of a strip.
+
+        The last vectors, and the last strips, may overlap.
+        """
         width = min(ceil_div(self.extent, self.count * self.lanes) * self.lanes, self.extent)
         start = block_start(strip, width, self.extent)
         return [(start + offset, lanes) for offset, lanes in cover(width, self.lanes)]

@@ -100,7 +100,7 @@ class Value:
         return apply(Operation.SHIFT_RIGHT, self, other)
 
     def part(self, start: int, lanes: int = 1) -> Value:
-        """Some neighbouring lanes."""
+        """A narrower vector of some neighbouring lanes."""
         if not 0 <= start <= self.lanes - lanes:
             raise TypeError(f"{self.lanes} lanes do not have {lanes} from {start}")
         return self if lanes == self.lanes else Part(self, start, lanes)
@@ -123,7 +123,10 @@ class Literal(Value):
 
 
 class Name(Value):
-    """A thread's number, a launch's argument, a loop's counter, or what a Read found."""
+    """A value that a kernel knows by name.
+
+    It is a thread's number, a launch's argument, a loop's counter, or what a Read found.
+    """
 
     __slots__ = ("name",)
 
@@ -153,7 +156,7 @@ class Apply(Value):
 
     @property
     def constant(self) -> int:
-        """For an operation that takes one."""
+        """The integer literal that ends the operands, for an operation that takes one."""
         last = self.args[-1]
         assert isinstance(last, Literal)
         return int(last.number)
@@ -176,7 +179,7 @@ class Stack(Value):
 
 
 class Shuffle(Value):
-    """Lanes picked from two vectors, numbered through both. It needs native vectors."""
+    """A vector of lanes picked from two others, numbered through both. It needs native vectors."""
 
     __slots__ = ("picks",)
 
@@ -186,7 +189,7 @@ class Shuffle(Value):
 
 
 class Words(Value):
-    """Each four lanes of int8 as one int32. It needs native vectors."""
+    """A vector that has each four lanes of int8 as one int32. It needs native vectors."""
 
     __slots__ = ()
 
@@ -209,13 +212,16 @@ Condition = Value | bool  # a Python bool where the answer is known while buildi
 
 @lru_cache(maxsize=1024)
 def _rounded(number: float, type_: ScalarType) -> float:
-    """Not for zero, whose two signs the cache would not tell apart."""
+    """Rounds a number to a float type.
+
+    It is not for zero, whose two signs the cache would not tell apart.
+    """
     with np.errstate(over="ignore"):
         return float(np.dtype(type_.dtype).type(number))
 
 
 def literal(number: Any, type_: ScalarType, lanes: int = 1) -> Value:
-    """A float is rounded to its type. Anything else must be exact."""
+    """A constant of a type. A float is rounded to its type. Anything else must be exact."""
     if type_.kind is Kind.FLOAT:
         return Literal(_rounded(float(number), type_) if number else float(number), type_).splat(
             lanes
@@ -243,7 +249,10 @@ def unify(operands: Sequence[Any], lanes: int = 1) -> list[Value]:
 
 
 def apply(operation: Operation, *operands: Any) -> Value:
-    """Operands are values or Python numbers. Raises TypeError unless they suit the operation."""
+    """Applies an operation to values or Python numbers.
+
+    Raises TypeError unless they suit the operation.
+    """
     typing = operation.typing
     if len(operands) != (count := typing.condition + typing.arity + typing.constant):
         raise TypeError(f"{operation.name} takes {count} operands, not {len(operands)}")

@@ -74,7 +74,9 @@ def _free_bindings(graph: Graph, target: Target, precision: Precision) -> int:
     tensors = (each for node in graph.nodes for each in (*node.present_inputs, *node.outputs))
     largest = max(map(stored_bytes, tensors), default=0)
     pieces = ceil_div(largest, piece_bytes(target.limits)) or 1
-    return (target.limits.bindings - precision.guard_bindings - bool(graph.valid_lengths)) // pieces
+    return (
+        target.limits.bindings - precision.range_check_bindings - bool(graph.valid_lengths)
+    ) // pieces
 
 
 def _operations(node: Node) -> int:

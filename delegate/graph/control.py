@@ -24,7 +24,7 @@ class CompositeParams(CallParams):
 
 @dataclass(repr=False, eq=False)
 class ScatterParams(CallParams):
-    """Its subgraph combines an old element with an update."""
+    """The parameters of a scatter, whose subgraph combines an old element with an update."""
 
     update_window_dims: tuple[int, ...]
     inserted_window_dims: tuple[int, ...]
@@ -57,7 +57,7 @@ class WhileParams(Params):
 
 @dataclass(repr=False, eq=False)
 class VariableParams(Params):
-    """Together they name one variable in all of a model's subgraphs."""
+    """The two strings that together name one variable in all of a model's subgraphs."""
 
     container: str
     shared_name: str
@@ -75,7 +75,7 @@ class WindowStart:
 
 @dataclass(repr=False, eq=False)
 class WindowAtParams(Params):
-    places: tuple[WindowStart, ...]
+    starts: tuple[WindowStart, ...]
     elements: int  # of the run-time tensor
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from delegate.graph import Array, Graph, Node, Tensor
-from delegate.process.cores import core_count
-from delegate.process.jobs import Job
+from delegate.process.cores import Job, core_count
 
 SLOW_TO_HASH = 1 << 16  # bytes
 
@@ -16,7 +15,10 @@ _digests: dict[int, bytes] = {}  # of the living arrays of weights, by identity
 
 
 def _of_data(data: Array) -> bytes:
-    """Each new shape of a graph has the same arrays, which are then not read again."""
+    """The digest of an array's bytes, which is remembered if the array is large.
+
+    Each new shape of a graph has the same arrays, which are then not read again.
+    """
     if not (digest := _digests.get(id(data))):
         digest = hashlib.sha256(np.ascontiguousarray(data).reshape(-1).data).digest()
         if data.nbytes >= SLOW_TO_HASH:
@@ -35,7 +37,7 @@ def _arrays(graph: Graph) -> Iterator[Array]:
 
 
 def _hash_weights(graph: Graph) -> None:
-    """On every core, as it is most of a large model's warm start."""
+    """Hashes a graph's large weights on every core, as that is most of a large warm start."""
     large = (each for each in _arrays(graph) if each.nbytes >= SLOW_TO_HASH)
     waiting = {id(each): each for each in large if not _digests.get(id(each))}
     largest_first = iter(sorted(waiting.values(), key=lambda each: -each.nbytes))
@@ -53,7 +55,7 @@ def _hash_weights(graph: Graph) -> None:
 
 
 def afresh(graph: Graph) -> str:
-    """As `of_graph`, from what the weights hold now.
+    """A graph's digest, from what its weights hold now and not from their remembered digests.
 
     They are views of the model's file, and change if that is overwritten while it is open.
     """
@@ -62,7 +64,7 @@ def afresh(graph: Graph) -> str:
 
 
 def of_graph(graph: Graph, with_shapes: bool = True) -> str:
-    """Covers everything that compiling reads: structure, parameters, scales and weights.
+    """A digest of everything that compiling reads: structure, parameters, scales and weights.
 
     Without its shapes, it is the same after a resize.
     """
@@ -92,13 +94,15 @@ def of_graph(graph: Graph, with_shapes: bool = True) -> str:
         digest.update(repr(([*map(number, graph.inputs)], [*map(number, graph.outputs)])).encode())
 
     add(graph)
-    needs = [(number(x), number(need.counts), need[1:]) for x, need in graph.valid_lengths.items()]
-    digest.update(repr(needs).encode())
+    lengths = [
+        (number(x), number(valid.counts), valid[1:]) for x, valid in graph.valid_lengths.items()
+    ]
+    digest.update(repr(lengths).encode())
     return digest.hexdigest()
 
 
 def of_layer(node: Node) -> str:
-    """Covers what decides a fused node's speed, which its weights' values do not."""
+    """A digest of what decides a fused node's speed, which its weights' values do not."""
     members = [
         (
             (x.op, x.params, x.activation, x.fused_padding),

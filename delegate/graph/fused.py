@@ -20,7 +20,10 @@ class Operand(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """Floats, times `factor`, are added to the scores. Booleans choose a score or `factor`."""
+    """A mask on attention's scores.
+
+    Floats, times `factor`, are added to the scores. Booleans choose a score or `factor`.
+    """
 
     operand: Operand  # as [group, row, key]
     factor: float
@@ -29,7 +32,10 @@ class Mask(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class AttentionParams(Params):
-    """result = softmax(masks(cap * tanh(scale * queries . keys))) . values"""
+    """The operands and scalars of fused attention.
+
+    result = softmax(masks(cap * tanh(scale * queries . keys))) . values
+    """
 
     sizes: tuple[int, int, int, int, int]  # groups, rows, keys, depth, and the values' depth
     queries: Operand  # as [group, row, depth]
@@ -50,7 +56,10 @@ class Term(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class FormulaParams(Params):
-    """Each piece has the shape, and goes to a view of the output."""
+    """Elementwise nodes fused with the views that they read, in one or more pieces.
+
+    Each piece has the shape, and goes to a view of the output.
+    """
 
     shape: Shape
     pieces: tuple[tuple[Term | Operand, Walk], ...]

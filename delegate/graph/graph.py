@@ -25,7 +25,10 @@ class Destination:
 
 
 class ValidLength(NamedTuple):
-    """Of each `period` elements of a tensor, only the first few units matter: a run-time number."""
+    """The part of a padded tensor that matters.
+
+    In each `period` elements it is the first few units, whose number is known only at run time.
+    """
 
     counts: Tensor
     slot: int  # of that number among the counts
@@ -36,6 +39,8 @@ class ValidLength(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One op with its tensors and parameters, and what the passes have fused into it."""
+
     index: int
     op: str
     inputs: tuple[Tensor | None, ...]
@@ -89,7 +94,7 @@ class Node:
 
     @property
     def members(self) -> tuple[Node, ...]:
-        """All that run in this node's kernel, in order."""
+        """The nodes that run in this node's kernel, in order."""
         return (*(self.prologue.members if self.prologue else ()), self, *self.epilogue)
 
     @property
@@ -99,7 +104,7 @@ class Node:
 
     @property
     def outside_inputs(self) -> list[Tensor]:
-        """What its members read and none of them makes."""
+        """The tensors that the node's members read and none of them makes."""
         made = {member.output for member in self.members}
         read = (tensor for member in self.members for tensor in member.present_inputs)
         return [tensor for tensor in dict.fromkeys(read) if tensor not in made]
@@ -119,7 +124,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes in an order in which they can run."""
+    """Nodes in an order in which they can run, with the tensors that go in and come out."""
 
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]
@@ -129,7 +134,7 @@ class Graph:
     valid_lengths: Mapping[Tensor, ValidLength] = field(default_factory=dict)
 
     def needed_for(self, wanted: Iterable[Tensor]) -> Graph:
-        """Just the nodes and inputs from which those tensors follow."""
+        """The graph of just the nodes and inputs from which the wanted tensors follow."""
         outputs, nodes = tuple(wanted), []
         needed: set[Tensor] = set(outputs)
         for node in reversed(self.nodes):
@@ -139,7 +144,10 @@ class Graph:
         return Graph(tuple(reversed(nodes)), tuple(x for x in self.inputs if x in needed), outputs)
 
     def renewed(self, node_index: int) -> Graph:
-        """A copy for one call. Its tensors are our own, and its nodes bear the caller's index."""
+        """A copy of a body for one caller.
+
+        Its tensors are our own, and its nodes bear the caller's index.
+        """
         copies: dict[Tensor, Tensor] = {}
 
         def renew(tensors: Iterable[Any]) -> tuple[Any, ...]:

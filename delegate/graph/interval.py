@@ -12,14 +12,17 @@ from delegate.graph.limits import MAX_TENSOR_BYTES
 
 @dataclass(frozen=True)
 class Interval:
-    """From `low` to `high`, inclusive."""
+    """The integers from `low` to `high`, inclusive."""
 
     low: int
     high: int
 
     @classmethod
     def of(cls, tensor: Tensor) -> Interval:
-        """All that its type can hold, unless it is a constant. It must not hold floats."""
+        """The range of a constant's values, or else of the tensor's type.
+
+        It must not hold floats.
+        """
         if tensor.data is not None:
             return cls(int(tensor.data.min(initial=0)), int(tensor.data.max(initial=0)))
         if tensor.dtype == "bool":
@@ -29,7 +32,7 @@ class Interval:
 
     @classmethod
     def around(cls, *intervals: Interval) -> Interval:
-        """The least that holds them all, and zero, with which many ops fill."""
+        """The least interval that holds the given ones and zero, with which many ops fill."""
         ends = [0, *(end for each in intervals for end in (each.low, each.high))]
         return cls(min(ends), max(ends))
 
@@ -53,7 +56,7 @@ class Interval:
         return Interval(0, max(-self.low, self.high))
 
     def summed(self, tensor: Tensor) -> Interval:
-        """Of any sum of the tensor's elements, whatever its shape turns out to be."""
+        """The range of any sum of the tensor's elements, whatever its shape turns out to be."""
         return self * Interval(0, MAX_TENSOR_BYTES // np.dtype(tensor.dtype).itemsize)
 
     def __str__(self) -> str:

@@ -25,9 +25,10 @@ class MirrorMode(Enum):
 
 @dataclass(repr=False, eq=False)
 class Params:
-    """Of an op that has none. No field changes once it is set.
+    """The base of every op's parameters, and itself those of an op that has none.
 
-    Subclasses share these methods, as generating each its own would be a tenth of a warm start.
+    No field changes once it is set. Subclasses share these methods, as generating each its own
+    would be a tenth of a warm start.
     """
 
     def __repr__(self) -> str:
@@ -71,7 +72,7 @@ class MatmulParams(Params):
 
 @dataclass(repr=False, eq=False)
 class RecurrentParams(Params):
-    """Of the LSTMs and the RNNs."""
+    """The parameters of the LSTMs and the RNNs."""
 
     cell_activation: Activation
     cell_clip: float = 0  # 0 for none
@@ -143,7 +144,7 @@ class SplitParams(Params):
 
 @dataclass(repr=False, eq=False)
 class StridedSliceParams(Params):
-    """A mask has a bit for each entry of the slice."""
+    """The parameters of STRIDED_SLICE. A mask has a bit for each entry of the slice."""
 
     begin_mask: int
     end_mask: int

@@ -15,7 +15,10 @@ Record = TypeVar("Record")
 
 
 def changed(record: Record, **fields: Any) -> Record:
-    """As dataclasses.replace, which would be half the cost of specialising a graph."""
+    """A copy of a dataclass with some fields replaced.
+
+    dataclasses.replace would be half the cost of specialising a graph.
+    """
     copy = object.__new__(type(record))
     vars(copy).update(vars(record), **fields)
     return copy
@@ -23,7 +26,7 @@ def changed(record: Record, **fields: Any) -> Record:
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Each row of a matrix has a scale for every `size` elements."""
+    """Blockwise scales: each row of a matrix has one for every `size` elements."""
 
     size: int
     scales: Array  # as [row, block]
@@ -31,7 +34,10 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale * (stored - zero_point), with one pair, or one per index along `axis`."""
+    """The scales and zero points for which real = scale * (stored - zero_point).
+
+    There is one pair, or one for each index along `axis`.
+    """
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
@@ -44,7 +50,7 @@ class Quantization:
         return len(self.scales) > 1
 
     def as_bytes(self) -> bytes:
-        """All of it, for a digest."""
+        """Every field as bytes, for a digest."""
         pairs = np.fromiter(self.scales + self.zero_points, np.float64)
         size, blocks = (self.blocks.size, self.blocks.scales.tobytes()) if self.blocks else (0, b"")
         head = repr((self.axis, pairs.size, size, self.weight_only))
@@ -53,7 +59,10 @@ class Quantization:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Compared by identity. `index` is the interpreter's, or -1 for a tensor of our own."""
+    """A tensor's type, shape and quantization, and its data if it is a constant.
+
+    Tensors are compared by identity. `index` is the interpreter's, or -1 for a tensor of our own.
+    """
 
     dtype: str
     shape: Shape

@@ -27,7 +27,10 @@ def strides_of(shape: Sequence[int]) -> list[int]:
 
 
 class Walk(NamedTuple):
-    """An axis has several digits where a reshape has joined axes that lie apart."""
+    """A strided view of a tensor: an offset, and for each axis its extents and strides.
+
+    An axis has several digits where a reshape has joined axes that lie apart.
+    """
 
     axes: tuple[Digits, ...]
     offset: int = 0
@@ -51,7 +54,7 @@ class Walk(NamedTuple):
         return merged(digit for axis in self.axes for digit in axis)
 
     def stride(self, axis: int) -> int | None:
-        """None unless the steps along the axis are all the same."""
+        """The stride of an axis, or None unless the steps along it are all the same."""
         digits = self.axes[axis] or ((1, 0),)
         return digits[0][1] if len(digits) == 1 else None
 
@@ -69,7 +72,10 @@ class Walk(NamedTuple):
         return Walk.dense(shape).through(self)
 
     def through(self, view: Walk) -> Walk | None:
-        """The same walk, where its tensor is itself a view. None if digits cannot describe it."""
+        """Composes this walk with the view that its tensor is.
+
+        It gives None if digits cannot describe the result.
+        """
         inner = view.digits
         units = strides_of([extent for extent, _ in inner])
         reach = [self.offset // unit % n for unit, (n, _) in zip(units, inner, strict=True)]
@@ -82,11 +88,11 @@ class Walk(NamedTuple):
                     number = next((i for i, unit in enumerate(units) if unit <= stride), None)
                     if number is None:
                         return None
-                    (room, inner_stride), step = inner[number], stride // units[number]
-                    taken = extent if (extent - 1) * step < room else room // step
+                    (span, inner_stride), step = inner[number], stride // units[number]
+                    taken = extent if (extent - 1) * step < span else span // step
                     reach[number] += (taken - 1) * step
                     uneven = taken < 2 or stride % units[number] or extent % taken
-                    if uneven or reach[number] >= room:  # it would carry into the next digit
+                    if uneven or reach[number] >= span:  # it would carry into the next digit
                         return None
                     found.append((taken, step * inner_stride))
                     extent, stride = extent // taken, stride * taken

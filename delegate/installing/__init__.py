@@ -10,14 +10,14 @@ from delegate.report import Report
 
 
 class Installation:
-    """What `install` returns."""
+    """One call of `install`, which has its reports and undoes it when a `with` block ends."""
 
     def __init__(self, installer: Installer) -> None:
         self._installer = installer
 
     @property
     def reports(self) -> tuple[Report, ...]:
-        """One for each living interpreter that has the delegate from here, the oldest first."""
+        """A report for each living interpreter that has the delegate from here, oldest first."""
         return self._installer.reports()
 
     def __enter__(self) -> "Installation":

@@ -1,36 +1,89 @@
-"""Stands between a Python Interpreter and its native one, so that another can take over.
+"""The guard, which stands in for a native interpreter so that another can take over.
 
-The methods with capitals are the native object's, which the Interpreter and its signature runners
-call.
+Its methods with capitals are the native object's, which the Python Interpreter and its signature
+runners call. An announcement says what has become of the interpreter.
 """
 
 import operator
+import os
 import weakref
 from collections.abc import Callable, Collection
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from delegate.installing.added_delegate import AddedDelegate, Native
-from delegate.installing.announcement import Announcement, Say
+from delegate.gpu_backend import GpuBackend
 from delegate.installing.history import History
 from delegate.installing.inner_tensors import InnerTensors
 from delegate.installing.outputs import TensorId
-from delegate.installing.recipe import Recipe
-from delegate.installing.verdicts import Verdicts
+from delegate.installing.recipe import AddedDelegate, Native, Recipe
+from delegate.installing.verdicts import SpeedVerdicts
 from delegate.process import interrupts
+from delegate.report import Report, devices_in_use
+
+Say = Callable[[str, Report | None], None]
+
+
+class Announcement:
+    """The one line that says what has become of an interpreter.
+
+    It waits until the device is certain, as AUTO may choose until its first answer.
+    """
+
+    def __init__(self, gpu: AddedDelegate, say: Say) -> None:
+        self.gpu, self._say = gpu, say
+        self.is_due, self._process = True, os.getpid()
+        self._has_choice = not (gpu.options.forces_backend or gpu.report.backend is GpuBackend.CPU)
+
+    def make_if_certain(self) -> None:
+        if self.is_due:
+            report = self.gpu.report
+            is_ready = self.gpu.options.forces_backend or devices_in_use(report)
+            if not report.partitions or (is_ready and not self._has_choice):
+                self.make()
+
+    def make_at_end(self) -> None:
+        """Says the line for an interpreter that has never run.
+
+        A forked child leaves that to its parent.
+        """
+        if os.getpid() == self._process:
+            self.make(has_run=False)
+
+    def make(self, has_run: bool = True) -> None:
+        if not self.is_due:
+            return
+        self.is_due, report = False, self.gpu.report
+        total = sum(subgraph.node_count for subgraph in report.subgraphs)
+        devices = devices_in_use(report)
+        if not devices and (self.gpu.options.forces_backend or (has_run and report.partitions)):
+            devices = [(report.backend, report.device.name)]
+        places = " and ".join(
+            name if backend is GpuBackend.CPU else f"{name} through {backend}"
+            for backend, name in devices
+        )
+        where = f" on {places}" if places else ", never run" * bool(report.partitions)
+        self._say(f"{total - len(report.left)} of {total} nodes{where}", report)
+
+    def replace_with(self, text: str | None) -> None:
+        if self.is_due and text:
+            self._say(text, None)
+        self.is_due = False
+
 
 # What the native object raises, and what reading its model again does.
 FAILURES = (MemoryError, OSError, RuntimeError, ValueError)
 
 
 class Guard:
+    """Passes a program's calls to our interpreter, or to a stock one if we fail or lose."""
+
     def __init__(
         self,
         native: Native,
         recipe: Recipe,
         gpu: AddedDelegate,
-        verdicts: Verdicts | None,
+        verdicts: SpeedVerdicts | None,
         say: Say,
         warn: Callable[[str], None],
     ) -> None:
@@ -59,7 +112,7 @@ class Guard:
         weakref.finalize(self, self._line.make_at_end)
 
     def stand_in(self) -> Any:
-        """What the Interpreter holds in the native object's place.
+        """The object that the Interpreter holds in the native object's place.
 
         The Interpreter counts its references, to learn whether the program has a view of a tensor.
         So it is not the guard, which a traceback's frames would refer to.
@@ -69,7 +122,7 @@ class Guard:
         return SimpleNamespace(**methods)
 
     def OutputIndices(self) -> Any:
-        """The model's own, without the inner tensors that are kept as outputs."""
+        """The model's own outputs, without the inner tensors that are kept as outputs."""
         return self._outputs.copy()
 
     def ResizeInputTensor(self, index: int, shape: Any, strict: bool, subgraph: int = 0) -> None:
@@ -184,8 +237,11 @@ class Guard:
         self.gpu = self._line.gpu = gpu
         earlier.close()
 
-    def _measure(self, verdicts: Verdicts, arguments: tuple[int, ...]) -> None:
-        """Times copies, as calls may change a model's state."""
+    def _measure(self, verdicts: SpeedVerdicts, arguments: tuple[int, ...]) -> None:
+        """Times the model with and without the delegate, and drops the delegate if it loses.
+
+        It times copies, as calls may change a model's state.
+        """
         kept, restore = self._inner.kept, partial(self._history.restore, original=self._native)
         with interrupts.suppress(*FAILURES):  # the real call shows whose failure it is
             if not (verdict := verdicts.recall(self.gpu.report)):
@@ -207,5 +263,8 @@ class Guard:
 
 
 def _cause(error: Exception) -> str:
-    """Only text is kept, as an exception's frames would keep the program's views alive."""
+    """An error's text.
+
+    Only text is kept, as an exception's frames would keep the program's views alive.
+    """
     return str(error) or repr(error)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from delegate.installing.added_delegate import Native
 from delegate.installing.outputs import TensorId
+from delegate.installing.recipe import Native
 from delegate.process import interrupts
 
 # Only the first calls' inputs are copied, so that a long run pays nothing.
@@ -15,6 +15,8 @@ Step = tuple[str, tuple[Any, ...]]  # a method of the native interpreter, and it
 
 
 class History:
+    """A record of a program's resizes, writes and calls, which another interpreter can replay."""
+
     def __init__(self, inputs: set[TensorId], has_state: bool) -> None:
         self.allocated: dict[int, tuple[int, ...]] = {}  # by subgraph, with the call's arguments
         self._inputs, self._has_state = inputs, has_state
@@ -48,7 +50,10 @@ class History:
         self._record(("ResetVariableTensors", ()))
 
     def note_call(self, native: Native, subgraph: int) -> None:
-        """It comes before the call, which may change a variable that the program has set."""
+        """Records a call and its inputs.
+
+        It comes before the call, which may change a variable that the program has set.
+        """
         self._overwritten.discard(subgraph)
         self._latest[subgraph] = None
         if self._calls_left > 0 and (inputs := self._copy_inputs(native, subgraph)) is not None:
@@ -58,7 +63,7 @@ class History:
             self._steps = None
 
     def note_failure(self, subgraph: int) -> None:
-        """Nobody knows how far the call got."""
+        """Forgets what a failed call has made unrepeatable, as nobody knows how far it got."""
         self._latest.pop(subgraph, None)
         self._steps = None
 
@@ -78,7 +83,10 @@ class History:
         return native
 
     def replay(self, native: Native, original: Native, skipping: int | None = None) -> Native:
-        """Gives it the original's state and results too, but for a subgraph that is to run next."""
+        """Gives a new interpreter the original's shapes, inputs, state and results.
+
+        It skips a subgraph that is to run next.
+        """
         assert self.can_replay(skipping)
         if self._steps is not None:
             _perform(native, self._steps)

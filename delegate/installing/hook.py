@@ -38,7 +38,7 @@ def add(handler: Handler) -> None:
 
 
 def remove(handler: Handler | None = None) -> None:
-    """That one, or all. The classes are left as they were once the last has gone."""
+    """Removes one handler, or all. The classes are left as they were once the last has gone."""
     _handlers[:] = [each for each in _handlers if handler is not None and each != handler]
     if _handlers:
         return
@@ -51,7 +51,10 @@ def remove(handler: Handler | None = None) -> None:
 
 
 def _patch(module: ModuleType | None) -> None:
-    """Changes the class itself, which reaches its subclasses and every name that it has."""
+    """Wraps the `__init__` of a module's Interpreter.
+
+    It changes the class itself, which reaches its subclasses and every name that it has.
+    """
     kind = getattr(module, "Interpreter", None)
     if not isinstance(kind, type) or kind in _patches or not _handlers:
         return

@@ -6,10 +6,9 @@ on, the tensor is one of the model's outputs. The cache remembers that for later
 
 import json
 
-from delegate.installing.added_delegate import AddedDelegate, Native
 from delegate.installing.history import History
 from delegate.installing.outputs import TensorId, inner_tensors
-from delegate.installing.recipe import Recipe
+from delegate.installing.recipe import AddedDelegate, Native, Recipe
 from delegate.options import Options
 from delegate.process import interrupts
 from delegate.runtime.cache import Cache
@@ -21,25 +20,30 @@ _known: dict[str, set[TensorId]] = {}  # for a process that has no cache
 
 
 class InnerTensors:
+    """The inner tensors that one interpreter's program has read, and those that it keeps."""
+
     def __init__(self, recipe: Recipe, options: Options, native: Native) -> None:
         self._recipe, self._options, self._cache = recipe, options, Cache(options)
         self._key = repr(("inner tensors", recipe.model.digest))
         self._found = set() if recipe.preserves_all else self._recall()
         self.kept = frozenset(self._found)  # those that the present interpreter has as outputs
         self.wanted = set(self._found)
-        self.inputs, outputs = _ends(native)
-        self._ends = self.inputs | outputs
+        self.inputs, outputs = _io_tensors(native)
+        self._io = self.inputs | outputs
         self._inner: dict[TensorId, bool] | None = {} if recipe.preserves_all else None
         self.stock: Native | None = None  # it has repeated the calls so far
 
     def is_hidden(self, tensor: TensorId, native: Native) -> bool:
-        """Even a tensor that has memory may be, as a later one can take that memory over."""
-        if tensor in self._ends or tensor in self.kept:
+        """Whether a tensor's value cannot be read from the delegated interpreter.
+
+        Even a tensor that has memory may be hidden, as a later one can take that memory over.
+        """
+        if tensor in self._io or tensor in self.kept:
             return False
         if self._inner is None:
             self._inner = {}
             with interrupts.suppress(OSError, ValueError):  # the file has been overwritten
-                subgraphs = {subgraph for _, subgraph in self._ends}
+                subgraphs = {subgraph for _, subgraph in self._io}
                 self._inner = inner_tensors(self._recipe.model.read(), subgraphs)
         if tensor not in self._inner:
             return False
@@ -77,7 +81,7 @@ class InnerTensors:
             self._cache.write(self._key, [json.dumps(sorted(tensors)).encode()])
 
 
-def _ends(native: Native) -> tuple[set[TensorId], set[TensorId]]:
+def _io_tensors(native: Native) -> tuple[set[TensorId], set[TensorId]]:
     """The inputs and the outputs of the main subgraph, and of each signature."""
     inputs = {(int(index), 0) for index in native.InputIndices()}
     outputs = {(int(index), 0) for index in native.OutputIndices()}

@@ -1,25 +1,27 @@
-"""What is done to each new interpreter, and what is said about it."""
+"""Gives each new interpreter the delegate, and passes those settings on to child processes."""
 
 import inspect
 import json
 import logging
+import os
 import re
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 from delegate.factory import GpuDelegate
 from delegate.gpu_backend import GpuBackend
-from delegate.installing.added_delegate import AddedDelegate
 from delegate.installing.guard import Guard
-from delegate.installing.model_bytes import ModelContent, ModelFile
-from delegate.installing.recipe import Recipe
-from delegate.installing.verdicts import Verdicts
+from delegate.installing.hook import SETTINGS_VARIABLE
+from delegate.installing.recipe import AddedDelegate, ModelContent, ModelFile, Recipe
+from delegate.installing.verdicts import SpeedVerdicts
 from delegate.options import Options
 from delegate.process import interrupts
-from delegate.report import Report
+from delegate.report import Report, as_plain_data
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ WRAPPING = re.compile(r"delegate: |Node number \d+ \(GpuDelegate\) failed to \w+
 
 
 class Installer:
+    """Adds the delegate to each new interpreter, and says what has become of it."""
+
     def __init__(self, options: Options, measure: bool, style: Style = "quiet") -> None:
         unset = options.backend is GpuBackend.UNSET
         self._options = replace(options, backend=GpuBackend.AUTO) if unset else options
@@ -73,7 +77,7 @@ class Installer:
         if recipe.wants_reference_kernels:
             return self._say("using the stock interpreter, as the program asks for BUILTIN_REF")
         gpu = AddedDelegate(self._options)
-        verdicts = Verdicts(recipe, gpu.options) if self._measure else None
+        verdicts = SpeedVerdicts(recipe, gpu.options) if self._measure else None
         verdict = verdicts.recall(gpu.report) if verdicts and gpu.options.forces_backend else None
         if verdict and verdict.is_loss:
             return self._say(str(verdict))
@@ -91,8 +95,34 @@ class Installer:
                 sys.stderr.write(line + "\n")  # in one piece, as processes share it
 
     def _warn(self, cause: str) -> None:
-        """It is logged, as a program may turn Python's warnings into errors."""
+        """Warns once of each cause for using the stock interpreter.
+
+        It is logged, as a program may turn Python's warnings into errors.
+        """
         cause = " ".join(WRAPPING.sub(" ", cause).split()) or cause
         if cause not in self._warnings:
             self._warnings.add(cause)
             log.warning("delegate: using the stock interpreter: %s", cause)
+
+
+STARTUP = Path(__file__).with_name("startup")
+
+
+def environment_for(options: Options, measure: bool, style: Style) -> Mapping[str, str]:
+    """The environment that takes `delegate exec`'s settings to a program and all that it starts."""
+    fields, defaults = as_plain_data(options), as_plain_data(Options())
+    if options.serialization_dir:  # the program may change its folder
+        fields["serialization_dir"] = os.path.abspath(os.path.expanduser(options.serialization_dir))
+    chosen = {name: value for name, value in fields.items() if value != defaults[name]}
+    path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+    return {
+        **os.environ,
+        "PYTHONPATH": path,
+        SETTINGS_VARIABLE: json.dumps([chosen, measure, style]),
+    }
+
+
+@cache
+def inherited_installer(settings: str) -> Installer:
+    fields, measure, style = json.loads(settings)
+    return Installer(Options(**fields), measure, style)

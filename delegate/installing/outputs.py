@@ -18,22 +18,22 @@ HANDLE_TYPES = (13, 14)  # RESOURCE and VARIANT
 
 
 def inner_tensors(content: bytes, subgraphs: Collection[int]) -> dict[TensorId, bool]:
-    """The values that those subgraphs compute on the way, and whether each can be an output.
+    """The tensors that those subgraphs compute on the way, and whether each can be an output.
 
     One that follows from constants cannot, as XNNPACK would leave it unwritten.
     """
-    found, has_room = dict[TensorId, bool](), len(content) <= LARGEST_MODEL
+    found, can_grow = dict[TensorId, bool](), len(content) <= LARGEST_MODEL
     for number, graph in enumerate(Table(content).tables(SUBGRAPHS)):
         if number not in subgraphs or not _indices(graph, OUTPUTS):
             continue
-        tensors, ends = graph.tables(TENSORS), {*_indices(graph, INPUTS), *_indices(graph, OUTPUTS)}
+        tensors, io = graph.tables(TENSORS), {*_indices(graph, INPUTS), *_indices(graph, OUTPUTS)}
         state = {index for index, tensor in enumerate(tensors) if _is_state(tensor)}
         varying = {*_indices(graph, INPUTS), *state}
         for node in graph.tables(OPERATORS):
             results = set(_indices(node, RESULTS))
             if varies := not varying.isdisjoint(_indices(node, OPERANDS)):
                 varying |= results
-            found |= {(index, number): varies and has_room for index in results - ends - state}
+            found |= {(index, number): varies and can_grow for index in results - io - state}
     return found
 
 

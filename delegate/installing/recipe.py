@@ -1,15 +1,100 @@
-"""How a program made its interpreter, so as to make another like it."""
+"""What it takes to make another interpreter like a program's: its model, settings and delegate.
 
+The model's bytes stay those that the first was made from, whatever happens to its file afterwards.
+"""
+
+import hashlib
+import mmap
+import os
 import sys
 import weakref
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
-from delegate.installing.added_delegate import Native
-from delegate.installing.model_bytes import ModelBytes
+from delegate.errors import InputError
+from delegate.factory import GpuDelegate
 from delegate.installing.outputs import TensorId, with_outputs
+from delegate.options import Options
 from delegate.process.memory import immortal
 from delegate.tflite.inner_tensors import PRESERVE_ARGUMENT
+
+Native = Any  # the extension's object, which the Python Interpreter keeps as `_interpreter`
+
+
+class AddedDelegate(GpuDelegate):
+    """A delegate for an interpreter that has already been made."""
+
+    @property
+    def options(self) -> Options:
+        """The delegate's options, with what the environment has changed."""
+        return self._runtime.options
+
+    @property
+    def has_state(self) -> bool:
+        return self._runtime.has_state
+
+    def apply(self, native: Native, experimental_preserve_all_tensors: bool) -> None:
+        """Applies the delegate to a native interpreter.
+
+        The bridge reads the last argument from this frame, as it would from `Interpreter`'s.
+        """
+        native.ModifyGraphWithDelegate(self._get_native_delegate_pointer())
+
+
+CHUNK_BYTES = 1 << 20
+
+
+class ModelChangedError(InputError):
+    def __init__(self) -> None:
+        super().__init__("the model's file has been overwritten since it was opened")
+
+
+class ModelContent:
+    """A model that the program gave as bytes."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self.digest = content, hashlib.sha256(content).hexdigest()
+
+    def read(self) -> bytes:
+        return self._content
+
+
+class ModelFile:
+    """A model's file, which is held open as it may be deleted or replaced.
+
+    It may also be overwritten in place, so each read is checked against the first.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path, self._file = path, open(path, "rb", buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close).atexit = False
+        self._version = _version(os.fstat(self._file.fileno()))
+        digest = hashlib.sha256()
+        for chunk in iter(partial(self._file.read, CHUNK_BYTES), b""):
+            digest.update(chunk)
+        self.digest = digest.hexdigest()
+
+    def check_path(self) -> None:
+        """Raises unless whoever has opened the path in the meantime got the same file."""
+        if _version(os.stat(self._path)) != self._version:
+            raise ModelChangedError
+
+    def read(self) -> bytes:
+        # A mapping leaves the file's position alone, which forked processes share.
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            content = mapped[:]
+        if hashlib.sha256(content).hexdigest() != self.digest:
+            raise ModelChangedError
+        return content
+
+
+ModelBytes = ModelContent | ModelFile
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
 
 RESOLVER_ARGUMENT = "experimental_op_resolver_type"
 NOT_SETTINGS = ("self", "model_path", "model_content", "experimental_delegates")
@@ -19,6 +104,8 @@ _held: weakref.WeakKeyDictionary[Native, object] = immortal(weakref.WeakKeyDicti
 
 
 class Recipe:
+    """How a program made its interpreter, so as to make another like it."""
+
     def __init__(
         self,
         interpreter: Any,
@@ -36,7 +123,7 @@ class Recipe:
         self.wants_reference_kernels = getattr(resolver, "name", None) == "BUILTIN_REF"
 
     def identity(self) -> str:
-        """Covers what decides the stock interpreter's speed, apart from the machine."""
+        """A key for all that decides the stock interpreter's speed, apart from the machine."""
         package = sys.modules[self._module.Interpreter.__module__.partition(".")[0]]
         host = package.__name__, getattr(package, "__version__", None)
         return repr((self.model.digest, host, self._settings, len(self._delegates)))

@@ -16,7 +16,9 @@ _known: dict[str, list[float]] = {}  # for a process that has no cache
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SpeedVerdict:
+    """A model's time with the delegate, and without it."""
+
     ours: float  # in milliseconds
     stock: float
 
@@ -29,7 +31,7 @@ class Verdict:
         return f"using the stock interpreter, which took {times}"
 
 
-class Verdicts:
+class SpeedVerdicts:
     """One model's verdicts. Each is for the devices that ran it, which AUTO chooses late."""
 
     def __init__(self, recipe: Recipe, options: Options) -> None:
@@ -37,18 +39,21 @@ class Verdicts:
         self._subject = recipe.identity(), choices, core_count()
         self._is_forced, self._cache = options.forces_backend, Cache(options)
 
-    def recall(self, report: Report) -> Verdict | None:
+    def recall(self, report: Report) -> SpeedVerdict | None:
         key = self._key(report)
         times = _known.get(key) or json.loads(bytes(self._cache.read(key) or b"[]"))
-        return Verdict(*times) if times else None
+        return SpeedVerdict(*times) if times else None
 
-    def measure(self, report: Report, ours: Call, stock: Call) -> Verdict:
-        """`ours` has run once, and the report is from after that."""
+    def measure(self, report: Report, ours: Call, stock: Call) -> SpeedVerdict:
+        """Times both calls, and caches the verdict.
+
+        `ours` has run once, and the report is from after that.
+        """
         stock()  # a first call may pack weights
         timings, key = time_in_turns([ours, stock], SECONDS_EACH), self._key(report)
         times = _known[key] = [timing.median_ms for timing in timings]
         self._cache.write(key, [json.dumps(times).encode()])
-        return Verdict(*times)
+        return SpeedVerdict(*times)
 
     def _key(self, report: Report) -> str:
         chosen = None if self._is_forced else devices_in_use(report)

@@ -75,7 +75,7 @@ def by_image(lowering: Lowering, given: Operands, axes: Sequence[WindowAxis]) ->
     shape = count, *(axis.size + sum(axis.margins) for axis in axes), channels
     quantized = _scratch(lowering, source, shape)
     ranges = lowering.scratch((count, ceil_div(size, PART), 3))
-    lowering.derive_need(ranges, source, size)
+    lowering.derive_valid_length(ranges, source, size)
 
     def find_ranges(k: TensorKernel) -> None:
         length = min(PART, size)
@@ -107,7 +107,7 @@ def _scratch(lowering: Lowering, source: Tensor, shape: Shape) -> Quantized:
     stored = Tensor("int8" if signed else "uint8", shape, quantization=Quantization((1.0,), (0,)))
     quantized = Quantized(stored, lowering.scratch(shape[:1]), lowering.scratch(shape[:1]))
     for each in quantized:
-        lowering.derive_need(each, source, source.size // shape[0])
+        lowering.derive_valid_length(each, source, source.size // shape[0])
     return quantized
 
 

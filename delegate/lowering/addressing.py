@@ -1,4 +1,7 @@
-"""Finds a tensor's elements among one kernel's bindings. Positions are row-major."""
+"""Finds a tensor's elements, and the plan's status words, among one kernel's bindings.
+
+Positions are row-major.
+"""
 
 from dataclasses import replace
 
@@ -6,12 +9,13 @@ from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.integer_products import WORD
 from delegate.codegen.kernel import Binding, Space, Storage, View
+from delegate.codegen.scalars import INT32
 from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Array, Tensor
 from delegate.lowering import halves
 from delegate.lowering.allocator import Allocator, ConstantPool, constant_bytes
 from delegate.lowering.pieces import PiecedView
-from delegate.lowering.plan import Allocation
+from delegate.lowering.plan import Allocation, Plan
 from delegate.lowering.storage import STORAGE, load_nibbles, stored_size, to_storage
 
 AnyView = View | PiecedView
@@ -35,6 +39,8 @@ def _word_of(elements: list[Value]) -> Value:
 
 
 class Addressing:
+    """Loads and stores tensors for one kernel, and binds their memory as it is first used."""
+
     def __init__(self, k: KernelBuilder, allocator: Allocator) -> None:
         self._k, self._allocator = k, allocator
         self._pool = ConstantPool(k, allocator.piece_bytes)
@@ -57,7 +63,7 @@ class Addressing:
         return value - 128 if _is_shifted(tensor, view) else value
 
     def load_words(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
-        """Four bytes of elements in each lane, as they lie in the tensor's allocation."""
+        """Loads four bytes of elements into each lane, as they lie in the tensor's allocation."""
         view, index = self._locate(tensor, position, writable=False)
         per_word = WORD // view.storage.itemsize
         if isinstance(view, View) and self._k.limits.unaligned_loads:
@@ -68,7 +74,7 @@ class Addressing:
         return stack([_word_of([view.load(at + i) for i in range(per_word)]) for at in starts])
 
     def store(self, tensor: Tensor, position: Index, value: Value) -> Storage:
-        """Returns what it was stored as."""
+        """Stores elements of a tensor, and returns the storage type that they took."""
         view, index = self._locate(tensor, position, writable=True)
         stored = value + 128 if _is_shifted(tensor, view) else value
         stored = halves.to_int16(stored) if _is_emulated(tensor, view) else stored
@@ -94,7 +100,7 @@ class Addressing:
         allocation.slack = max(allocation.slack, elements * allocation.storage.itemsize)
 
     def keep_private(self, tensor: Tensor, start: Index, size: int) -> None:
-        """From here on, the thread holds this part of the tensor itself."""
+        """Moves a part of a tensor into the thread's own memory, for the rest of the kernel."""
         storage = self._allocator.of(tensor).storage
         self._private[tensor] = self._k.array(Space.PRIVATE, storage, size), start
 
@@ -103,7 +109,7 @@ class Addressing:
 
     @property
     def constants(self) -> list[Tensor]:
-        """In the order in which they lie in the pool."""
+        """The kernel's constant tensors, in the order in which they lie in the pool."""
         return list(self._constants)
 
     def binding(self, allocation: Allocation, writable: bool) -> Binding:
@@ -112,7 +118,7 @@ class Addressing:
         return self._bound[allocation]
 
     def allocations(self) -> tuple[Allocation, ...]:
-        """One for each of the finished kernel's bindings."""
+        """The allocation for each of the finished kernel's bindings."""
         by_slot = {binding.slot: allocation for allocation, binding in self._bound.items()}
         if self._pool.binding:
             by_slot[self._pool.binding.slot] = self._allocator.constant(self._pool.parts)
@@ -145,3 +151,21 @@ class Addressing:
         if len(pieces) == 1:
             return view_of(0)
         return PiecedView(view_of, len(pieces), self._allocator.piece_bytes, storage)
+
+
+class StatusWriter:
+    """Lets a kernel tell the host something, by setting one of the plan's status words."""
+
+    def __init__(self, k: KernelBuilder, addressing: Addressing, plan: Plan) -> None:
+        self._k, self._addressing, self.plan = k, addressing, plan
+
+    def fail_when(self, condition: Value, message: str) -> None:
+        self.set_when(condition, Index(self.plan.add_failure(message)))
+
+    def set_when(self, condition: Value, word: Index) -> None:
+        with self._k.when(condition):
+            self.store(word, literal(1, INT32))
+
+    def store(self, word: Index, value: Value) -> None:
+        view = View(self._addressing.binding(self.plan.status, writable=True), Storage.INT32)
+        self._k.store(view, word, value)

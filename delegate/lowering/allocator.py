@@ -1,4 +1,8 @@
-"""Gives each tensor of a plan its storage type and its allocation."""
+"""Gives each tensor of a plan its storage type and its allocation, and pools small constants.
+
+The `Allocator` serves a whole plan. A `ConstantPool` packs one kernel's constants into one binding,
+since a device may allow only four.
+"""
 
 from collections.abc import Sequence
 
@@ -16,6 +20,8 @@ from delegate.targets.target import Limits
 
 
 class Allocator:
+    """Keeps the allocations of one plan's tensors and constants."""
+
     def __init__(self, limits: Limits, store: WeightStore | None = None) -> None:
         self.float16: set[Tensor] = set()  # float32 tensors that are stored as float16
         self.exposed: set[Tensor] = set()  # the interpreter reads or writes these
@@ -33,7 +39,10 @@ class Allocator:
         return self._allocations[tensor]
 
     def constant(self, parts: Sequence[Blob]) -> Allocation:
-        """A large one goes to the store at once, so that they never are all in memory."""
+        """The allocation for a constant's bytes, which equal constants share.
+
+        A large one goes to the store at once, so that they never are all in memory.
+        """
         if self._store and sum(map(len, parts)) >= SMALLEST_SHARED:
             digest, kept = self._store(parts)
             shared = Allocation(len(kept), constant=kept, digest=digest)
@@ -42,14 +51,20 @@ class Allocator:
         return self._constants.setdefault(content, Allocation(len(content), constant=content))
 
     def constant_in_pieces(self, content: Blob) -> Allocation:
-        """For one that may be past the device's limit. Only its pieces can be bound."""
+        """The allocation for a constant that may be past the device's buffer limit.
+
+        Only its pieces can be bound.
+        """
         whole, size = Allocation(len(content)), self.piece_bytes
         slices = (content[start : start + size] for start in range(0, len(content), size))
         self._pieces[whole] = [self.constant([each, padding_after(each)]) for each in slices]
         return whole
 
     def pieces(self, whole: Allocation) -> list[Allocation]:
-        """Just the allocation itself, unless it is past the device's limit."""
+        """The pieces in which an allocation is bound.
+
+        There is just one, the allocation itself, unless it is past the device's limit.
+        """
         if whole not in self._pieces:
             self._pieces[whole] = cut(whole, self.piece_bytes)
         return self._pieces[whole]
@@ -84,15 +99,17 @@ def padding_after(content: Blob) -> bytes:
 
 
 class ConstantPool:
-    def __init__(self, k: KernelBuilder, capacity: int) -> None:
-        self._k, self._capacity, self._size = k, capacity, 0
+    """One kernel's constants, packed into a single binding."""
+
+    def __init__(self, k: KernelBuilder, max_bytes: int) -> None:
+        self._k, self._max_bytes, self._size = k, max_bytes, 0
         self.parts: list[Blob] = []
         self.binding: Binding | None = None
 
     def add(self, content: Blob, storage: Storage) -> View | None:
-        """None if there is no room."""
+        """Appends a constant and gives a view of it, or None if it does not fit."""
         start, padding = self._size, padding_after(content)
-        if (end := start + len(content) + len(padding)) > self._capacity:
+        if (end := start + len(content) + len(padding)) > self._max_bytes:
             return None
         self.binding, self._size = self.binding or self._k.bind(False, constant=True), end
         self.parts += content, padding

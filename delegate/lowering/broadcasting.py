@@ -25,7 +25,7 @@ def uniform_run(shape: Shape, source: Shape) -> int:
 
 
 def uniform_rows(shape: Shape, source: Shape, run: int) -> int:
-    """The same for the axes ahead of some trailing ones, which hold `run` elements."""
+    """As `uniform_run`, for the axes ahead of the trailing ones that hold `run` elements."""
     padded = (1,) * (len(shape) - len(source)) + source
     ahead = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) == run)
     return uniform_run(shape[:ahead], padded[:ahead])
@@ -39,7 +39,10 @@ def load_broadcast(
     position: Index,
     lanes: int,
 ) -> Value:
-    """`position` is in `shape`. `load` takes one in `source`, and a number of lanes."""
+    """Loads the elements at a position in `shape` from a source that is broadcast to it.
+
+    `load` takes a position in `source`, and a number of lanes.
+    """
 
     def origin(at: Index) -> Index:
         return broadcast_position(at, shape, source)

@@ -1,4 +1,4 @@
-"""What an op's lowering works with."""
+"""The context in which an op lowers its node: it builds kernels, and collects their launches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -53,17 +53,20 @@ class Lowering(ABC):
         lanes: int,
         known: Mapping[Tensor, Value],
     ) -> Value:
-        """See Op.in_epilogue."""
+        """Computes a fused node's stored results inside another's kernel. See Op.in_epilogue."""
 
     def scratch(self, shape: Shape, dtype: str = "float32") -> Tensor:
         """A tensor that passes between one node's kernels."""
         return Tensor(dtype, shape)
 
-    def derive_need(self, scratch: Tensor, source: Tensor, run: int) -> None:
-        """For scratch that has a part, in order, for each run of that many source elements."""
-        if (need := self.valid_lengths.get(source)) and need.unit % run == 0:
-            unit, period = (x * scratch.size // source.size for x in (need.unit, need.period))
-            self.valid_lengths[scratch] = need._replace(unit=unit, period=period)
+    def derive_valid_length(self, scratch: Tensor, source: Tensor, run: int) -> None:
+        """Gives a scratch tensor the valid length that follows from its source's.
+
+        The scratch has a part, in order, for each run of that many source elements.
+        """
+        if (valid := self.valid_lengths.get(source)) and valid.unit % run == 0:
+            unit, period = (x * scratch.size // source.size for x in (valid.unit, valid.period))
+            self.valid_lengths[scratch] = valid._replace(unit=unit, period=period)
 
     def weights(self, source: Tensor, data: Array, channel_axes: tuple[int, ...]) -> Tensor:
         """A constant for the source's weights, in float16 where that is allowed and harmless."""
@@ -82,7 +85,7 @@ class Lowering(ABC):
             self.target, self.node, self.allocator, self.plan, self.in_epilogue, self.valid_lengths
         )
         yield k
-        arguments += tuple(k.float16_guard.report())
+        arguments += tuple(k.range_check.report())
         kernel = k.finish()
         if digest := digest_of(kernel):
             kernel = self._kernels.setdefault(digest, kernel)
@@ -96,22 +99,20 @@ class Lowering(ABC):
         detail: Hashable = None,
         arguments: tuple[int, ...] = (),
     ) -> None:
-        """As `kernel`, but a model's identical blocks build it only once.
+        """Builds and launches a kernel, or launches again the one that an identical layer built.
 
         The node, the kernel's `own` further tensors and the `detail` must decide all its code.
         """
-        layout, self.turn = (
-            describe(self.node, own, self.allocator, self.valid_lengths),
-            self.turn + 1,
-        )
-        key = layout.key, self.turn, detail, self.schedule
+        layer = describe(self.node, own, self.allocator, self.valid_lengths)
+        self.turn += 1
+        key = layer.key, self.turn, detail, self.schedule
         if template := self._templates.get(key):
-            self.plan.launches.append(template.launch(layout, self.allocator, arguments))
+            self.plan.launches.append(template.launch(layer, self.allocator, arguments))
             return
         with self.kernel(*arguments) as k:
             build(k)
         launch = self.plan.launches[-1]
-        self._templates[key] = Template.of(launch, k.memory.constants, layout, self.allocator)
+        self._templates[key] = Template.of(launch, k.memory.constants, layer, self.allocator)
 
     @contextmanager
     def repeat(self, count: int) -> Iterator[list[Launch]]:

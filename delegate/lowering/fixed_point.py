@@ -12,7 +12,7 @@ from delegate.codegen.maths import Number, where
 from delegate.codegen.operations import Operation
 from delegate.codegen.values import Value, apply
 
-FRACTION_BITS = 15  # of a gate, which lies between -1 and 1
+FRACTION_BITS = 15  # of an LSTM's gate, which lies between -1 and 1
 ONE = (1 << FRACTION_BITS) - 1  # as near as 16 bits come
 
 
@@ -28,7 +28,7 @@ def wrapping_multiply_add(a: Number, b: Number, c: Number) -> Number:
 
 
 def shift_right(x: Number, bits: int) -> Number:
-    """Rounds to the nearest, and ties away from zero."""
+    """Divides by a power of two, rounding to the nearest, and ties away from zero."""
     if not bits:
         return x
     mask = (1 << bits) - 1
@@ -36,7 +36,10 @@ def shift_right(x: Number, bits: int) -> Number:
 
 
 def rescale(x: Number, factor: float) -> Number:
-    """Any int32 times a factor that is cut to 31 bits. Like the stock kernels, it rounds twice."""
+    """Multiplies any int32 by a factor that is cut to 31 bits.
+
+    Like the stock kernels, it rounds twice.
+    """
     fraction, exponent = math.frexp(factor)
     multiplier = math.floor(fraction * 2**31 + 0.5)
     if multiplier == 2**31:
@@ -75,7 +78,10 @@ def _times(a: Number, b: Number) -> Number:
 
 
 def _exp(x: Number, integer_bits: int) -> Number:
-    """Of a negative number: a series within a quarter, and a factor for each bit above that."""
+    """The exponential of a negative number.
+
+    It takes a series within a quarter, and a factor for each bit above that.
+    """
     quarter = _fixed(0.25, integer_bits)
     part = (x & quarter - 1) - quarter
     offset, centre = part * (1 << integer_bits) + _fixed(1 / 8), _fixed(math.exp(-1 / 8))
@@ -92,7 +98,7 @@ def _exp(x: Number, integer_bits: int) -> Number:
 
 
 def _reciprocal(x: Number) -> Number:
-    """2 / (1 + x) with two integer bits, by Newton's method."""
+    """Computes 2 / (1 + x) with two integer bits, by Newton's method."""
     half = (x + ONE + 1) >> 1
     result = _times(half, _fixed(-32 / 17, 2)) + _fixed(48 / 17, 2)
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""Float16 by way of a float32's bits."""
+"""Rounds, loads and stores float16 by way of a float32's bits."""
 
 import numpy as np
 
@@ -15,7 +15,10 @@ SMALLEST_NORMAL, SMALLEST = 2.0**-14, 2.0**-24
 
 
 def round_to_float16(value: Number) -> Number:
-    """A fused result is never stored, and shaders may round a store in any direction."""
+    """Rounds a float32 to the nearest float16.
+
+    A fused result is never stored, and shaders may round a store in any direction.
+    """
     if not isinstance(value, Value):
         return np.asarray(value).astype(np.float16)
     exponent = maths.clamp(float_bits(value) & INFINITY, (127 - 14) * ONE, (127 + 15) * ONE)
@@ -27,12 +30,15 @@ def round_to_float16(value: Number) -> Number:
 
 
 def for_truncating(value: Number) -> Number:
-    """The nearest number with float16's digits. Errors that all lean one way would add up."""
+    """Rounds a value to float16's digits, ahead of a store that would truncate it.
+
+    Errors that all lean one way would add up.
+    """
     return bits_as_float(float_bits(value) + (1 << DROPPED_BITS - 1) & -(1 << DROPPED_BITS))
 
 
 def from_int16(stored: Value) -> Value:
-    """For a device that cannot load float16."""
+    """Decodes float16 bits that were loaded as int16, for a device that cannot load float16."""
     magnitude = stored & ~HALF_SIGN
     raised = magnitude * (1 << DROPPED_BITS)
     bits = where(magnitude < HALF_INFINITY, raised + REBIAS, raised | INFINITY)
@@ -42,7 +48,7 @@ def from_int16(stored: Value) -> Value:
 
 
 def to_int16(rounded: Value) -> Value:
-    """For a device that cannot store float16."""
+    """Encodes a rounded value as float16 bits, for a device that cannot store float16."""
     bits = float_bits(rounded) & ~SIGN
     stored = maths.minimum((bits - REBIAS) >> DROPPED_BITS, HALF_INFINITY)
     stored = where(abs(rounded) < SMALLEST_NORMAL, maths.to_int(abs(rounded) / SMALLEST), stored)

@@ -16,7 +16,7 @@ FACTORS = 2.0**-10, 2.0**8  # the range of the larger one
 
 
 def stored_range(node: Node) -> tuple[int, int]:
-    """What a quantized output's type and its fused activation allow."""
+    """The least and greatest element that a quantized output's type and activation allow."""
     low, high = numerics.finish(node, np.array([-np.inf, np.inf], np.float32))
     return int(low), int(high)
 
@@ -44,5 +44,5 @@ def weighted_sum(node: Node, stored: Sequence[Value], signs: Sequence[int]) -> V
 
 
 def rounding(shift: int) -> int:
-    """Ties go up, as in XNNPACK."""
+    """The number to add before a right shift, so that it rounds. Ties go up, as in XNNPACK."""
     return 1 << shift - 1

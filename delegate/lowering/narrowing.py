@@ -13,7 +13,7 @@ NARROW_TYPES = {"int8": INT8, "uint8": INT8, "bool": INT8, "int16": INT16}
 
 @dataclass(frozen=True)
 class Narrowing:
-    """Between a tensor's stored elements and values that are in the same order."""
+    """Converts between a tensor's stored elements and narrow values that are in the same order."""
 
     type: ScalarType
     lanes: int  # of a full vector

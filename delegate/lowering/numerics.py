@@ -1,4 +1,4 @@
-"""Between stored elements and the numbers they stand for, in kernels and references alike."""
+"""Quantizes, dequantizes and requantizes, for kernels and references alike."""
 
 import math
 
@@ -22,7 +22,10 @@ ACTIVATION_RANGES = {
 
 
 def quantization_of(tensor: Tensor) -> Quantization | None:
-    """Converters also leave scales on biases and on float tensors, where kernels ignore them."""
+    """A tensor's quantization, if its type is one that is quantized.
+
+    Converters also leave scales on biases and on float tensors, where kernels ignore them.
+    """
     return tensor.quantization if tensor.dtype in (*QUANTIZED, "int4") else None
 
 
@@ -33,7 +36,7 @@ def zero_of(tensor: Tensor) -> int:
 
 
 def is_symmetric(weights: Tensor) -> bool:
-    """Whether it is a constant of int8 with no -128, as converters make them."""
+    """Whether weights are a constant of int8 with no -128, as converters make them."""
     return (
         weights.dtype == "int8" and weights.data is not None and weights.data.min(initial=0) > -128
     )
@@ -47,6 +50,7 @@ def stored_limits(tensor: Tensor) -> tuple[float, float]:
 
 
 def decode(tensor: Tensor, stored: Number) -> Number:
+    """Turns a tensor's stored elements into the numbers that they stand for."""
     if tensor.dtype == "bool" and maths.kind_of(stored) is Kind.INT:
         return ~maths.equal(stored, 0)
     quantization = quantization_of(tensor)
@@ -64,7 +68,10 @@ def decode(tensor: Tensor, stored: Number) -> Number:
 
 
 def encode(tensor: Tensor, value: Number) -> Number:
-    """A float is quantized if the tensor is. An integer is taken to be a stored element already."""
+    """Turns numbers into a tensor's stored elements.
+
+    A float is quantized if the tensor is. An integer is taken to be a stored element already.
+    """
     kind, quantization = maths.kind_of(value), quantization_of(tensor)
     if kind is Kind.BOOL:
         return maths.to_int(value)
@@ -87,7 +94,7 @@ def quantize(
 
 
 def requantize(tensor: Tensor, total: Number, factor: Number, activation: Activation) -> Number:
-    """A sum as a quantized element: scaled in float32, and rounded once."""
+    """Turns a sum into a quantized element, by scaling it in float32 and rounding once."""
     base, least, most, offset = _rounding(tensor, activation)
     bits = maths.float_bits(maths.multiply_add(maths.to_float(total), factor, base))
     # It is never NaN, and integers take fewer instructions to clamp.
@@ -95,9 +102,10 @@ def requantize(tensor: Tensor, total: Number, factor: Number, activation: Activa
 
 
 def _rounding(tensor: Tensor, activation: Activation) -> tuple[float, float, float, int]:
-    """One multiply-add scales, rounds and adds the zero point: see maths.ROUNDER.
+    """The constants with which one multiply-add scales, rounds and adds the zero point.
 
-    These are its addend, the limits of its result, and that result's bits less the element.
+    They are its addend, the limits of its result, and that result's bits less the element. See
+    maths.ROUNDER.
     """
     assert tensor.quantization
     limits, zero, scale = np.iinfo(tensor.dtype), zero_of(tensor), tensor.quantization.scales[0]

@@ -17,7 +17,7 @@ from delegate.targets.target import Limits
 
 
 def piece_bytes(limits: Limits) -> int:
-    """It leaves room for an allocation's slack."""
+    """The size of a piece on a device: its buffer limit, less an allocation's slack."""
     return (limits.buffer_bytes // ALIGNMENT - 1) * ALIGNMENT
 
 
@@ -31,7 +31,7 @@ def cut(whole: Allocation, size: int) -> list[Allocation]:
 
 
 def cut_arrays(arrays: Sequence[Array], size: int) -> list[Array]:
-    """Views that match the pieces of a plan's inputs or outputs."""
+    """Cuts arrays into views that match the pieces of a plan's inputs or outputs."""
     pieces: list[Array] = []
     for array in arrays:
         cuts = range(size, array.nbytes, size)
@@ -41,7 +41,10 @@ def cut_arrays(arrays: Sequence[Array], size: int) -> list[Array]:
 
 @dataclass(frozen=True)
 class PiecedView:
-    """Stands in for a View. A piece is bound only if some position can reach it."""
+    """A view of memory that lies in several pieces.
+
+    A piece is bound only if some position can reach it.
+    """
 
     view_of: Callable[[int], View]
     count: int

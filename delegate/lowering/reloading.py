@@ -10,7 +10,10 @@ from delegate.lowering.tensor_kernel import TensorKernel
 
 
 def reload(lowering: Lowering, k: TensorKernel, tensor: Tensor, at: Index, lanes: int) -> Value:
-    """Its elements must have 32 bits, and no other thread of the launch may write these ones."""
+    """Loads elements of a tensor that the kernel also writes.
+
+    Its elements must have 32 bits, and no other thread of the launch may write these ones.
+    """
     allocator = lowering.allocator
     storage, pieces = allocator.of(tensor).storage, allocator.pieces(allocator.of(tensor))
 

@@ -1,4 +1,4 @@
-"""How each element type lies in device memory."""
+"""How each element type lies in device memory, and how a kernel unpacks int4 from words."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ STORAGE = {storage.value: storage for storage in Storage} | {
 
 
 def stored_size(tensor: Tensor) -> int:
-    """In units of its storage."""
+    """A tensor's size in units of its storage type."""
     if tensor.dtype == "int4":
         return -(-tensor.size // 8)
     return tensor.size * (2 if tensor.dtype == "complex64" else 1)
@@ -32,7 +32,10 @@ def stored_bytes(tensor: Tensor, storage: Storage | None = None) -> int:
 
 
 def to_storage(data: Array) -> Array:
-    """Saturates int64, so that an index that is out of range stays out of range."""
+    """Converts an array to its storage type.
+
+    It saturates int64, so that an index that is out of range stays out of range.
+    """
     if data.dtype == np.complex64:
         return np.stack([data.real, data.imag], axis=-1)
     if data.dtype == np.int64:
@@ -46,7 +49,7 @@ PER_WORD, BITS = 8, 4
 def load_nibbles(
     load_word: Callable[[Index], Value], size: int, position: Index, lanes: int
 ) -> Value:
-    """Neighbouring elements of a tensor that has `size` of them."""
+    """Loads neighbouring elements of an int4 tensor that has `size` of them."""
     first, skipped = divmod(position, PER_WORD)
     places = lane_numbers(lanes) + skipped.value
     aligned = PER_WORD % lanes == 0 and position.is_multiple_of(lanes)

@@ -26,7 +26,10 @@ def describe(
     allocator: Allocator,
     valid_lengths: Mapping[Tensor, ValidLength],
 ) -> TemplateKey:
-    """`own` has the further tensors that the kernel uses, which it only loads or stores."""
+    """The key under which a layer's kernel is remembered.
+
+    `own` has the further tensors that the kernel uses, which it only loads or stores.
+    """
     numbers: dict[Tensor | None, int] = {None: -1}
     inspected: set[Tensor] = set()
 
@@ -35,14 +38,14 @@ def describe(
 
     parts: list[Hashable] = [wiring(*own)]
     for x in (each for member in node.members for each in (member, *member.inner)):
-        ends = wiring(*x.inputs), wiring(*x.outputs), wiring(*x.intermediates)
-        parts.append((x.op, repr(x.params), x.activation, x.fused_padding, x.in_place, ends))
+        wires = wiring(*x.inputs), wiring(*x.outputs), wiring(*x.intermediates)
+        parts.append((x.op, repr(x.params), x.activation, x.fused_padding, x.in_place, wires))
         if not x.inner and x.op not in LOADING_OPS:
             inspected.update(x.present_inputs)
     if within := node.destination:
         parts.append((wiring(within.tensor), within.offset, within.run, within.stride))
-    for need in map(valid_lengths.get, filter(None, list(numbers))):
-        parts.append(need and (wiring(need.counts), need[1:]))
+    for valid in map(valid_lengths.get, filter(None, list(numbers))):
+        parts.append(valid and (wiring(valid.counts), valid[1:]))
     tensors, sharers = list(filter(None, numbers)), dict[Allocation, int]()
     for tensor in tensors:
         content: Hashable = None
@@ -56,14 +59,20 @@ def describe(
 
 
 def _scales(tensor: Tensor) -> Hashable:
-    """Those for each channel or block reach a kernel as constants."""
+    """The part of a tensor's quantization that shapes a kernel's code.
+
+    Scales for each channel or block reach a kernel as constants.
+    """
     if not (own := tensor.quantization):
         return None
     return own.per_channel or own.scales, own.zero_points[0], own.blocks and own.blocks.size
 
 
 class Template(NamedTuple):
-    """Tensors are named by their place in a layout."""
+    """A remembered kernel, and how to bind another layer's tensors to it.
+
+    Tensors are named by their number in the layer's TemplateKey.
+    """
 
     kernel: Kernel
     bound: list[tuple[int, int] | None]  # each binding's tensor and slack, or else the pool
@@ -71,26 +80,26 @@ class Template(NamedTuple):
 
     @classmethod
     def of(
-        cls, launch: Launch, pooled: Sequence[Tensor], layout: TemplateKey, allocator: Allocator
+        cls, launch: Launch, pooled: Sequence[Tensor], layer: TemplateKey, allocator: Allocator
     ) -> "Template | None":
-        """None if the kernel uses anything that the layout does not have."""
-        places = {each: at for at, each in enumerate(layout.tensors)}
-        owners = {allocator.of(x): at for x, at in places.items() if x.data is None}
+        """Makes a template of a launch, or None if it uses anything that the layer lacks."""
+        numbers = {each: at for at, each in enumerate(layer.tensors)}
+        owners = {allocator.of(x): at for x, at in numbers.items() if x.data is None}
         bound = [(owners[x], x.slack) if x in owners else None for x in launch.allocations]
-        if bound.count(None) != bool(pooled) or not places.keys() >= set(pooled):
+        if bound.count(None) != bool(pooled) or not numbers.keys() >= set(pooled):
             return None
-        return cls(launch.kernel, bound, [places[each] for each in pooled])
+        return cls(launch.kernel, bound, [numbers[each] for each in pooled])
 
     def launch(
-        self, layout: TemplateKey, allocator: Allocator, arguments: tuple[int, ...]
+        self, layer: TemplateKey, allocator: Allocator, arguments: tuple[int, ...]
     ) -> Launch:
         allocations = []
         for binding in self.bound:
             if binding:
-                allocations.append(allocation := allocator.of(layout.tensors[binding[0]]))
+                allocations.append(allocation := allocator.of(layer.tensors[binding[0]]))
                 allocation.slack = max(allocation.slack, binding[1])
             else:
-                arrays = (layout.tensors[at].data for at in self.pooled)
+                arrays = (layer.tensors[at].data for at in self.pooled)
                 contents = [constant_bytes(each) for each in arrays if each is not None]
                 parts = [part for each in contents for part in (each, padding_after(each))]
                 allocations.append(allocator.constant(parts))

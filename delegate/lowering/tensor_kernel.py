@@ -1,4 +1,8 @@
-"""The kernel builder that ops use, which reads and writes whole tensors."""
+"""The kernel builder that ops use, and the epilogue that runs on each result that it writes.
+
+A `TensorKernel` reads and writes whole tensors. It applies the node's activation and its fused
+elementwise nodes before each store, and sends the result to the node's destination.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +17,12 @@ from delegate.codegen.kernel import Storage
 from delegate.codegen.values import Condition, Value
 from delegate.graph import Node, Shape, Tensor, ValidLength
 from delegate.lowering import numerics
-from delegate.lowering.addressing import Addressing
+from delegate.lowering.addressing import Addressing, StatusWriter
 from delegate.lowering.allocator import Allocator
 from delegate.lowering.broadcasting import load_broadcast
 from delegate.lowering.float16.range_check import RangeCheck
 from delegate.lowering.plan import Plan
 from delegate.lowering.skipping import Stores
-from delegate.lowering.status import StatusWriter
 from delegate.targets.target import Target
 
 # A fused node's stored results at a position, in some lanes, given the tensors computed so far.
@@ -29,7 +32,7 @@ FusedOp = Callable[[Node, Index, int, Mapping[Tensor, Value]], Value]
 def run_epilogue(
     node: Node, compute: FusedOp, tensor: Tensor, position: Index, stored: Value
 ) -> tuple[Tensor, Index, Value]:
-    """From one of the node's own results, to what is stored and where."""
+    """Runs a node's epilogue on one of its results, and gives what is stored and where."""
     computed = {tensor: stored}
     for fused in node.epilogue:
         tensor = fused.output
@@ -44,7 +47,10 @@ InEpilogue = Callable[["TensorKernel", Node, Index, int, Mapping[Tensor, Value]]
 
 
 class TensorKernel(KernelBuilder):
-    """Positions are row-major and count elements."""
+    """A kernel builder that reads and writes tensors.
+
+    Positions are row-major and count elements.
+    """
 
     def __init__(
         self,
@@ -59,7 +65,7 @@ class TensorKernel(KernelBuilder):
         self.node = node  # the one whose results are being written
         self.memory = Addressing(self, allocator)
         self.status = StatusWriter(self, self.memory, plan)
-        self.float16_guard = RangeCheck(self, self.status)
+        self.range_check = RangeCheck(self, self.status)
         self._in_epilogue = in_epilogue
         self._stores = Stores(valid_lengths)
 
@@ -70,7 +76,7 @@ class TensorKernel(KernelBuilder):
         self.node = outer
 
     def load(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
-        """Stored elements, without dequantizing."""
+        """Loads stored elements, without dequantizing them."""
         return self.memory.load(tensor, position, lanes)
 
     def load_real(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
@@ -80,18 +86,21 @@ class TensorKernel(KernelBuilder):
     def load_or(
         self, tensor: Tensor, position: Index, lanes: int, valid: Condition, fill: Value | float
     ) -> Value:
-        """Stored elements where the position is valid, and `fill` elsewhere."""
+        """Loads stored elements where the position is valid, and gives `fill` elsewhere."""
         value: Value = maths.where(valid, self.load(tensor, position.or_zero(valid), lanes), fill)
         return value
 
     def load_broadcast(self, tensor: Tensor, position: Index, lanes: int, shape: Shape) -> Value:
-        """The stored elements at a position of `shape`, to which the tensor is broadcast."""
+        """Loads the stored elements at a position of `shape`, to which the tensor is broadcast."""
         return load_broadcast(
             self.limits, partial(self.load, tensor), tensor.shape, shape, position, lanes
         )
 
     def load_index(self, tensor: Tensor, position: Index, extent: int) -> Index:
-        """An index from run-time data. One outside `range(extent)` fails the call, unfollowed."""
+        """Loads an index from run-time data.
+
+        One outside `range(extent)` fails the call, and is not followed.
+        """
         value = self.load(tensor, position)
         message = f"{self.node} has an index that is out of range"
         self.status.fail_when((value < 0) | (value >= extent), message)
@@ -107,7 +116,7 @@ class TensorKernel(KernelBuilder):
             self._store(tensor, position, numerics.encode(tensor, value))
 
     def write_finished(self, tensor: Tensor, position: Index, stored: Value) -> None:
-        """The same, for an output that has had its activation and is encoded."""
+        """Stores an output that has had its activation and is encoded, after its epilogue."""
         fused_op = partial(self._in_epilogue, self)
         self._store(*run_epilogue(self.node, fused_op, tensor, position, stored))
 
@@ -119,4 +128,4 @@ class TensorKernel(KernelBuilder):
             self._stores.note(tensor, position, value.lanes)
         storage = self.memory.store(tensor, position, value)
         if storage is Storage.FLOAT16 and tensor.dtype == "float32":
-            self.float16_guard.observe(tensor, value)
+            self.range_check.observe(tensor, value)

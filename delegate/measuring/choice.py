@@ -12,7 +12,7 @@ from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.measuring import interpreters
 from delegate.measuring.comparison import Reference
-from delegate.measuring.model_file import Model, read_model
+from delegate.measuring.interpreters import Model, read_model
 from delegate.measuring.timing import Call, call_of, time_in_turns
 from delegate.options import Options
 from delegate.process import interrupts
@@ -25,6 +25,8 @@ PLAIN = "the plain interpreter"
 
 @dataclass(frozen=True)
 class Contender:
+    """One device or delegate in a ranking, with its time or its problem."""
+
     label: str
     options: Options | None  # None where it is not this delegate
     milliseconds: float | None  # the median call. None where there is a problem.
@@ -33,11 +35,13 @@ class Contender:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The result of `choose_backend`: every contender, and which is the fastest."""
+
     contenders: tuple[Contender, ...]  # the fastest first, and those with a problem last
 
     @property
     def best_options(self) -> Options | None:
-        """None when this delegate is not the fastest choice."""
+        """The options of the fastest choice, or None when that is not this delegate."""
         return self.contenders[0].options
 
     @property
@@ -73,7 +77,10 @@ def choose_backend(
 
 
 def rank(reference: Reference, entries: Sequence[tuple[str, Any]]) -> Ranking:
-    """Each entry is a label, with our options or else another delegate."""
+    """Checks and times each entry beside the plain interpreter.
+
+    Each entry is a label, with our options or else another delegate.
+    """
     entrants: list[tuple[str, Options | None, Call]] = []
     entrants.append((PLAIN, None, call_of(reference.stock, reference.inputs)))
     failed = []
@@ -82,7 +89,7 @@ def rank(reference: Reference, entries: Sequence[tuple[str, Any]]) -> Ranking:
             log.info("trying %s", label)
             own = entry if isinstance(entry, Options) else None
             try:
-                call = _ours(reference, own, cleanup) if own else _theirs(reference, entry)
+                call = _ours(reference, own, cleanup) if own else _other_delegate(reference, entry)
                 entrants.append((label, own, call))
             except (RuntimeError, ValueError) as error:
                 interrupts.reraise(error)
@@ -116,7 +123,7 @@ def _ours(reference: Reference, options: Options, cleanup: ExitStack) -> Call:
     return trial.call
 
 
-def _theirs(reference: Reference, delegate: Any) -> Call:
+def _other_delegate(reference: Reference, delegate: Any) -> Call:
     interpreter = reference.load(delegate)
     gap = reference.compare(interpreters.infer(interpreter, reference.inputs), float16=True)
     if not gap.is_allowed:

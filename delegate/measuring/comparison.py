@@ -10,7 +10,7 @@ import numpy as np
 from delegate.graph import Array
 from delegate.measuring import interpreters
 from delegate.measuring.float_weights import with_float_weights
-from delegate.measuring.signatures import view_of
+from delegate.measuring.interpreters import view_of
 from delegate.measuring.tables import Table
 from delegate.process import interrupts
 
@@ -23,6 +23,8 @@ UNSTABLE = 0.25  # where stock answers are further apart than this, the outputs 
 
 @dataclass(frozen=True)
 class Gap:
+    """How far an answer is from the stock one, and how far rounding allows it to be."""
+
     difference: float
     allowed: float
     spread: float = 0.0  # the widest between the stock kernel sets, or from them to the truth
@@ -73,7 +75,7 @@ class Reference:
         )
 
     def compare(self, got: Sequence[Array], float16: bool = False) -> Gap:
-        """The worst output's gap.
+        """Judges an answer, and gives the gap of its worst output.
 
         The stock kernel sets disagree with each other, widely so on quantized models, where
         rounding piles up. An output may be a few times that far from the nearer of them. Where
@@ -95,12 +97,15 @@ class Reference:
 
 
 def as_real(values: Array) -> Array:
-    """Complex numbers as pairs."""
+    """An array with each complex number as a pair of reals."""
     return np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
 
 
 def difference(got: Array, want: Array, scale: float = 0, zero_point: int = 0) -> float:
-    """Relative, in the L2 norm. One quantization step counts as rounding."""
+    """The relative difference of two arrays, in the L2 norm.
+
+    One quantization step counts as rounding.
+    """
     got, want = as_real(got), as_real(want)
     if got.shape != want.shape or want.dtype.kind not in "biuf":
         return 0.0 if np.array_equal(got, want) else math.inf

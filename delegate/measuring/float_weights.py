@@ -21,7 +21,10 @@ DYNAMIC_RANGE_OPS = """
 
 
 def with_float_weights(content: bytes) -> bytes | None:
-    """None if the model has no dynamic-range layer, or cannot be rewritten."""
+    """The model with its dynamic-range weights as floats.
+
+    It is None if the model has no dynamic-range layer, or cannot be rewritten.
+    """
     try:
         schema, flatbuffers = map(importlib.import_module, (SCHEMA, "flatbuffers"))
     except ImportError:
@@ -72,7 +75,10 @@ def _is_quantized_constant(model: Any, tensor: Any) -> bool:
 
 
 def _dequantized(model: Any, graph: Any, tensor: Any, bits: int) -> Array:
-    """The kernels of these layers take every zero point to be 0."""
+    """A quantized constant's real values.
+
+    The kernels of these layers take every zero point to be 0.
+    """
     packed = model.buffers[tensor.buffer].data.view(np.int8)
     fields = [(packed << (8 - bits - start)) >> (8 - bits) for start in range(0, 8, bits)]
     stored = np.stack(fields, -1).ravel()[: math.prod(map(int, tensor.shape))]

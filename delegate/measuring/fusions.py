@@ -30,7 +30,10 @@ IsWrong = Callable[[Tensor, Array], bool]
 
 
 def first_wrong_fusion(run: Run, unfused: Values, options: Options) -> str | None:
-    """`unfused` has every tensor, from a run whose layers are each known to be right."""
+    """Describes the first layer that is wrong only when it is fused, if there is one.
+
+    `unfused` has every tensor, from a run whose layers are each known to be right.
+    """
     is_quantized = any(map(_is_quantized, run.nodes))
     tolerance = QUANTIZED_TOLERANCE if is_quantized else 5 * FLOAT_STEP
     tolerance = FUSED_FLOAT16_TOLERANCE if options.precision_loss_allowed else tolerance
@@ -50,7 +53,10 @@ def first_wrong_fusion(run: Run, unfused: Values, options: Options) -> str | Non
 def _wrong_in_stretches(
     run: Run, unfused: Values, differs: IsWrong, options: Options
 ) -> Node | None:
-    """Each layer that magnifies rounding reads the unfused run's values, so that none piles up."""
+    """Looks for a wrong node in the stretches between the layers that magnify rounding.
+
+    Each layer that magnifies rounding reads the unfused run's values, so that none piles up.
+    """
     made = {tensor for node in run.nodes for tensor in node.outputs if not tensor.is_variable}
     stand_ins, nodes, magnifying = dict[Tensor, Tensor](), [], _magnifying(run.nodes)
     for node in run.nodes:
@@ -64,7 +70,10 @@ def _wrong_in_stretches(
 
 
 def _magnifying(nodes: Sequence[Node]) -> set[Node]:
-    """A padding or a depthwise layer counts in its reader's place, so that the two still fuse."""
+    """The nodes that magnify the rounding of their inputs.
+
+    A padding or a depthwise layer counts in its reader's place, so that the two still fuse.
+    """
     found, joined = set(), set[Tensor]()
     for node in nodes:
         is_joined = all(x in joined for x in node.present_inputs if x.data is None)
@@ -98,9 +107,10 @@ def _wrong_before_ranking(
 
 
 def _against_references(run: Run, unfused: Values, differs: IsWrong) -> IsWrong:
-    """A tensor may be a few times as far from another right answer as the unfused run has come.
+    """A test of whether a tensor is wrong, which allows for the rounding that has piled up.
 
-    That answer has dynamic-range weights as floats, and some quantized values a step away.
+    A tensor may be a few times as far from another right answer as the unfused run has come. That
+    answer has dynamic-range weights as floats, and some quantized values a step away.
     """
     truth, allowed, widest = dict(run.inputs), dict[Tensor, float](), 0.0
     random = np.random.default_rng(0)

@@ -48,7 +48,10 @@ class Run:
 
 
 def first_wrong_layer(run: Run, unfused: Values, options: Options) -> str | None:
-    """`unfused` has every tensor of the run, as `on_delegate` computes them."""
+    """Describes the first layer that differs from the stock kernels, if there is one.
+
+    `unfused` has every tensor of the run, as `on_delegate` computes them.
+    """
     for node in run.nodes:
         if (steps := _steps_off(node, unfused, options)) > 1:
             return f"{node} is {steps:.3g} times as far from the stock kernels as rounding explains"
@@ -69,7 +72,7 @@ def is_dynamic_range(node: Node) -> bool:
 
 
 def dynamic_range_layers(node: Node) -> list[Node]:
-    """The node itself if it is one, and those in the subgraphs that it runs."""
+    """A node's dynamic-range layers: itself if it is one, or else those in its bodies."""
     inner = (x for body in node.bodies for each in body.nodes for x in dynamic_range_layers(each))
     return [node] if is_dynamic_range(node) else list(inner)
 
@@ -77,7 +80,10 @@ def dynamic_range_layers(node: Node) -> list[Node]:
 def on_delegate(
     nodes: Sequence[Node], known: Values, wanted: set[Tensor] | None, options: Options
 ) -> Values:
-    """The wanted results, or else all. `options` must force a device."""
+    """Runs nodes on the delegate, and gives the wanted results, or else all.
+
+    `options` must force a device.
+    """
     outputs = tuple(x for node in nodes for x in node.outputs if wanted is None or x in wanted)
     allowed = Precision(options.precision_loss_allowed, (), options.dynamic_quantization_allowed)
     precision = allowed.keeping(sensitive_tensors(nodes))
@@ -91,7 +97,7 @@ def on_delegate(
 
 
 def _steps_off(node: Node, values: Values, options: Options) -> float:
-    """More than 1 is more than rounding explains."""
+    """How far a node's results are from the right ones, where 1 is all that rounding explains."""
     step = FLOAT16_STEP if options.precision_loss_allowed else FLOAT_STEP
     rewritten = isinstance(node.params, Calling) or node.op in INTERNAL_OPS
     steps = (_steps_from_reference if rewritten else _steps_from_stock)(node, values, step)
@@ -116,13 +122,13 @@ def _seeded_inputs(node: Node) -> Values:
 
 
 def _steps_from_reference(node: Node, values: Values, step: float) -> float:
-    """For a node that no file could hold as it is."""
+    """A node's steps from its NumPy reference, for a node that no file could hold as it is."""
     pairs = zip(node.outputs, ops.evaluate(node, node.values(values)), strict=True)
     return max(_steps(tensor, values[tensor], want, step) for tensor, want in pairs)
 
 
 def _stock_answers(node: Node, values: Values) -> Iterator[Values]:
-    """Of each kernel set that has the op."""
+    """Yields a node's results from each stock kernel set that has the op."""
     content, inputs, outputs = _as_model(node)
     for xnnpack in (False, True):
         answers = None
@@ -134,7 +140,7 @@ def _stock_answers(node: Node, values: Values) -> Iterator[Values]:
 
 
 def _steps_from_stock(node: Node, values: Values, step: float) -> float:
-    """From the nearer kernel set, or zero if neither has the op."""
+    """A node's steps from the nearer stock kernel set, or zero if neither has the op."""
     gaps = []
     for answers in _stock_answers(_with_float_weights(node), values):
         gaps.append(max(_steps(each, values[each], want, step) for each, want in answers.items()))
@@ -163,7 +169,10 @@ def _stock_losses(node: Node, values: Values, step: float) -> tuple[list[float],
 
 
 def _rounded(real: Array) -> Array:
-    """In the coarsest way that a kernel would: to 8 bits, with one scale and no zero point."""
+    """Rounds values in the coarsest way that a kernel would.
+
+    That is to 8 bits, with one scale and no zero point.
+    """
     scale = np.abs(real[np.isfinite(real)]).max(initial=0) / 127
     return np.round(real / scale) * scale if scale else real
 
@@ -188,7 +197,7 @@ def _steps(tensor: Tensor, got: Array, want: Array, step: float) -> float:
 
 
 def _with_float_weights(node: Node) -> Node:
-    """A dynamic-range layer's true answer is that of its weights as floats."""
+    """The node with its dynamic-range weights as floats, which gives its true answer."""
     op = ops.lookup(node)
     if node.output.dtype != "float32" or not (isinstance(op, Weighted) or op.signature.state):
         return node

@@ -23,7 +23,7 @@ class Outline:
 
 
 def outline(content: bytes) -> list[list[Outline]]:
-    """By subgraph, in the order of the report's."""
+    """Lists a model's nodes by subgraph, in the order of the report's subgraphs."""
     reader = _Reader()
     interpreters.parse(content, delegates=[reader])
     return reader.subgraphs

@@ -14,14 +14,14 @@ DAMAGE = (IndexError, TypeError, ValueError, struct.error)  # what reading past 
 
 class Table:
     def __init__(self, content: bytes, position: int | None = None) -> None:
-        """The root, unless a position is given."""
+        """Opens the root table, or the one at a given position."""
         root = int.from_bytes(content[:4], "little")
         self._content = content
         table = interrupts.import_late("flatbuffers.table")  # most programs never need it
         self._table = table.Table(content, root if position is None else position)
 
     def scalar(self, slot: int, dtype: str) -> Any:
-        """Zero if it is absent."""
+        """Reads a scalar field, which is zero if it is absent."""
         at = self._field(slot)
         return np.frombuffer(self._content, dtype, 1, self._table.Pos + at).item() if at else 0
 
@@ -45,7 +45,7 @@ class Table:
         return [Table(self._content, start + 4 * i + offset) for i, offset in enumerate(offsets)]
 
     def position(self, slot: int) -> int:
-        """Where in the content a field that is present lies."""
+        """The offset in the content of a field that is present."""
         return self._table.Pos + self._field(slot)
 
     def _field(self, slot: int) -> int:

@@ -37,7 +37,10 @@ def call_of(interpreter: Any, inputs: Sequence[Array]) -> Call:
 
 
 def time_in_turns(calls: Sequence[Call], seconds_each: float = 0.5) -> list[Timing]:
-    """Taking turns spreads a drifting clock over all of them."""
+    """Times several calls, which take turns.
+
+    Taking turns spreads a drifting clock over all of them.
+    """
     times: list[list[float]] = [[] for _ in calls]
     busy = [0.0] * len(calls)
     for _ in range(ROUNDS):

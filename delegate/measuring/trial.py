@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a trial's answer is right, and the differences on which that rests."""
+
     difference: float  # of the whole model's worst output
     allowed: float
     layers_checked: int
@@ -44,7 +46,10 @@ class Trial(GpuDelegate):
         self.call = call_of(interpreter, reference.inputs)
 
     def verdict(self, thorough: bool = False) -> Verdict:
-        """Where rounding piles up, the layers decide. Being thorough checks them in any case."""
+        """Judges the answer.
+
+        Where rounding piles up, the layers decide. Being thorough checks them in any case.
+        """
         reference, float16 = self._reference, self._options.precision_loss_allowed
         gap = reference.compare(self._outputs, float16)
         ops = {node.op for run in self._runs.values() for node in run.nodes}
@@ -82,6 +87,6 @@ class Trial(GpuDelegate):
 
     def _record(self, graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         if graph.nodes and id(graph) not in self._runs:
-            ends = (graph.inputs, inputs), (graph.outputs, outputs)
-            given, made = ({x: v.copy() for x, v in zip(*end, strict=True)} for end in ends)
+            sides = (graph.inputs, inputs), (graph.outputs, outputs)
+            given, made = ({x: v.copy() for x, v in zip(*side, strict=True)} for side in sides)
             self._runs[id(graph)] = layers.Run(graph.nodes, given, made)

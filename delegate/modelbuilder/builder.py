@@ -10,9 +10,8 @@ import numpy as np
 
 from delegate import ops
 from delegate.graph import Array, Node, Quantization, Shape, Tensor
-from delegate.modelbuilder.serialise import FileParams, Subgraph, serialise
-from delegate.tflite.fields import INTS, LONGS, by_axis
-from delegate.tflite.layouts import layout_of
+from delegate.modelbuilder.serialise import FileParams, FileSubgraph, serialise
+from delegate.tflite.layouts import INTS, LONGS, by_axis, layout_of
 
 Operand = Tensor | Array | Sequence[Any] | int | float | None
 
@@ -20,9 +19,14 @@ Operand = Tensor | Array | Sequence[Any] | int | float | None
 DEFAULTS_BY_PREFIX = {"stride_": 1, "dilation_": 1, "depth_multiplier": 1, "beta": 1.0}
 
 
-class SubgraphBuilder(Subgraph):
+class SubgraphBuilder(FileSubgraph):
+    """Adds tensors and nodes to one subgraph of a model."""
+
     def tensor(self, shape: Shape, dtype: str = "float32", **fields: Any) -> Tensor:
-        """Other fields are Tensor's. With `has_unknown_size`, every axis is marked resizable."""
+        """Adds a tensor.
+
+        Other fields are Tensor's. With `has_unknown_size`, every axis is marked resizable.
+        """
         self.tensors.append(Tensor(dtype, tuple(shape), len(self.tensors), **fields))
         return self.tensors[-1]
 
@@ -31,7 +35,10 @@ class SubgraphBuilder(Subgraph):
         return self.inputs[-1]
 
     def constant(self, value: Any, quantization: Quantization | None = None) -> Tensor:
-        """Python numbers and lists become int32 or float32. Arrays keep their type."""
+        """Adds a constant.
+
+        Python numbers and lists become int32 or float32. Arrays keep their type.
+        """
         data = np.asarray(value)
         if not isinstance(value, np.ndarray | np.generic) and data.dtype != bool:
             data = data.astype(np.float32 if data.dtype.kind == "f" and data.size else np.int32)
@@ -43,7 +50,10 @@ class SubgraphBuilder(Subgraph):
         return self.tensor(values.shape, "int4", quantization=quantization, data=data)
 
     def sparse_constant(self, data: Array, block: int = 1) -> Tensor:
-        """Stores only the runs of `block` elements, along the last axis, that are not all zero."""
+        """Adds a sparse constant.
+
+        It stores only the runs of `block` elements, along the last axis, that are not all zero.
+        """
         tensor = self.constant(data)
         self.sparse_blocks[tensor] = block
         return tensor
@@ -112,7 +122,7 @@ class SubgraphBuilder(Subgraph):
 
 
 class ModelBuilder(SubgraphBuilder):
-    """The main subgraph, and through it the whole model."""
+    """Builds the main subgraph, and through it the whole model."""
 
     def __init__(self) -> None:
         super().__init__(0)

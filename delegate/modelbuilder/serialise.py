@@ -12,8 +12,13 @@ import numpy as np
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.codes import BUILTIN_OPS, FILE_TYPES
 from delegate.graph.params import Params
-from delegate.tflite.fields import Fields, SecondUnion, StructLayout
-from delegate.tflite.layouts import BUILTIN_LAYOUTS, CUSTOM_LAYOUTS
+from delegate.tflite.layouts import (
+    BUILTIN_LAYOUTS,
+    CUSTOM_LAYOUTS,
+    Fields,
+    SecondUnion,
+    StructLayout,
+)
 
 SCHEMA_VERSION = 3
 BUFFER_ALIGNMENT = 16
@@ -34,7 +39,7 @@ class FileParams(Params):
 
 
 @dataclass(eq=False)
-class Subgraph:
+class FileSubgraph:
     index: int
     tensors: list[Tensor] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
@@ -50,7 +55,7 @@ class _AlignedBytes:
     content: bytes
 
 
-def serialise(subgraphs: Sequence[Subgraph], metadata: Mapping[str, bytes]) -> bytes:
+def serialise(subgraphs: Sequence[FileSubgraph], metadata: Mapping[str, bytes]) -> bytes:
     codes: dict[tuple[str, int], int] = {}
     buffers: list[Table] = [{}]  # the first is by convention empty
     tables = [
@@ -83,8 +88,11 @@ def _indices(tensors: Sequence[Tensor | None]) -> Array:
     return np.array([tensor.index if tensor else -1 for tensor in tensors], np.int32)
 
 
-def _tensors(graph: Subgraph, buffers: list[Table]) -> list[Table]:
-    """The scales of blocks are tensors too, which follow the subgraph's own."""
+def _tensors(graph: FileSubgraph, buffers: list[Table]) -> list[Table]:
+    """The tables of a subgraph's tensors.
+
+    The scales of blocks are tensors too, which follow the subgraph's own.
+    """
     tables = [_tensor(each, graph, buffers) for each in graph.tensors]
     for position, tensor in enumerate(graph.tensors):
         if blocks := tensor.blocks:
@@ -94,7 +102,7 @@ def _tensors(graph: Subgraph, buffers: list[Table]) -> list[Table]:
     return tables
 
 
-def _tensor(tensor: Tensor, graph: Subgraph, buffers: list[Table]) -> Table:
+def _tensor(tensor: Tensor, graph: FileSubgraph, buffers: list[Table]) -> Table:
     table: Table = {
         0: np.array(tensor.shape, np.int32),
         1: np.int8(FILE_TYPES.index(tensor.dtype)),
@@ -167,7 +175,7 @@ def _as_table(fields: Fields, layout: StructLayout) -> Table:
     return table
 
 
-def _signature(graph: Subgraph) -> Table:
+def _signature(graph: FileSubgraph) -> Table:
     def named(prefix: str, tensors: Sequence[Tensor]) -> list[Table]:
         names = (graph.names.get(each, f"{prefix}{i}") for i, each in enumerate(tensors))
         return [{0: name, 1: np.uint32(x.index)} for name, x in zip(names, tensors, strict=True)]

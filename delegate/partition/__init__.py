@@ -1,1 +1,1 @@
-"""Which nodes to take, and in which groups."""
+"""Decides which nodes to take, and in which groups."""

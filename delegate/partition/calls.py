@@ -11,19 +11,24 @@ from delegate.graph import Graph, Node, Tensor
 from delegate.graph.control import COPY, INTERNAL_OPS, CompositeParams
 from delegate.partition.facts import Facts
 from delegate.partition.resources import Resources, with_variables_passed
-from delegate.partition.run_time_places import with_rows_replaced
+from delegate.partition.run_time_windows import with_rows_replaced
 from delegate.process import interrupts
 
 
 @dataclass
 class Caller:
+    """A node that runs other subgraphs, while we decide whether to take it."""
+
     node: Node
     facts: Facts
     resources: Resources
     take_any: Callable[[Node], list[Node]]
 
     def take(self, take_plain: Callable[[Node], Node]) -> list[Node]:
-        """The nodes that run in its place. `take_plain` checks one that needs no rewriting."""
+        """The nodes that run in the caller's place.
+
+        `take_plain` checks one that needs no rewriting.
+        """
         node = self.node
         for used in filter(None, map(self.facts.handles.get, node.present_inputs)):
             require(self.resources.has(used), self.resources.reasons.get(used, ""))
@@ -40,7 +45,7 @@ class Caller:
 
     def _inline(self) -> list[Node]:
         node, (body,) = self.node, _bodies(self.node)
-        _check_ends(body, node.inputs, node.outputs)
+        _check_io(body, node.inputs, node.outputs)
         entering = self._copies(node.present_inputs, body.inputs)
         return self._take_all([*entering, *body.nodes, *self._copies(body.outputs, node.outputs)])
 
@@ -49,18 +54,21 @@ class Caller:
         condition, given = node.input(0), node.present_inputs[1:]
         require(condition.dtype == "bool", f"its condition is {condition.dtype}")
         for body, name in zip(_bodies(node), ("first", "second"), strict=True):
-            _check_ends(body, node.inputs[1:], node.outputs)
+            _check_io(body, node.inputs[1:], node.outputs)
             with _explained(f"in its {name} branch, "):
                 bodies.append(self._take_body(body, given))
         inputs, folds = self._data((condition, *given)), self.facts.is_static(condition)
         return replace(node, inputs=inputs, bodies=tuple(bodies), must_fold=folds), []
 
     def _loop(self) -> tuple[Node, list[Node]]:
-        """What a turn passes on as it came is not carried, so a constant stays one."""
+        """Takes a WHILE's condition and body, and gives the new node and the copies around it.
+
+        What a turn passes on as it came is not carried, so a constant stays one.
+        """
         node, (test, turn), given = self.node, _bodies(self.node), self.node.present_inputs
-        _check_ends(test, node.inputs, [Tensor("bool", ())])
-        _check_ends(turn, node.inputs, node.outputs)
-        _check_ends(turn, node.outputs, given)
+        _check_io(test, node.inputs, [Tensor("bool", ())])
+        _check_io(turn, node.inputs, node.outputs)
+        _check_io(turn, node.outputs, given)
         fixed = [at for at, own in enumerate(turn.inputs) if turn.outputs[at] is own]
         carried = [at for at in range(len(given)) if at not in fixed]
         require(
@@ -83,7 +91,10 @@ class Caller:
         return replace(node, inputs=inputs, outputs=outputs, bodies=tuple(bodies)), passed
 
     def _take_body(self, body: Graph, fixed: Sequence[Tensor]) -> Graph:
-        """`fixed` is what its last inputs hold whenever it runs."""
+        """Takes every node of a body, or raises ModelError.
+
+        `fixed` is what its last inputs hold whenever it runs.
+        """
         facts = self.facts
         for own, given in zip(reversed(body.inputs), reversed(fixed), strict=False):
             facts.inherit(own, given)
@@ -102,7 +113,7 @@ class Caller:
         return taken
 
     def _copies(self, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> list[Node]:
-        """A variable's handle needs none."""
+        """The nodes that copy each source to its target. A variable's handle needs none."""
         handles, pairs = self.facts.handles, list(zip(sources, targets, strict=True))
         handles.update((target, handles[source]) for source, target in pairs if source in handles)
         return [Node(self.node.index, COPY, (a,), (b,)) for a, b in pairs if a not in handles]
@@ -112,7 +123,10 @@ class Caller:
 
 
 def may_change_shapes(loop: Node, refusal: ModelError) -> bool:
-    """For a loop that is left. Where its shapes could not be worked out, the stored ones tell."""
+    """Whether the shapes of a loop that is left may change from turn to turn.
+
+    Where they could not be worked out, the stored ones tell.
+    """
     if isinstance(refusal, ChangingShapesError):
         return True
     pairs = [
@@ -124,7 +138,10 @@ def may_change_shapes(loop: Node, refusal: ModelError) -> bool:
 
 
 def _live_nodes(body: Graph) -> list[Node]:
-    """An op that we do not know may have effects beyond its outputs, and so may a caller."""
+    """The nodes of a body that have to run.
+
+    An op that we do not know may have effects beyond its outputs, and so may a caller.
+    """
     kept = {node for node in body.nodes if node.op not in ops.REGISTRY or node.bodies}
     wanted = [*body.outputs, *(tensor for node in kept for tensor in node.present_inputs)]
     kept.update(body.needed_for(wanted).nodes)
@@ -145,12 +162,15 @@ def _bodies(node: Node) -> list[Graph]:
     return [body.renewed(node.index) for body in node.bodies]
 
 
-def _check_ends(body: Graph, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
+def _check_io(body: Graph, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
     for own, outer in ((body.inputs, inputs), (body.outputs, outputs)):
         types = [
             [tensor.dtype if tensor else "nothing" for tensor in each] for each in (own, outer)
         ]
-        require(types[0] == types[1], f"a subgraph of it has ends of {types[0]} for {types[1]}")
+        require(
+            types[0] == types[1],
+            f"a subgraph of it has inputs or outputs of {types[0]} for {types[1]}",
+        )
     distinct = len(set(body.inputs)) == len(body.inputs)
     require(
         distinct and all(x.data is None for x in body.inputs),

@@ -1,17 +1,24 @@
-"""Decides which nodes of a subgraph to take, and groups them into partitions."""
+"""Decides which nodes of a subgraph to take, and groups them into partitions.
 
+It also judges whether a partition is worth its copies, and which inner tensors must stay readable.
+"""
+
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from delegate import ops
+from delegate.compiler.specialise import specialise
 from delegate.errors import ModelError
 from delegate.graph import Graph, Node, Tensor, consumers_of
+from delegate.graph.codes import BUILTIN_OPS
+from delegate.graph.control import INTERNAL_OPS
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.float16.sensitivity import sensitive_tensors
 from delegate.options import Options
-from delegate.partition.cost import pays_for_its_copies
 from delegate.partition.eligibility import assess
-from delegate.partition.resources import Accesses, Resources
-from delegate.partition.uses import uses_in
+from delegate.partition.resources import Accesses, Resources, uses_in
+from delegate.process import interrupts
 from delegate.process.forking import cached_property
 
 
@@ -47,6 +54,8 @@ class Offer:
 
 @dataclass
 class Claim:
+    """The nodes that we take from one subgraph, and the reason for leaving each of the others."""
+
     everything: Sequence[Node]
     nodes: dict[int, tuple[Node, ...]]  # what runs for each that we take, with constants folded in
     reasons: dict[int, str]  # why each of the others is left
@@ -58,12 +67,15 @@ class Claim:
 
     @cached_property
     def float16_precision(self) -> Precision:
-        """For its partitions, if float16 is allowed."""
+        """The precision of the claim's partitions, if float16 is allowed."""
         nodes = [each for node in self.everything for each in self.nodes.get(node.index, (node,))]
         return Precision(float16=True).keeping(sensitive_tensors(list(_with_bodies(nodes))))
 
     def graph(self, subset: Subset) -> tuple[Graph, Accesses]:
-        """The variables that it reads and writes are its last inputs and outputs."""
+        """A partition's graph, and its use of variables.
+
+        The variables that it reads and writes are its last inputs and outputs.
+        """
         accesses = Accesses(self.resources.flat)
         members = accesses.threaded([node for index in subset.nodes for node in self.nodes[index]])
         nodes = [node for node in members if not node.is_folded]
@@ -81,11 +93,14 @@ class Claim:
         outputs += [
             tensor for tensor in made.values() if tensor.is_variable and tensor not in outputs
         ]
-        ends = (*inputs, *accesses.read), (*outputs, *accesses.written)
-        return Graph(tuple(nodes), *ends), accesses
+        io = (*inputs, *accesses.read), (*outputs, *accesses.written)
+        return Graph(tuple(nodes), *io), accesses
 
     def verdicts_on_bodies(self) -> dict[int, str | None]:
-        """By handle. A body that has been taken in has none."""
+        """What becomes of each body when it is offered, by handle.
+
+        A body that has been taken in has None.
+        """
         verdicts: dict[int, str | None] = {}
         for node in self.everything:
             left = CHANGING_LOOP if node.index in self.changing_loops else OFFER_AGAIN
@@ -101,13 +116,19 @@ class Claim:
         return verdicts
 
     def check_variables(self) -> None:
-        """The survey's word is final, as we may already hold their values."""
+        """Raises ModelError if a node that uses a variable of ours is now left.
+
+        The survey's word is final, as we may already hold their values.
+        """
         for key, (node, *_), _ in (use for use in uses_in(self.everything) if use.path):
             if node.index in self.reasons and self.resources.has(key):
                 raise ModelError(f"{node} cannot take these shapes: {self.reasons[node.index]}")
 
     def is_work(self, index: int) -> bool:
-        """A folded node is none, and goes wherever its readers go."""
+        """Whether a node has work to do at run time.
+
+        A folded node has none, and goes wherever its readers go.
+        """
         return not all(node.is_folded for node in self.nodes[index])
 
     def leave(self, indices: Sequence[int], reason: str) -> None:
@@ -131,7 +152,7 @@ def claim_nodes(
 
 
 def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
-    """A caller counts as making its bodies' inputs."""
+    """Yields the nodes, and those of their bodies. A caller counts as making its bodies' inputs."""
     for node in nodes:
         yield replace(node, outputs=(*node.outputs, *(x for y in node.bodies for x in y.inputs)))
         for body in node.bodies:
@@ -139,7 +160,10 @@ def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def _leave_constants_that_others_need(claim: Claim) -> None:
-    """XNNPACK takes a convolution only if it can see the node that expands its weights."""
+    """Leaves each folded node that makes a constant for a node that is left.
+
+    XNNPACK takes a convolution only if it can see the node that expands its weights.
+    """
     consumers = consumers_of(claim.everything)
     for node in reversed(claim.everything):
         if node.index in claim.nodes and not claim.is_work(node.index):
@@ -149,10 +173,11 @@ def _leave_constants_that_others_need(claim: Claim) -> None:
 
 
 def _fewest_subsets(claim: Claim, preview: Preview) -> list[Subset]:
-    """The interpreter alternates greedily between our nodes and its own.
+    """Groups the claimed nodes into as few partitions as the interpreter can be led to make.
 
-    That is optimal if it starts with its own, but it starts with whichever comes first. So
-    where it saves a partition, our first nodes are made to wait for one of its outputs.
+    The interpreter alternates greedily between our nodes and its own. That is optimal if it starts
+    with its own, but it starts with whichever comes first. So where it saves a partition, our first
+    nodes are made to wait for one of its outputs.
     """
     claim.waits = {}
     subsets = preview(list(claim.nodes), {})
@@ -174,13 +199,16 @@ def _fewest_subsets(claim: Claim, preview: Preview) -> list[Subset]:
 
 
 def _might_have_side_effect(node: Node) -> bool:
-    """As the interpreter judges it."""
+    """Whether the interpreter judges that a node might have a side effect."""
     has_handle = any(x.dtype == "resource" for x in (*node.present_inputs, *node.outputs))
     return has_handle or node.op in ("IF", "WHILE", "CALL_ONCE")
 
 
 def _leave_unwanted_subsets(claim: Claim, subsets: list[Subset], options: Options) -> bool:
-    """Says whether it left any nodes, which can change the remaining partitions."""
+    """Leaves the partitions that are too small, too costly or too many.
+
+    It says whether it left any nodes, which can change the remaining partitions.
+    """
     work = {part: list(filter(claim.is_work, part.nodes)) for part in subsets}
     before, least = len(claim.nodes), options.min_nodes_per_partition
     weigh_copies = claim.reasons and not options.forces_backend
@@ -195,3 +223,58 @@ def _leave_unwanted_subsets(claim: Claim, subsets: list[Subset], options: Option
             reason = f"its partition is beyond max_delegated_partitions={most}"
             claim.leave(work[subset] or subset.nodes, reason)
     return len(claim.nodes) < before
+
+
+# Both are in operations that the interpreter could have done in the same time. They are
+# rough and low, so that only a clear loss is left.
+ROUND_TRIP_COST = 50_000
+COST_PER_ELEMENT_COPIED = 4
+
+
+def pays_for_its_copies(graph: Graph, variables: Accesses) -> bool:
+    """Whether a partition is worth sending to a device, judged by the stored shapes.
+
+    Where those say too little, the partition is kept.
+    """
+    if variables.read or variables.written or variables.calls:  # others count on our having them
+        return True
+    # A custom op may have no other kernel.
+    custom = {node.op for node in graph.nodes}.difference(BUILTIN_OPS, INTERNAL_OPS)
+    if custom or any(tensor.has_unknown_size for tensor in graph.inputs):
+        return True
+    try:
+        graph = specialise(graph, {tensor: replace(tensor) for tensor in graph.inputs})
+    except ModelError as error:
+        interrupts.reraise(error)
+        return True
+    work = sum(ops.lookup(node).work(node) for node in graph.nodes)
+    copied = sum(tensor.size for tensor in (*graph.inputs, *graph.outputs))
+    return work > ROUND_TRIP_COST + COST_PER_ELEMENT_COPIED * copied
+
+
+log = logging.getLogger(__name__)
+
+
+def kept_tensors(offer: Offer, claim: Claim, wanted: Sequence[str | int]) -> set[int]:
+    """The inner tensors of a subgraph that must stay readable.
+
+    An index counts in the main subgraph, and a name in any. One set of options may serve many
+    models, so a tensor that is not here is no error.
+    """
+    if not (wanted or offer.preserves_all):
+        return set()
+    makers = {x.index: node for node in offer.nodes for x in node.outputs if not x.is_variable}
+    inner = makers.keys() - claim.graph_outputs
+    if offer.preserves_all:
+        return inner
+    indices = {each for each in wanted if isinstance(each, int) and not any(offer.earlier())}
+    indices.update(index for index, name in enumerate(offer.tensor_names()) if name in wanted)
+    for index in sorted(indices & inner):
+        if makers[index].index not in claim.nodes:
+            log.warning(
+                "delegate cannot keep tensor %d: %s stays with the interpreter, which keeps its "
+                "tensors only with experimental_preserve_all_tensors",
+                index,
+                makers[index],
+            )
+    return indices & inner

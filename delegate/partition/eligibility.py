@@ -19,19 +19,16 @@ from delegate.ops.dispatch import keeping_int4
 from delegate.options import Options
 from delegate.partition import calls
 from delegate.partition.facts import Facts
-from delegate.partition.resources import Resources
-from delegate.partition.run_time_places import with_run_time_place
-from delegate.partition.uses import CALLING_OPS, VARIABLE_OPS
+from delegate.partition.resources import CALLING_OPS, VARIABLE_OPS, Resources
+from delegate.partition.run_time_windows import with_run_time_window
 from delegate.process import interrupts
 
 
 @dataclass
 class Assessment:
-    """Of one subgraph, by node index."""
+    """Which nodes of one subgraph we can run, and why not the others, by node index."""
 
-    nodes: dict[int, tuple[Node, ...]] = field(
-        default_factory=dict
-    )  # what runs in each one's place
+    nodes: dict[int, tuple[Node, ...]] = field(default_factory=dict)  # what runs for each
     reasons: dict[int, str] = field(default_factory=dict)  # why each of the others is left
     changing_loops: set[int] = field(default_factory=set)  # their shapes may, from turn to turn
 
@@ -60,7 +57,10 @@ class _Assessor:
         self._taken = self._launches = 0
 
     def take(self, original: Node) -> list[Node]:
-        """The nodes that run in its place. Raises ModelError with the reason if there are none."""
+        """The nodes that run in a node's place.
+
+        Raises ModelError with the reason if there are none.
+        """
         facts, node = self.facts, original.reading(self.facts.constants)
         self._taken += 1
         require(self._taken <= 4 * limits.MAX_NODES, "its subgraphs have too many nodes to inline")
@@ -68,11 +68,10 @@ class _Assessor:
             return self._resources.take(node, facts)
         if node.op in CALLING_OPS:
             return calls.Caller(node, facts, self._resources, self.take).take(self._take_plain)
-        if parts := with_run_time_place(node, facts):
+        if parts := with_run_time_window(node, facts):
             return [self._take_plain(part) for part in parts]
-        return [
-            self._take_plain(changed(original, bodies=()))
-        ]  # a scatter needs only its parameters
+        # A scatter needs only its parameters, and not its body.
+        return [self._take_plain(changed(original, bodies=()))]
 
     def _take_plain(self, original: Node) -> Node:
         node = keeping_int4(original, self.facts.makers).reading(self.facts.constants)
@@ -133,12 +132,18 @@ def _fold(node: Node) -> Node:
 
 
 def _check_stored_shapes(node: Node) -> None:
-    """They may be wrong, so the real ones are checked again. Leaving a node early costs little."""
+    """Checks the shapes that the file stores against our limits.
+
+    They may be wrong, so the real ones are checked again. Leaving a node early costs little.
+    """
     for tensor in (*node.present_inputs, *node.outputs):
         limits.check_tensor(tensor.dtype, tuple(max(extent, 0) for extent in tensor.shape))
 
 
 def _past_32_bits(node: Node, facts: Facts) -> Tensor | None:
-    """An index may be any size, as one that is cut to 32 bits stays out of range."""
+    """One of the node's int64 tensors whose values may not fit 32 bits, if it has any.
+
+    An index may be any size, as one that is cut to 32 bits stays out of range.
+    """
     tensors = (*ops.lookup(node).data_inputs(node), *node.outputs)
     return next((x for x in tensors if x.dtype == "int64" and facts.bounds(x) not in INT32), None)

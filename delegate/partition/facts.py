@@ -19,6 +19,8 @@ DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 
 class Facts:
+    """What has been learnt so far about a subgraph's constants, ranges and provisional shapes."""
+
     def __init__(self, everything: Sequence[Node]) -> None:
         readers = consumers_of(everything).items()
         self.shared_variables = {each for each, nodes in readers if each.is_variable and nodes[1:]}
@@ -43,14 +45,14 @@ class Facts:
         return self._bounds.get(tensor) or Interval.of(tensor)
 
     def prove_bounds(self, node: Node) -> None:
-        """For a node that its op has checked."""
+        """Records the ranges of a node's integer outputs, once its op has checked it."""
         for output in (each for each in node.outputs if each.dtype in INDICES):
             proved = ops.lookup(node).bounds(node, self.bounds)
             if proved and proved in Interval.of(output):  # otherwise it may wrap around
                 self._bounds[output] = proved
 
     def inherit(self, own: Tensor, given: Tensor) -> None:
-        """For a body's input that holds its caller's tensor on every turn."""
+        """Passes what is known of a caller's tensor to the body's input that always holds it."""
         if given.data is not None:
             self.constants[own] = replace(own, shape=given.shape, data=given.data)
         if given in self.from_shapes:
@@ -79,7 +81,10 @@ class Facts:
 
     @contextmanager
     def in_body(self) -> Iterator[None]:
-        """A body's nodes get their shapes through their caller."""
+        """Sets the outer nodes aside while a body is assessed.
+
+        A body's nodes get their shapes through their caller.
+        """
         outer, self._unshaped, self.depth = self._unshaped, [], self.depth + 1
         try:
             yield
@@ -87,7 +92,10 @@ class Facts:
             self._unshaped, self.depth = outer, self.depth - 1
 
     def provisional(self, tensor: Tensor) -> Tensor:
-        """As it would be for the inputs' present shapes. After a left node, it is as stored."""
+        """A tensor as it would be for the inputs' present shapes.
+
+        After a left node, it is as stored.
+        """
         nodes, self._unshaped = self._unshaped, []
         for node in nodes:
             with interrupts.suppress(ModelError):
@@ -95,6 +103,9 @@ class Facts:
         return self._provisional.get(tensor, tensor)
 
     def try_shapes(self, node: Node) -> tuple[Tensor, ...]:
-        """Its provisional outputs. Raises ModelError if its provisional inputs do not suit it."""
+        """A node's provisional outputs.
+
+        Raises ModelError if its provisional inputs do not suit it.
+        """
         inputs = {tensor: self.provisional(tensor) for tensor in node.present_inputs}
         return specialise(Graph((node,), (), node.outputs), inputs, peeling=False).outputs

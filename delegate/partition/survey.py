@@ -9,8 +9,7 @@ from delegate.graph import Array, Graph, Tensor, limits
 from delegate.options import Options
 from delegate.partition.claim import Preview, claim_nodes
 from delegate.partition.eligibility import assess
-from delegate.partition.resources import Resources
-from delegate.partition.uses import ACCESSES, Key, Name, Use, uses_in
+from delegate.partition.resources import ACCESSES, Key, Resources, Use, VariableName, uses_in
 from delegate.process import interrupts
 
 ARITIES = {
@@ -91,7 +90,7 @@ def _check_use(found: Resources, use: Use, earlier: list[Use]) -> None:
         require((flat.dtype, flat.size) == (own.dtype, own.size), "its variable's reads differ")
 
 
-def _initial_values(found: Resources, graph: Graph, options: Options) -> dict[Name, Array]:
+def _initial_values(found: Resources, graph: Graph, options: Options) -> dict[VariableName, Array]:
     others = [node for node in graph.nodes if node.op not in ("VAR_HANDLE", "ASSIGN_VARIABLE")]
     taken = assess(others, options, Resources())
     for reason in taken.reasons.values():
@@ -99,7 +98,7 @@ def _initial_values(found: Resources, graph: Graph, options: Options) -> dict[Na
     folded = {x.index: x for nodes in taken.nodes.values() for node in nodes for x in node.outputs}
     values = {}
     for key, (node, *_), _ in (use for use in uses_in(graph.nodes) if use.path):
-        if node.op == "ASSIGN_VARIABLE" and isinstance(key, Name) and key in found.flat:
+        if node.op == "ASSIGN_VARIABLE" and isinstance(key, VariableName) and key in found.flat:
             value, flat = folded.get(node.input(1).index, node.input(1)), found.flat[key]
             if value.data is None or (value.dtype, value.size) != (flat.dtype, flat.size):
                 raise ModelError("one is not of its variable's type and size")
@@ -108,7 +107,10 @@ def _initial_values(found: Resources, graph: Graph, options: Options) -> dict[Na
 
 
 def _leave_together(found: Resources, groups: list[list[Key]]) -> None:
-    """A subgraph that is called once is ours with all its variables, or with none."""
+    """Leaves the whole of each group that has a member left.
+
+    A subgraph that is called once is ours with all its variables, or with none.
+    """
     for group in groups:
         if reason := next(filter(None, map(found.reasons.get, group)), None):
             for key in group:

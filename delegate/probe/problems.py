@@ -1,4 +1,4 @@
-"""Each class of the probe: its data, its answer in NumPy, and its kernels."""
+"""The probe's problems, one for each class of kernel: data, an answer in NumPy, and kernels."""
 
 import math
 from abc import ABC, abstractmethod
@@ -43,7 +43,7 @@ class Problem(ABC):
 
     @abstractmethod
     def answer(self, data: Array) -> Array:
-        """In the precision of `data`."""
+        """Computes the right answer, in the precision of `data`."""
 
     @abstractmethod
     def lower(self, lowering: Lowering, source: Tensor, result: Tensor) -> None: ...
@@ -135,7 +135,10 @@ class AllPairs(Problem):
 
 
 class Fft(Problem):
-    """Stockham's form, which needs no reordering. The real parts come before the imaginary."""
+    """A Fourier transform in Stockham's form, which needs no reordering.
+
+    The real parts come before the imaginary.
+    """
 
     def __init__(self, panel: KernelPanel) -> None:
         self.data = _noise(2, panel.fft_n)
@@ -170,7 +173,10 @@ class Fft(Problem):
 
 
 class Scan(Problem):
-    """Sums each chunk, scans those sums, and then scans each chunk from the sum before it."""
+    """A prefix sum.
+
+    It sums each chunk, scans those sums, and then scans each chunk from the sum before it.
+    """
 
     tolerance = 2e-5
 
@@ -224,7 +230,10 @@ class Divergent(Problem):
 
 
 def _is_inside(counter: Number, seed: Number) -> Number:
-    """The point is a Feistel cipher of the 32-bit counter. No step overflows a signed integer."""
+    """Whether a counter's random point lies inside the quarter circle.
+
+    The point is a Feistel cipher of the 32-bit counter. No step overflows a signed integer.
+    """
     x, y = counter >> 16, counter & 0xFFFF
     for key in ROUND_KEYS:
         x, y = y, x ^ (((y ^ seed) * key + key) >> 7 & 0xFFFF)

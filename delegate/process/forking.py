@@ -16,15 +16,16 @@ _awaited: list[Any] = []
 
 
 def renewed_lock() -> "threading.RLock":
-    """For our own state. A child finds it unlocked."""
+    """A lock for our own state, which a forked child finds unlocked."""
     _renewed.add(lock := threading.RLock())
     return lock
 
 
 def awaited_lock() -> "threading.RLock":
-    """For calls into code with locks of its own. fork() waits until no other thread holds it.
+    """A lock for calls into code with locks of its own.
 
-    A thread that holds several must take them in the order in which they were made.
+    fork() waits until no other thread holds it. A thread that holds several must take them in the
+    order in which they were made.
     """
     _awaited.append(lock := threading.RLock())
     return lock
@@ -35,7 +36,10 @@ IN_BLAS = awaited_lock()  # around NumPy's matrix products: OpenBLAS can hang a 
 
 
 class cached_property(Generic[Result]):
-    """As functools' is from Python 3.12. Before that, one lock serves all of a class's objects."""
+    """A cached property that takes no lock, as functools' is from Python 3.12.
+
+    Before that, one lock serves all of a class's objects.
+    """
 
     def __init__(self, compute: Callable[[Any], Result]) -> None:
         self._compute = compute

@@ -26,7 +26,7 @@ class _Relocation(ctypes.Structure):
 
 @contextmanager
 def interposed(library: str, function: str, replacement: int) -> Iterator[None]:
-    """Until the block ends, that ELF library calls the replacement's address for the function.
+    """Makes an ELF library call the replacement's address for a function, until the block ends.
 
     Other libraries are not affected. If this one is not loaded, nothing is changed.
     """

@@ -29,13 +29,13 @@ Result = TypeVar("Result")
 RESUME_AFTER_YIELD_FROM = 2  # the one kind of RESUME instruction that raises no pending signal
 
 
-class Call(NamedTuple):
+class CallAttempt(NamedTuple):
     """One try at a call from C. An interrupted call has a second."""
 
     arguments: tuple[Any, ...]  # the same object in both
     interrupted: bool
 
-    def repeats(self, earlier: "Call | None") -> bool:
+    def repeats(self, earlier: "CallAttempt | None") -> bool:
         return earlier is not None and self.arguments is earlier.arguments
 
 
@@ -52,7 +52,7 @@ def interruption_in(error: BaseException) -> BaseException | None:
 
 
 def reraise(error: BaseException) -> None:
-    """Returns only if the error is no signal handler's doing."""
+    """Raises what a signal handler raised, if that is behind the error, and otherwise returns."""
     if (interruption := interruption_in(error)) is not None:
         try:
             raise interruption from interruption.__cause__
@@ -62,7 +62,7 @@ def reraise(error: BaseException) -> None:
 
 @contextmanager
 def suppress(*kinds: type[Exception]) -> Iterator[None]:
-    """As contextlib's, except for what a signal handler raises."""
+    """Suppresses errors as contextlib's does, except for what a signal handler raises."""
     try:
         yield
     except kinds as error:
@@ -109,41 +109,44 @@ def import_late(name: str) -> ModuleType:
 def deferring(job: Callable[..., int], fail: Callable[..., int]) -> Callable[..., int]:
     """Wraps a function for C code that swallows exceptions, or turns them into its own.
 
-    The job takes a Call after the arguments. An interrupted job is called again, to finish as soon
-    as it can. The C code then returns as usual, and the exception is raised right after. Any other
-    error goes to `fail`, ahead of the arguments, which gives the result.
+    The job takes a CallAttempt after the arguments. An interrupted job is called again, to finish
+    as soon as it can. The C code then returns as usual, and the exception is raised right after.
+    Any other error goes to `fail`, ahead of the arguments, which gives the result.
     """
 
-    def guarded(*arguments: Any) -> int:
+    def deferred(*arguments: Any) -> int:
         try:
-            return job(*arguments, Call(arguments, False))
+            return job(*arguments, CallAttempt(arguments, False))
         except BaseException as error:
             on_main_thread = threading.current_thread() is threading.main_thread()
             if not on_main_thread or interruption_in(error) is None:
                 return fail(error, *arguments)
             try:
-                result = job(*arguments, Call(arguments, True))
+                result = job(*arguments, CallAttempt(arguments, True))
             except BaseException as second:
                 result = fail(second, *arguments)
             _PENDING.hold(interruption_in(error) or error)
             return _ThenRaise(result)
 
     # A signal during C code is otherwise raised before the function reaches its `try`.
-    code = bytearray(guarded.__code__.co_code)
-    for instruction in dis.get_instructions(guarded):
+    code = bytearray(deferred.__code__.co_code)
+    for instruction in dis.get_instructions(deferred):
         if instruction.opname == "RESUME":  # Python 3.10 has none, and waits for the `try`
             code[instruction.offset + 1] = RESUME_AFTER_YIELD_FROM
-    guarded.__code__ = guarded.__code__.replace(co_code=bytes(code))
-    return guarded
+    deferred.__code__ = deferred.__code__.replace(co_code=bytes(code))
+    return deferred
 
 
 def _frames(error: BaseException) -> list[FrameType]:
-    """From the one that caught it to the one that raised it."""
+    """An error's frames, from the one that caught it to the one that raised it."""
     return [frame for frame, _ in walk_tb(error.__traceback__)]
 
 
 def _passes_through_handler(frames: list[FrameType]) -> bool:
-    """A handler may have replaced itself or deleted its arguments, so either sign will do."""
+    """Whether one of the frames is a signal handler's.
+
+    A handler may have replaced itself or deleted its arguments, so either sign will do.
+    """
     installed = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
     return any(
         frame.f_code in installed or any(each is caller for each in _arguments(frame))
@@ -165,7 +168,7 @@ def _arguments(frame: FrameType) -> list[object]:
 
 
 class _Pending:
-    """Testing its truth raises the exception that it holds."""
+    """Holds an exception, which it raises when its truth is tested."""
 
     def __init__(self) -> None:
         self._held: list[BaseException] = []

@@ -1,4 +1,8 @@
-"""Memory that starts on a page, and so suits any vector."""
+"""Memory for native code: arrays that start on a page, and objects that are never freed.
+
+An array that starts on a page suits any vector. An immortal object may be used by native code that
+outlives every Python reference to it.
+"""
 
 import ctypes
 import math
@@ -23,5 +27,6 @@ Thing = TypeVar("Thing")
 
 
 def immortal(thing: Thing) -> Thing:
+    """Keeps an object alive until the process ends, even through Python's own shutdown."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return thing

@@ -11,11 +11,17 @@ from delegate.errors import DeviceError
 from delegate.graph import Graph
 from delegate.lowering.float16.policy import FULL_PRECISION
 from delegate.options import InferencePreference, Options
-from delegate.partition.claim import OFFER_AGAIN, Claim, Offer, Preview, Subset, claim_nodes
-from delegate.partition.keeping import kept_tensors
-from delegate.partition.resources import Resources
+from delegate.partition.claim import (
+    OFFER_AGAIN,
+    Claim,
+    Offer,
+    Preview,
+    Subset,
+    claim_nodes,
+    kept_tensors,
+)
+from delegate.partition.resources import Resources, uses_in
 from delegate.partition.survey import survey
-from delegate.partition.uses import uses_in
 from delegate.process import forking, interrupts
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
 from delegate.runtime.cache import Cache

@@ -4,8 +4,7 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Array
-from delegate.partition.resources import Accesses, Resources
-from delegate.partition.uses import Name
+from delegate.partition.resources import Accesses, Resources, VariableName
 
 
 class Variables:
@@ -13,11 +12,11 @@ class Variables:
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
-        self._values: dict[Name, Array] = {}
-        self._assigned: set[Name] = set()
+        self._values: dict[VariableName, Array] = {}
+        self._assigned: set[VariableName] = set()
         self._called: set[int] = set()
 
-    def value(self, name: Name) -> Array:
+    def value(self, name: VariableName) -> Array:
         if name not in self._values:
             flat = self.resources.flat[name]
             self._values[name] = np.zeros(flat.shape, flat.dtype)

@@ -16,22 +16,21 @@ from delegate.errors import BackendUnavailableError
 from delegate.graph import Graph
 from delegate.options import Options
 from delegate.partition.claim import Claim, Offer, Preview, Subset
-from delegate.partition.resources import Resources
-from delegate.partition.uses import uses_in
-from delegate.process.interrupts import Call
+from delegate.partition.resources import Resources, uses_in
+from delegate.process.interrupts import CallAttempt
 from delegate.process.memory import immortal
 from delegate.runtime.runtime import Runtime
 from delegate.runtime.session import Session
 from delegate.runtime.variables import Variables
 from delegate.tflite import capi
-from delegate.tflite.callbacks import callback
+from delegate.tflite.capi import InterpreterError, callback
 from delegate.tflite.delegate_node import DelegateNode
 from delegate.tflite.gate import NativeGate
 from delegate.tflite.inner_tensors import KeptTensors, preserves_all_tensors
 from delegate.tflite.reader import DELEGATE_NAME, Reader
 from delegate.tflite.resources import free_buffer_handle, variables_of
 from delegate.tflite.siblings import Siblings
-from delegate.tflite.subgraph import InterpreterError, Subgraph, read_subset
+from delegate.tflite.subgraph import Subgraph, read_subset
 
 INIT_FAILED = ctypes.c_void_p(-1).value or 0
 
@@ -56,7 +55,7 @@ _claims_being_applied: dict[int, tuple[Owner, Claim, Variables]] = {}  # by cont
 
 
 def start_delegate(options: Options) -> tuple[Runtime, int]:
-    """Chooses a device. Gives the delegate's state, and the address that an interpreter takes."""
+    """Chooses a device, and gives the delegate's state and its address for an interpreter."""
     if ctypes.sizeof(c_void_p) != 8:
         raise BackendUnavailableError("this Python is 32-bit; the delegate needs a 64-bit one")
     runtime = Runtime(options)
@@ -73,7 +72,7 @@ def create_native_delegate(owner: Owner) -> int:
 
 
 @callback(c_int, capi.ERROR)
-def _apply(context: int, delegate: int, call: Call) -> int:
+def _apply(context: int, delegate: int, call: CallAttempt) -> int:
     if call.interrupted and any(x.subgraph.address == context for x in list(_nodes.values())):
         return capi.OK  # the first try got as far as replacing the nodes
     owner = _owners.get(capi.Delegate.from_address(delegate).data)
@@ -103,7 +102,7 @@ def _apply(context: int, delegate: int, call: Call) -> int:
 
 
 @callback(c_void_p, INIT_FAILED)
-def _init(context: int, params: int, _call: Call) -> int:
+def _init(context: int, params: int, _call: CallAttempt) -> int:
     (owner, claim, variables), subgraph = _claims_being_applied[context], Subgraph(context)
     subset = read_subset(capi.DelegateParams.from_address(params))
     gate = NativeGate(_REGISTRATION, subgraph.registration_offset(subset.nodes[0]))
@@ -116,7 +115,7 @@ def _init(context: int, params: int, _call: Call) -> int:
 
 @callback(None, capi.OK)
 def _free(
-    _context: int, handle: int, _call: Call, exiting: Callable[[], bool] = sys.is_finalizing
+    _context: int, handle: int, _call: CallAttempt, exiting: Callable[[], bool] = sys.is_finalizing
 ) -> int:
     # At exit this module's names and the drivers may be gone, and the system frees everything.
     if not exiting() and handle in _nodes:
@@ -134,14 +133,14 @@ def _node_of(node: int) -> DelegateNode:
 
 
 @callback(c_int, capi.ERROR)
-def _prepare(_context: int, node: int, call: Call) -> int:
+def _prepare(_context: int, node: int, call: CallAttempt) -> int:
     (found := _node_of(node)).prepare(may_compile=not call.interrupted)
     found.gate.install(node)
     return capi.OK
 
 
 @callback(c_int, capi.ERROR)
-def _invoke(_context: int, node: int, call: Call) -> int:
+def _invoke(_context: int, node: int, call: CallAttempt) -> int:
     (found := _node_of(node)).invoke(call)
     found.gate.install(node)
     return capi.OK

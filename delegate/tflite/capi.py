@@ -1,8 +1,9 @@
-"""The C structs and function types of TFLite's delegate interface, as of 2.13 and later."""
+"""TFLite's delegate interface, as of 2.13 and later: its C structs, its arrays, and callbacks."""
 
 import ctypes
+import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -17,6 +18,11 @@ from ctypes import (
     c_void_p,
 )
 from typing import Any
+
+from delegate.errors import DeviceError, ModelError
+from delegate.process import interrupts
+from delegate.process.memory import immortal
+from delegate.tflite import capi
 
 OK, ERROR = 0, 1
 ALLOW_DYNAMIC_TENSORS = 1
@@ -52,7 +58,10 @@ class AffineQuantization(Structure):
 
 
 class BlockwiseQuantization(Structure):
-    """The first two are tensors' indices. Some interpreters leave `zero_points` unset."""
+    """TfLiteBlockwiseQuantization, whose first two fields are tensors' indices.
+
+    Some interpreters leave `zero_points` unset.
+    """
 
     _fields_ = (("scales", c_int), ("zero_points", c_int), ("size", c_int), ("axis", c_int))
 
@@ -155,7 +164,7 @@ _malloc.argtypes, _malloc.restype = (c_size_t,), c_void_p
 
 
 def read_array(address: int | None, element: Any = c_int) -> tuple[Any, ...]:
-    """A TfLiteIntArray or TfLiteFloatArray: an int count, then the elements."""
+    """Reads a TfLiteIntArray or TfLiteFloatArray: an int count, then the elements."""
     if not address:
         return ()
     count = c_int.from_address(address).value
@@ -182,3 +191,33 @@ def report_error(context: int, message: str) -> None:
     # Declaring only the fixed arguments makes ctypes pass the text as a variadic one.
     report = CFUNCTYPE(None, c_void_p, c_char_p)(Context.from_address(context).report_error)
     report(context, b"%s", message.encode(errors="replace"))
+
+
+class InterpreterError(Exception):
+    """The interpreter refused a call, or is not one that we can talk to."""
+
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[int, int, interrupts.CallAttempt], int]
+
+
+def callback(result_type: Any, failure: int) -> Callable[[Handler], int]:
+    """Makes a handler into a C function of a context and a pointer, and gives its address.
+
+    An exception, which ctypes would swallow, becomes the interpreter's error. The handler's last
+    argument says whether a signal has interrupted it: see interrupts.deferring.
+    """
+
+    def fail(error: BaseException, context: int, _subject: int) -> int:
+        expected = isinstance(error, ModelError | DeviceError | InterpreterError)
+        if not expected:
+            log.debug("unexpected error in a callback", exc_info=error)
+        capi.report_error(context, f"delegate: {error if expected else repr(error)}")
+        return failure
+
+    def wrap(handler: Handler) -> int:
+        native = CFUNCTYPE(result_type, c_void_p, c_void_p)(interrupts.deferring(handler, fail))
+        return ctypes.cast(immortal(native), c_void_p).value or 0
+
+    return wrap

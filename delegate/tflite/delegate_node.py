@@ -7,7 +7,7 @@ import numpy as np
 
 from delegate.graph import Array, Shape, Tensor
 from delegate.partition.resources import Accesses
-from delegate.process.interrupts import Call
+from delegate.process.interrupts import CallAttempt
 from delegate.process.memory import aligned_array
 from delegate.runtime.session import Session, Shortcut
 from delegate.runtime.variables import Variables
@@ -36,7 +36,7 @@ class DelegateNode:
         self._input_shapes: list[Shape] = []
         self._indices = [x.index for x in (*self._inputs, *self._outputs) if x not in self._held]
         self._addresses: list[int | None] | None = None  # of the tensors when they were viewed
-        self._answered: Call | None = None  # the last whose results were all computed
+        self._answered: CallAttempt | None = None  # the last whose results were all computed
         session.gate = self
 
     def prepare(self, may_compile: bool) -> None:
@@ -54,7 +54,7 @@ class DelegateNode:
             if may_compile:
                 self.session.compile()
 
-    def invoke(self, call: Call) -> None:
+    def invoke(self, call: CallAttempt) -> None:
         """Commits the variables last: a failed call leaves them, and a repeat sets them once."""
         if not call.repeats(self._answered):
             self._compute(may_compile=not call.interrupted)

@@ -17,9 +17,10 @@ _preserving: set[tuple[int, int]] = set()
 
 
 def preserves_all_tensors(context: int, delegate: int) -> bool:
-    """The C interface does not tell, so the answer is read from the call that applies the delegate.
+    """Whether the program has asked its interpreter to preserve all tensors.
 
-    It is remembered, as a resize offers the subgraph again from elsewhere.
+    The C interface does not tell, so the answer is read from the call that applies the delegate. It
+    is remembered, as a resize offers the subgraph again from elsewhere.
     """
     frame = inspect.currentframe()
     while frame and _is_ours(frame) and not _has_argument(frame):
@@ -41,14 +42,17 @@ def _has_argument(frame: FrameType) -> bool:
 
 
 class KeptTensors:
-    """They get memory of their own. The arena would give them none, or reuse it during the call."""
+    """Gives a partition's kept tensors memory of their own.
+
+    The arena would give them none, or reuse it during the call.
+    """
 
     def __init__(self, subgraph: Subgraph, indices: Sequence[int]) -> None:
         self._subgraph, self._indices = subgraph, indices
         self._memory: dict[int, Array] = {}
 
     def allocate(self) -> None:
-        """For their present sizes."""
+        """Gives each kept tensor memory for its present size."""
         for index in self._indices:
             tensor = self._subgraph.tensor(index)
             if tensor.allocation_type == capi.DYNAMIC_ALLOCATION:  # it has its own already
@@ -60,7 +64,7 @@ class KeptTensors:
             tensor.allocation_type, tensor.data = capi.CUSTOM_ALLOCATION, start + -start % ALIGNMENT
 
     def release(self) -> None:
-        """Gives them back to the arena, as the interpreter may go on without the partition."""
+        """Gives the tensors back to the arena, as the interpreter may outlast the partition."""
         for tensor in map(self._subgraph.tensor, self._memory):
             if tensor.allocation_type == capi.CUSTOM_ALLOCATION:
                 tensor.allocation_type, tensor.data = capi.ARENA_ALLOCATION, None

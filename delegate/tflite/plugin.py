@@ -13,7 +13,9 @@ PROBLEM_BYTES = 4096
 _delegates: dict[int, Runtime] = {}
 
 
-def _create(keys: int, values: int, count: int, _problem: int, _call: interrupts.Call) -> int:
+def _create(
+    keys: int, values: int, count: int, _problem: int, _call: interrupts.CallAttempt
+) -> int:
     def strings(address: int) -> list[str]:
         return [os.fsdecode(x or b"") for x in (ctypes.c_char_p * count).from_address(address)]
 

@@ -11,8 +11,7 @@ from delegate.graph.control import INTERNAL_OPS, Calling, ScatterParams
 from delegate.graph.params import StridedSliceParams
 from delegate.process import interrupts
 from delegate.tflite import capi
-from delegate.tflite.fields import Fields, StructLayout
-from delegate.tflite.layouts import layout_of
+from delegate.tflite.layouts import Fields, StructLayout, layout_of
 from delegate.tflite.siblings import Siblings
 from delegate.tflite.subgraph import Subgraph
 from delegate.tflite.tensors import read_tensor
@@ -24,7 +23,10 @@ PRESERVING = "the interpreter preserves all tensors, so it has to run each subgr
 
 
 class Reader:
-    """Constants are views of the model's own memory."""
+    """Reads a model's subgraphs, each of them once.
+
+    Constants are views of the model's own memory.
+    """
 
     def __init__(self, siblings: Siblings, preserves_all: bool) -> None:
         self._siblings, self._preserves_all = siblings, preserves_all
@@ -32,11 +34,11 @@ class Reader:
         self._reading: list[int] = []
 
     def nodes(self, subgraph: Subgraph) -> list[Node]:
-        """In running order, each with the subgraphs that it runs."""
+        """A subgraph's nodes in running order, each with the subgraphs that it runs."""
         return self._nodes(subgraph, subgraph.execution_plan(), _read_tensors(subgraph))
 
     def graph(self, index: int) -> Graph:
-        """Any of the model's subgraphs. Raises ModelError if it cannot be read."""
+        """Reads any of the model's subgraphs. Raises ModelError if it cannot be read."""
         require(not self._preserves_all, PRESERVING)
         if index not in self._graphs:
             require(index not in self._reading, "it runs a subgraph that runs itself")
@@ -50,9 +52,9 @@ class Reader:
 
     def _read_graph(self, index: int) -> Graph:
         with self._siblings.open(index) as subgraph:
-            tensors, ends = _read_tensors(subgraph), self._siblings.ends(subgraph)
+            tensors, io = _read_tensors(subgraph), self._siblings.io_indices(subgraph)
             nodes = self._nodes(subgraph, _undelegated_plan(subgraph), tensors)
-        inputs, outputs = (tuple(tensors[at] for at in each) for each in ends)
+        inputs, outputs = (tuple(tensors[at] for at in each) for each in io)
         return Graph(tuple(nodes), inputs, outputs, subgraph.address)
 
     def _nodes(self, subgraph: Subgraph, plan: Sequence[int], tensors: list[Tensor]) -> list[Node]:
@@ -77,7 +79,10 @@ def _read_tensors(subgraph: Subgraph) -> list[Tensor]:
 
 
 def _undelegated_plan(subgraph: Subgraph) -> Sequence[int]:
-    """After a resize, a caller is offered again while XNNPACK still has its bodies."""
+    """The indices of a subgraph's nodes, as they were before any delegate took some.
+
+    After a resize, a caller is offered again while XNNPACK still has its bodies.
+    """
     plan = subgraph.execution_plan()
 
     def is_delegated(index: int) -> bool:

@@ -14,10 +14,10 @@ from delegate.graph.codes import RUNTIME_TYPES
 from delegate.partition.claim import Preview, Subset
 from delegate.partition.resources import Resources
 from delegate.process import interrupts
-from delegate.process.interrupts import Call
+from delegate.process.interrupts import CallAttempt
 from delegate.runtime.variables import Variables
 from delegate.tflite import capi
-from delegate.tflite.callbacks import callback
+from delegate.tflite.capi import callback
 from delegate.tflite.reader import Reader
 from delegate.tflite.siblings import Siblings
 from delegate.tflite.subgraph import Subgraph
@@ -30,7 +30,10 @@ _variables: dict[int, Variables] = {}  # by the context that has the tensor
 
 
 def variables_of(siblings: Siblings, reader: Reader, delegate: int, survey: Survey) -> Variables:
-    """The same for all of one interpreter's subgraphs, however often they are offered."""
+    """The variables of an interpreter, which are surveyed when they are first asked for.
+
+    They are the same for all of its subgraphs, however often those are offered.
+    """
     try:
         subgraphs = list(map(Subgraph, siblings.addresses()))
         tensors = ((x, x.tensor(at)) for x in subgraphs for at in range(x.tensor_count))
@@ -62,7 +65,7 @@ def _preview(
 def free_buffer_handle(
     context: int,
     _delegate: int,
-    _call: Call,
+    _call: CallAttempt,
     exiting: Callable[[], bool] = sys.is_finalizing,
 ) -> int:
     if not exiting():

@@ -14,7 +14,7 @@ from delegate.tflite.subgraph import Subgraph
 UNREACHABLE = "this interpreter does not let a delegate see other subgraphs"
 SAME_LIBRARY = 1 << 24  # bytes between two of the interpreter's functions, at most
 SEARCHED_WORDS = 64  # of the interpreter's Subgraph object, from where its context ends
-NODES_TO_ENDS = 4  # words: the vector of nodes, and a flag
+NODES_TO_IO = 4  # words: the vector of nodes, and a flag
 
 _SAY_NOTHING = ctypes.cast(ctypes.pythonapi.Py_IsInitialized, c_void_p).value  # it has no effect
 
@@ -31,7 +31,10 @@ class _Context(ctypes.Structure):
 
 
 class Siblings:
-    """Its methods raise ModelError if the interpreter is one that we cannot read."""
+    """The subgraphs of the model that a subgraph on offer belongs to.
+
+    Its methods raise ModelError if the interpreter is one that we cannot read.
+    """
 
     def __init__(self, own: Subgraph) -> None:
         self._own, self._context = own, _Context.from_address(own.address)
@@ -46,33 +49,34 @@ class Siblings:
             self._release(index, address)
 
     def addresses(self) -> Iterator[int]:
-        """Of every subgraph, in order."""
+        """Yields the address of every subgraph's context, in order."""
         for index in itertools.count():
             if not (address := self._acquire(index)):
                 return
             self._release(index, address)
             yield address
 
-    def ends(self, subgraph: Subgraph) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Its inputs and its outputs, in the order in which a caller passes them."""
-        words = (c_uint64 * 6).from_address(subgraph.address + self._ends_offset)
+    def io_indices(self, subgraph: Subgraph) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The indices of a subgraph's inputs and outputs, in the order that a caller uses."""
+        words = (c_uint64 * 6).from_address(subgraph.address + self._io_offset)
         inputs, outputs = _vector(*words[:3]), _vector(*words[3:])
         known = all(0 <= index < subgraph.tensor_count for index in (*inputs, *outputs))
         require(known, "a subgraph that it runs has an input or output that is missing")
         return inputs, outputs
 
     @cached_property
-    def _ends_offset(self) -> int:
-        """The C interface has no call for them, so they are read from the C++ object.
+    def _io_offset(self) -> int:
+        """The offset from a context to its subgraph's lists of inputs and outputs.
 
-        That holds the context, and further on three std::vectors: the nodes, then after a flag the
-        inputs and the outputs. The first is recognised by the address of our own first node.
+        The C interface has no call for them, so they are read from the C++ object. That holds the
+        context, and further on three std::vectors: the nodes, then after a flag the inputs and the
+        outputs. The first is recognised by the address of our own first node.
         """
         start, own = ctypes.sizeof(_Context), self._own
         words = list((c_uint64 * SEARCHED_WORDS).from_address(own.address + start))
         first_node = ctypes.addressof(own.node(0)[0])
-        require(first_node in words[: -NODES_TO_ENDS - 6], UNREACHABLE)
-        at = words.index(first_node) + NODES_TO_ENDS
+        require(first_node in words[: -NODES_TO_IO - 6], UNREACHABLE)
+        at = words.index(first_node) + NODES_TO_IO
         inputs, outputs = _vector(*words[at : at + 3]), _vector(*words[at + 3 : at + 6])
         # The outputs of one partition of everything are the subgraph's own.
         whole = own.preview(own.execution_plan(), {})
@@ -81,7 +85,7 @@ class Siblings:
         return start + at * ctypes.sizeof(c_uint64)
 
     def _acquire(self, index: int) -> int:
-        """Zero if there is no such subgraph."""
+        """Acquires a subgraph's context, and gives its address, or zero if there is none."""
         context, found = self._context, c_void_p()
         # An older context ends before these, and other things of the interpreter's follow it.
         functions = context.first_part.resize_tensor, context.acquire, context.release
@@ -101,7 +105,7 @@ class Siblings:
 
 
 def _vector(begin: int, end: int, capacity: int) -> tuple[int, ...]:
-    """A std::vector<int>."""
+    """Reads a std::vector<int>, given its three pointers, if they look like one's."""
     size = ctypes.sizeof(c_int)
     aligned = not (begin | end | capacity) % size
     require(aligned and begin <= end <= capacity < begin + (1 << 24), UNREACHABLE)

@@ -12,23 +12,26 @@ import numpy as np
 from delegate.graph import Array, Shape
 from delegate.partition.claim import Subset
 from delegate.tflite import capi
+from delegate.tflite.capi import InterpreterError
 
 HIGHEST_PLAUSIBLE_CODE = 64  # of a type or an allocation type, with room for future ones
 
 
-class InterpreterError(Exception):
-    """The interpreter refused a call, or is not one that we can talk to."""
-
-
 class Subgraph:
-    """Tensors can move whenever the interpreter runs, so nothing about them is remembered."""
+    """Calls the interpreter about one of its subgraphs.
+
+    Tensors can move whenever the interpreter runs, so nothing about them is remembered.
+    """
 
     def __init__(self, address: int) -> None:
         self.address = address
         self._context = capi.Context.from_address(address)
 
     def check_layout(self) -> None:
-        """Follows no pointer until the fields that hold none look as they should."""
+        """Raises InterpreterError unless TfLiteTensor has the struct layout that we know.
+
+        It follows no pointer until the fields that hold none look as they should.
+        """
         for index in range(self.tensor_count):
             tensor = self.tensor(index)
             plausible = (
@@ -49,7 +52,7 @@ class Subgraph:
 
     @property
     def threads(self) -> int:
-        """The interpreter's own number."""
+        """The number of threads that the interpreter was given."""
         return max(int(self._context.recommended_num_threads), 1)
 
     def tensor(self, index: int) -> capi.Tensor:
@@ -104,7 +107,7 @@ class Subgraph:
         return node.contents, registration.contents
 
     def registration_offset(self, index: int) -> int:
-        """From any node to its registration. The interpreter keeps them in pairs."""
+        """The bytes from any node to its registration. The interpreter keeps them in pairs."""
         node, registration = map(ctypes.addressof, self.node(index))
         return registration - node
 

@@ -111,7 +111,7 @@ STEPS = {
     "folding constants": "delegate.ops.movement.views:Reshape.views",
     "weighing copies": "delegate.ops.linear.convolution:Convolution.shapes",
     "reading the cache": "pathlib:Path.open",
-    "compiling": "delegate.process.jobs:Job.wait",
+    "compiling": "delegate.process.cores:Job.wait",
     "writing the cache": "tempfile:mkstemp",
     "opening the gate": "delegate.tflite.gate:NativeGate.open",
 }

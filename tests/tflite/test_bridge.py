@@ -9,7 +9,8 @@ import pytest
 
 from delegate.modelbuilder import ModelBuilder
 from delegate.tflite import capi
-from delegate.tflite.subgraph import InterpreterError, Subgraph
+from delegate.tflite.capi import InterpreterError
+from delegate.tflite.subgraph import Subgraph
 from tests.support import (
     Interpreter,
     assert_same,

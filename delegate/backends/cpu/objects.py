@@ -13,7 +13,7 @@ from delegate.codegen.kernel import Kernel
 from delegate.codegen.render.llvm import module_of, render_function
 from delegate.executable.weights import Blob
 from delegate.process import forking
-from delegate.process.jobs import Job
+from delegate.process.cores import Job
 from delegate.progress import counted
 
 # Of LLVM IR. A larger module would keep the other cores waiting, and heed Ctrl-C later.

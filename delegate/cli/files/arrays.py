@@ -8,7 +8,7 @@ import numpy as np
 
 from delegate.errors import InputError
 from delegate.graph import Array
-from delegate.measuring.signatures import Detail
+from delegate.measuring.interpreters import Detail
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat", "")
 NUMPY_SUFFIXES = (".npy", ".npz")
@@ -44,7 +44,10 @@ def _wanted(detail: Detail) -> str:
 
 
 def shaped(value: Array, detail: Detail, path: Path) -> Array:
-    """Leading axes of size one may be left out. An axis that the model marks -1 takes any size."""
+    """Gives an array the rank of an input, if its shape fits.
+
+    Leading axes of size one may be left out. An axis that the model marks -1 takes any size.
+    """
     signature = detail["shape_signature"].tolist()
     shape = (1,) * (len(signature) - value.ndim) + value.shape
     fits = len(shape) == len(signature)
@@ -56,7 +59,10 @@ def shaped(value: Array, detail: Detail, path: Path) -> Array:
 
 
 def converted(value: Array, detail: Detail, path: Path) -> Array:
-    """Floats are real numbers, and are quantized. Integers are stored values, and must fit."""
+    """Converts an array to an input's type.
+
+    Floats are real numbers, and are quantized. Integers are stored values, and must fit.
+    """
     dtype, (scale, zero_point) = np.dtype(detail["dtype"]), detail["quantization"]
     if value.dtype.kind == "f" and scale and dtype.kind in "iu":
         limits = np.iinfo(dtype.name)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from delegate.cli.files import arrays, photos, sounds
+from delegate.cli.files import arrays, media
+from delegate.cli.files.media import Normalisation
 from delegate.cli.files.metadata import HIGHEST_RATE, Metadata
-from delegate.cli.files.normalisation import Normalisation
 from delegate.cli.framework import with_flags
 from delegate.errors import InputError
 from delegate.graph import Array, Shape
-from delegate.measuring.signatures import Detail
+from delegate.measuring.interpreters import Detail
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,7 +42,10 @@ class InputFiles:
     sample_rate: int | None
 
     def read(self, paths: Sequence[Path]) -> Sample:
-        """Files fill the inputs in order, except that an .npz may name them."""
+        """Reads files into a sample.
+
+        They fill the inputs in order, except that an .npz may name them.
+        """
         values: dict[int, list[Array]] = {}
         shares, first_photo, photo_position = [1.0], None, 0
         for path in paths:
@@ -55,13 +58,13 @@ class InputFiles:
                     read = [stored]
                 elif suffix in arrays.RAW_SUFFIXES:
                     read = [arrays.read_raw(path, detail)]
-                elif suffix in sounds.SUFFIXES:
-                    read, lengths = sounds.read(path, detail, own, self.sample_rate)
+                elif suffix in media.SOUND_SUFFIXES:
+                    read, lengths = media.read_sound(path, detail, own, self.sample_rate)
                     read = [self.normalisation.of_sound(each, detail, own) for each in read]
                     shares = max(shares, lengths, key=len)
                 else:
-                    photo = photos.open_photo(path)
-                    read = [photos.as_input(photo, path, detail, self.normalisation, own)]
+                    photo = media.open_photo(path)
+                    read = [media.photo_as_input(photo, path, detail, self.normalisation, own)]
                     if not first_photo:
                         first_photo, photo_position = photo, position
                 values[position] = [
@@ -104,9 +107,12 @@ class InputFiles:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """Hidden files, such as the ._ twins that macOS leaves, are no part of it."""
+    """The photos, sounds and NumPy files in a folder.
+
+    Hidden files, such as the ._ twins that macOS leaves, are no part of it.
+    """
     entries = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
-    known = (*photos.SUFFIXES, *sounds.SUFFIXES, *arrays.NUMPY_SUFFIXES)
+    known = (*media.PHOTO_SUFFIXES, *media.SOUND_SUFFIXES, *arrays.NUMPY_SUFFIXES)
     files = [each for each in entries if each.suffix.lower() in known and not each.is_dir()]
     if not files:
         raise InputError(f"{folder} has no photos, sounds or NumPy files directly in it")

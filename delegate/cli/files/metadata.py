@@ -1,23 +1,55 @@
-"""What a model says about its own inputs and outputs, in TFLite's metadata schema (M001).
+"""Reads what a model says about its inputs and outputs, and files of class names.
 
-It is a FlatBuffer in one of the model's buffers. Its label files are a zip archive at the end.
+TFLite's metadata (schema M001) is a FlatBuffer in one of the model's buffers. Its label files are a
+zip archive at the end.
 """
 
 import io
+import json
 import logging
 import math
+import re
 import zipfile
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from pathlib import Path
 
 import numpy as np
 
-from delegate.cli.files.labels import Labels, parse_labels
 from delegate.cli.workload import Workload
 from delegate.errors import InputError
 from delegate.graph import Array
-from delegate.measuring.signatures import Detail
+from delegate.measuring.interpreters import Detail
 from delegate.measuring.tables import DAMAGE, Table
+
+Labels = dict[int, str]
+
+NUMBERED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\.?\s+)(.*)")
+
+
+def read_labels(path: Path) -> Labels:
+    return parse_labels(path.read_bytes(), str(path))
+
+
+def parse_labels(content: bytes, name: str) -> Labels:
+    """Parses class names, one on each line.
+
+    They go by position, unless each line starts with its own index.
+    """
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not Unicode text; save it as UTF-8") from None
+    lines = [line.strip() for line in text.rstrip().splitlines()]
+    if not lines:
+        raise InputError(f"{name} has no labels")
+    matches = [NUMBERED.fullmatch(line) for line in lines if line]
+    numbered = {int(match[1]): match[2] for match in matches if match}
+    # Names may start with numbers too, as "20 km/h" does. Indices start at the beginning.
+    if len(numbered) == len(matches) and min(numbered) <= 1:
+        return numbered
+    return dict(enumerate(lines))
+
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +69,7 @@ class BoxKind(IntEnum):
 
 @dataclass(frozen=True)
 class BoxFormat:
-    """By default, TFLite_Detection_PostProcess's."""
+    """How a detector gives a box's four numbers. The default is TFLite_Detection_PostProcess's."""
 
     order: tuple[int, ...] = (1, 0, 3, 2)  # where each of the kind's numbers lies
     kind: BoxKind = BoxKind.BOUNDARIES
@@ -55,7 +87,7 @@ class TensorMetadata:
     channels: int | None = None
 
     def normalised(self, values: Array) -> Array:
-        """The channels are last."""
+        """Applies the metadata's mean and deviation to values whose channels are last."""
         mean, std = self.normalisation or (np.zeros(1), np.ones(1))
         if not {mean.size, std.size} <= {1, values.shape[-1]}:
             raise InputError(
@@ -95,7 +127,10 @@ class Metadata:
 
 
 def read_metadata(workload: Workload) -> Metadata:
-    """Empty if there is none. Damaged metadata is passed over with a warning, as the model runs."""
+    """Reads a model's metadata, which is empty if there is none.
+
+    Damaged metadata is passed over with a warning, as the model runs.
+    """
     try:
         return _parse(workload.content, workload.subgraph)
     except DAMAGE as error:
@@ -122,11 +157,13 @@ def _parse(content: bytes, subgraph: int) -> Metadata:
     if subgraph >= len(graphs):
         return Metadata()
     graph, described = model.tables(2)[subgraph], graphs[subgraph]
-    inputs = _ends("inputs", graph.vector(1, "<i4"), described.tables(2))
-    return Metadata(content, inputs, _ends("outputs", graph.vector(2, "<i4"), described.tables(3)))
+    inputs = _by_index("inputs", graph.vector(1, "<i4"), described.tables(2))
+    return Metadata(
+        content, inputs, _by_index("outputs", graph.vector(2, "<i4"), described.tables(3))
+    )
 
 
-def _ends(role: str, indices: Array, tables: list[Table]) -> dict[int, TensorMetadata]:
+def _by_index(role: str, indices: Array, tables: list[Table]) -> dict[int, TensorMetadata]:
     _require(len(tables) in (0, len(indices)), f"it has {len(tables)} of {len(indices)} {role}")
     return dict(zip(indices.tolist(), map(_tensor, tables), strict=False))
 

@@ -9,22 +9,19 @@ import click
 
 from delegate import Options, load_delegate
 from delegate.cli.files.inputs import InputFiles, input_flags
-from delegate.cli.files.labels import read_labels
-from delegate.cli.files.metadata import read_metadata
-from delegate.cli.files.normalisation import Normalisation
+from delegate.cli.files.media import Normalisation
+from delegate.cli.files.metadata import read_labels, read_metadata
 from delegate.cli.framework import Exit, Result, delegate_options, subcommand, threads_of, was_given
 from delegate.cli.output import Block
 from delegate.cli.run.boxes import find_boxes
 from delegate.cli.run.classes import TOP, find_classes
-from delegate.cli.run.masks import find_mask
-from delegate.cli.run.outputs import Context
-from delegate.cli.run.pictures import find_picture
-from delegate.cli.run.runner import Runner
-from delegate.cli.run.saving import Destination
+from delegate.cli.run.masks import find_mask, find_picture
+from delegate.cli.run.outputs import FindingContext, SampleRunner
+from delegate.cli.run.saving import Saver
 from delegate.cli.workload import one_workload, workload_flags
 from delegate.errors import InputError
 from delegate.measuring import interpreters
-from delegate.measuring.model_file import read_model
+from delegate.measuring.interpreters import read_model
 from delegate.progress import counted
 
 FINDERS = find_boxes, find_mask, find_classes, find_picture
@@ -74,31 +71,33 @@ def run(
     files = InputFiles(workload.inputs, metadata, Normalisation(mean, std), sample_rate)
     batch = files.batch(given)
     sources = [Path(model), *given, *(batch or ()), *filter(None, [labels])]
-    destination = Destination(output, [*batch] if batch else None, sources) if output else None
+    saver = Saver(output, [*batch] if batch else None, sources) if output else None
 
     def answer(source: Path, own_files: list[Path]) -> Result:
         sample = files.read(own_files)
         outputs = runner.run(sample)
-        context = Context(names, most, threshold, sample.shares, sample.photo, sample.photo_shape)
+        context = FindingContext(
+            names, most, threshold, sample.shares, sample.photo, sample.photo_shape
+        )
         finding = next(filter(None, (find(outputs, context) for find in FINDERS)), None)
         data: dict[str, Any] = {"outputs": [each.summary() for each in outputs]}
         explained = finding.explained if finding else ()
         text: list[Block] = [str(each) for each in outputs if each not in explained]
         if finding:
             data, text = data | finding.data, [*finding.lines, *text]
-        if destination:
-            data["saved"] = str(destination.save(source, outputs, finding))
+        if saver:
+            data["saved"] = str(saver.save(source, outputs, finding))
         return Result(data, text)
 
     with load_delegate(options) as gpu:
         parsed = interpreters.parse(content, threads_of(options), [gpu])
-        runner = Runner(workload, metadata, parsed, labelled=bool(names))
+        runner = SampleRunner(workload, metadata, parsed, labelled=bool(names))
         result = _each(batch, answer) if batch else answer([*given, Path(model)][0], given)
         return replace(result, data={"report": gpu.report.to_dict(), **result.data})
 
 
 def _each(batch: dict[Path, list[Path]], answer: Callable[[Path, list[Path]], Result]) -> Result:
-    """A bad file costs only its own result."""
+    """Answers for each file of a batch. A bad file costs only its own result."""
     entries, text, code = [], list[Block](), Exit.OK
     for source, own_files in counted(batch.items(), "running file"):
         try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from delegate.cli.files.metadata import BoxFormat, BoxKind
 from delegate.cli.run import drawing
-from delegate.cli.run.outputs import Context, Finding, Output
+from delegate.cli.run.outputs import Finding, FindingContext, Output
 from delegate.errors import InputError
 from delegate.graph import Array
 
@@ -26,8 +26,8 @@ class _Roles(NamedTuple):
     total: Output | None
 
 
-def find_boxes(outputs: Sequence[Output], context: Context) -> Finding | None:
-    """In the photo's pixels, or with no photo as shares of the input."""
+def find_boxes(outputs: Sequence[Output], context: FindingContext) -> Finding | None:
+    """Finds a detector's boxes, in the photo's pixels, or with no photo as shares of the input."""
     if not (roles := _roles(outputs)):
         return None
     labels = context.labels or roles.classes.labels or {}
@@ -65,7 +65,10 @@ def find_boxes(outputs: Sequence[Output], context: Context) -> Finding | None:
 
 
 def _roles(outputs: Sequence[Output]) -> _Roles | None:
-    """Converters put the four outputs in either of two orders, and often name none."""
+    """Tells which outputs are a detector's boxes, classes, scores and count.
+
+    Converters put the four outputs in either of two orders, and often name none.
+    """
     numeric = [each for each in outputs if each.is_numeric]
     shaped = [x for x in numeric if x.value.ndim == 3 and x.value.shape[::2] == (1, 4)]
     boxes = next(iter([each for each in shaped if each.metadata.box_format] or shaped), None)
@@ -87,15 +90,15 @@ def _roles(outputs: Sequence[Output]) -> _Roles | None:
     return _Roles(boxes, classes, scores, total)
 
 
-def _corners(boxes: Output, context: Context) -> Array:
-    """Left, top, right and bottom, from 0 to 1."""
-    layout = boxes.metadata.box_format or BoxFormat()
-    numbers = boxes.real[0][:, list(layout.order)]
-    if layout.in_pixels:
+def _corners(boxes: Output, context: FindingContext) -> Array:
+    """Each box's left, top, right and bottom, from 0 to 1."""
+    box_format = boxes.metadata.box_format or BoxFormat()
+    numbers = boxes.real[0][:, list(box_format.order)]
+    if box_format.in_pixels:
         numbers = numbers / (context.input_size[::-1] * 2)
     first, second = numbers[:, :2], numbers[:, 2:]
-    if layout.kind is BoxKind.CENTER:
+    if box_format.kind is BoxKind.CENTER:
         first, second = first - second / 2, first + second / 2
-    elif layout.kind is BoxKind.UPPER_LEFT:
+    elif box_format.kind is BoxKind.UPPER_LEFT:
         second = first + second
     return np.clip(np.hstack([np.minimum(first, second), np.maximum(first, second)]), 0, 1)

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from delegate.cli.files.labels import Labels
+from delegate.cli.files.metadata import Labels
 from delegate.cli.run import drawing
-from delegate.cli.run.outputs import Context, Finding, Output
+from delegate.cli.run.outputs import Finding, FindingContext, Output
 from delegate.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 TOP = 5
 
 
-def find_classes(outputs: Sequence[Output], context: Context) -> Finding | None:
+def find_classes(outputs: Sequence[Output], context: FindingContext) -> Finding | None:
     sizes = {each: size for each in outputs if (size := _score_count(each, context))}
     if labels := context.labels:
         if not sizes:
@@ -47,17 +47,20 @@ def miscounted(scores: int, labels: Labels) -> InputError:
     )
 
 
-def _score_count(output: Output, context: Context) -> int:
-    """Zero unless each call gives one vector."""
+def _score_count(output: Output, context: FindingContext) -> int:
+    """How many scores an output has, which is zero unless each call gives one vector."""
     shape = output.value.shape[len(context.shares) > 1 :]
     size = int(np.prod(shape))
     return size if output.is_numeric and size == max(shape, default=1) else 0
 
 
 def _finding(
-    output: Output, labels: Labels, explained: Sequence[Output], context: Context
+    output: Output, labels: Labels, explained: Sequence[Output], context: FindingContext
 ) -> Finding:
-    """A long sound's scores are the mean over its length."""
+    """Lists the classes with the best scores.
+
+    A long sound's scores are the mean over its length.
+    """
     scores = np.average(output.real.reshape(len(context.shares), -1), 0, context.shares)
     best = np.argsort(-scores, kind="stable")[: context.top or TOP].tolist()
     best = [i for i in best if context.threshold is None or scores[i] >= context.threshold]

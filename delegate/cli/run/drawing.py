@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from delegate.cli.files.photos import on_white
+from delegate.cli.files.media import on_white
 from delegate.cli.output import printable
 from delegate.graph import Array
 
@@ -24,7 +24,7 @@ OPACITY = 140
 
 
 def colour_of(index: int) -> Colour:
-    """Dark enough for white text."""
+    """A class's colour, which is dark enough for white text."""
     red, green, blue = colorsys.hsv_to_rgb(index * GOLDEN % 1, 0.9, 0.75)
     return round(red * 255), round(green * 255), round(blue * 255)
 
@@ -76,7 +76,7 @@ class _Canvas:
         self._font, self.margin = ImageFont.load_default(self._size), self._size // 5
 
     def label(self, text: str, left: float, top: float, colour: Colour) -> float:
-        """It stays inside the picture. Returns its bottom."""
+        """Draws a label, keeping it inside the picture, and returns its bottom."""
         text = printable(text)
         width = self.pen.textlength(text, self._font) + 2 * self.margin
         height = self._size + 3 * self.margin

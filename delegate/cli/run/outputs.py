@@ -1,4 +1,4 @@
-"""A model's outputs, and what can be made of them."""
+"""Runs a model on each sample, and holds its outputs and what can be made of them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from delegate.cli.files.labels import Labels
-from delegate.cli.files.metadata import TensorMetadata
+from delegate.cli.files.inputs import Sample
+from delegate.cli.files.metadata import Labels, Metadata, TensorMetadata
+from delegate.cli.workload import Workload
 from delegate.graph import Array, Shape
+from delegate.measuring import interpreters
+from delegate.measuring.interpreters import view_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -48,8 +51,8 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Context:
-    """All else that reading the outputs depends on."""
+class FindingContext:
+    """All that reading a model's outputs depends on, apart from the outputs themselves."""
 
     labels: Labels | None  # the user's, which replace the model's
     top: int | None
@@ -64,20 +67,22 @@ class Context:
 
     @property
     def input_size(self) -> Shape:
-        """Its height and width."""
+        """The height and width of the photo's input."""
         return self.input_shape[2:] if self.channels_first else self.input_shape[-3:-1]
 
 
 @dataclass(frozen=True)
 class Finding:
+    """What some outputs mean, such as boxes or classes, as data, text and perhaps a drawing."""
+
     explained: Sequence[Output]  # those that need no other line
     data: dict[str, Any]
     lines: list[str]
     draw: Callable[[], Image] | None
 
 
-def as_planes(output: Output, context: Context) -> Array | None:
-    """Its real values by row, column and channel, if it is shaped like one picture."""
+def as_planes(output: Output, context: FindingContext) -> Array | None:
+    """An output's real values by row, column and channel, if it is shaped like one picture."""
     shape = output.value.shape
     if not (output.is_numeric and len(shape) in (3, 4) and shape[0] == 1 and context.photo):
         return None
@@ -87,3 +92,37 @@ def as_planes(output: Output, context: Context) -> Array | None:
     if len(shape) == 4 and context.channels_first and shape[2] * width == shape[3] * height:
         planes = planes.transpose(1, 2, 0)
     return planes if min(planes.shape[:2]) > 1 and planes.size else None
+
+
+class SampleRunner:
+    """Runs a model on one sample after another."""
+
+    def __init__(self, workload: Workload, metadata: Metadata, parsed: Any, labelled: bool) -> None:
+        """Reads the model's own labels, unless the user has `labelled` the classes."""
+        self._workload, self._metadata = workload, metadata
+        self._interpreter = view_of(parsed, workload.signature)
+        self._shapes: Sequence[Shape] | None = None
+        self._labels: list[Labels | None] = [
+            None if labelled else metadata.labels_of(detail)
+            for detail in self._interpreter.get_output_details()
+        ]
+
+    def run(self, sample: Sample) -> list[Output]:
+        interpreter, shapes = self._interpreter, [value.shape for value in sample.calls[0]]
+        with self._workload.explained(sample.calls[0]):
+            if shapes != self._shapes:
+                self._shapes = None
+                interpreters.allocate(interpreter, shapes)
+                self._shapes = shapes
+            interpreter.reset_all_variables()
+            answers = [interpreters.infer(interpreter, inputs) for inputs in sample.calls]
+        values = [np.stack(x) if x[1:] else x[0] for x in zip(*answers, strict=True)]
+        details = interpreter.get_output_details()
+        names = [detail["name"] for detail in details]
+        unique = [x if x and names.count(x) == 1 else f"{x}_{i}" for i, x in enumerate(names)]
+        return [
+            Output(name, value, detail["quantization"], self._metadata.of_output(detail), labels)
+            for name, value, detail, labels in zip(
+                unique, values, details, self._labels, strict=True
+            )
+        ]

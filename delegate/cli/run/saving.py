@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from delegate.cli.files.photos import SUFFIXES
+from delegate.cli.files.media import PHOTO_SUFFIXES
 from delegate.cli.run.drawing import Picture
 from delegate.cli.run.outputs import Finding, Output
 from delegate.errors import InputError
 
 
-class Destination:
+class Saver:
     def __init__(self, typed: str, batch: Sequence[Path] | None, sources: Sequence[Path]) -> None:
-        """`sources` are all that is being read."""
+        """Checks the path that was typed. `sources` are all the files that are being read."""
         self._path = path = Path(typed)
         names_folder = path.is_dir() or typed.endswith(("/", os.sep))
         self._is_folder = names_folder or batch is not None
-        self._is_picture = path.suffix.lower() in SUFFIXES
+        self._is_picture = path.suffix.lower() in PHOTO_SUFFIXES
         self._sources = {_identity(each) for each in sources}
         self._stems = Counter(each.stem.lower() for each in batch or ())
         self._written = set[Path]()
@@ -63,7 +63,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 def _save_picture(path: Path, picture: Picture) -> None:
-    """It is encoded first, so that a failure spares an earlier file."""
+    """Writes a picture. It is encoded first, so that a failure spares an earlier file."""
     encoded = io.BytesIO()
     encoded.name = path.name  # Pillow takes the format from it
     try:

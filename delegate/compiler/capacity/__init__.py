@@ -1,4 +1,4 @@
-"""Rewrites a graph for large shapes, its capacity, so that it also computes any smaller ones.
+"""Pads a graph to a shape bucket: large shapes, at which it also computes any smaller ones.
 
 Each true tensor is the leading corner of its padded one. The rest may hold anything, so it is
 masked before an op that would mix it in. Masks, and tables of where rows go, are extra inputs.
@@ -13,9 +13,13 @@ from delegate.graph import Graph
 __all__ = ["Fit", "PaddedGraph", "pad"]
 
 
-def pad(capacity: Graph, examples: Sequence[Graph]) -> PaddedGraph:
-    """All are one graph, specialised. The examples show what varies. Raises ModelError."""
-    padder = Padder(capacity, examples)
-    for node in capacity.nodes:
+def pad(bucket: Graph, examples: Sequence[Graph]) -> PaddedGraph:
+    """Rewrites a graph at a bucket's shapes so that it also computes smaller ones.
+
+    The bucket and the examples are one graph, specialised, and the examples show what varies.
+    Raises ModelError if it cannot be padded.
+    """
+    padder = Padder(bucket, examples)
+    for node in bucket.nodes:
         add_node(padder, node)
     return padder.finish()

@@ -21,20 +21,24 @@ Feed = Callable[[Actual], Array]
 SMALL_WORK = 100_000  # operations that take no longer than a call does
 
 
-class Part(NamedTuple):
-    """What is needed of a tensor: one axis up to its true length, and `margin` more."""
+class ValidPart(NamedTuple):
+    """The part of a tensor that is needed: one axis up to its valid length, and `margin` more."""
 
     axis: int
     margin: int = 0
 
 
 class Fit(NamedTuple):
+    """What it takes to run a padded graph at some true shapes."""
+
     feeds: list[Array]  # the extra inputs
     waste: float  # roughly the work that is done, over what the true shapes need
 
 
 @dataclass(frozen=True)
 class PaddedGraph:
+    """A graph at a bucket's shapes, and the conditions under which it suits smaller ones."""
+
     graph: Graph
     variation: Variation
     checks: Sequence[Check]
@@ -42,11 +46,17 @@ class PaddedGraph:
     work: Counter[tuple[Lengths, Lengths]]  # by the lengths that it should follow, and does
 
     def fit(self, exact: Graph, copy_cost: int) -> Fit:
-        """Raises ModelError unless it computes that graph. The cost is of each end's elements."""
+        """Works out the extra inputs and the waste for a graph at its exact shapes.
+
+        Raises ModelError unless the padded graph computes that one. `copy_cost` is for each element
+        of the inputs and outputs.
+        """
         actual, full = self.variation.actual(exact), self.variation.full
         require(all(check(actual) for check in self.checks), "it varies in a way not seen before")
-        ends = (sum(x.size for x in (*each.inputs, *each.outputs)) for each in (exact, self.graph))
-        totals = [SMALL_WORK + copy_cost * size for size in ends]
+        copied = (
+            sum(x.size for x in (*each.inputs, *each.outputs)) for each in (exact, self.graph)
+        )
+        totals = [SMALL_WORK + copy_cost * size for size in copied]
         for both, work in self.work.items():
             for at, lengths in enumerate(both):
                 shares = (actual.values[x] / full.values[x] for x in lengths if x is not None)
@@ -59,29 +69,31 @@ def corner(shape: Shape) -> tuple[Any, ...]:
 
 
 class Padder:
-    def __init__(self, capacity: Graph, examples: Sequence[Graph]) -> None:
-        self._capacity, self._variation = capacity, Variation(capacity, examples)
+    """Builds a padded graph, as each op's rule adds its nodes."""
+
+    def __init__(self, bucket: Graph, examples: Sequence[Graph]) -> None:
+        self._bucket, self._variation = bucket, Variation(bucket, examples)
         self.full, self.lengths = self._variation.full, self._variation.lengths
-        self.examples = list(filter(self._variation.has_room_for, self._variation.examples))
-        self.zeroed: set[Tensor] = set()  # those that are zero past the true end of each row
+        self.examples = list(filter(self._variation.fits_bucket, self._variation.examples))
+        self.zeroed: set[Tensor] = set()  # those that are zero past the valid length of each row
         self._nodes, self._checks, self._feeds = list[Node](), list[Check](), dict[Tensor, Feed]()
         self._constants: dict[Tensor, Tensor] = {}
         self._masks: dict[tuple[int | None, int], Tensor] = {}
-        self._parts: dict[Tensor, Part | None] = {}
+        self._parts: dict[Tensor, ValidPart | None] = {}
         self._work = Counter[tuple[Lengths, Lengths]]()
 
     def axes(self, tensor: Tensor) -> set[int]:
-        """Those that vary."""
+        """The axes of a tensor that vary."""
         return {axis for axis, number in enumerate(self.lengths[tensor]) if number is not None}
 
     def always(self, check: Check) -> bool:
-        """Whether it holds for the examples. If so, it becomes a condition."""
+        """Whether a check holds for the examples. If so, it becomes a condition."""
         if holds := all(map(check, self.examples)):
             self._checks.append(check)
         return holds
 
     def keeps_its_values(self, constant: Tensor) -> bool:
-        """Whether the true constant is always the corner of the capacity's."""
+        """Whether the true constant is always the corner of the bucket's."""
 
         def is_corner(actual: Actual) -> bool:
             own, data = actual.tensors[constant], np.asarray(constant.data)
@@ -99,22 +111,28 @@ class Padder:
         self.lengths[made] = self.lengths[like] if lengths is None else lengths
         return made
 
-    def needs_only(self, tensor: Tensor, part: Part | None) -> None:
-        """By default that is the true length of its first varying axis. None is all of it."""
+    def set_valid_part(self, tensor: Tensor, part: ValidPart | None) -> None:
+        """Says which part of a tensor is needed, where None is all of it.
+
+        By default that is the valid length of its first varying axis.
+        """
         self._parts[tensor] = part
 
-    def part_of(self, tensor: Tensor) -> Part | None:
+    def valid_part_of(self, tensor: Tensor) -> ValidPart | None:
         return self._parts[tensor]
 
     def add(self, node: Node, inputs: dict[int, Tensor] | None = None, skips: bool = True) -> None:
-        """With some inputs replaced. `skips` tells if its kernels can skip unneeded results."""
+        """Adds a node, with some inputs replaced.
+
+        `skips` tells if its kernels can skip unneeded results.
+        """
         static, given = ops.lookup(node).signature.static, dict(enumerate(node.inputs))
         given |= inputs or {}
         own = (x if at in static or not x else self._operand(x) for at, x in given.items())
         self._nodes.append(replace(node, inputs=tuple(own)))
         for output in node.outputs:
             axes = self.axes(output)
-            self._parts.setdefault(output, Part(min(axes)) if axes else None)
+            self._parts.setdefault(output, ValidPart(min(axes)) if axes else None)
         lengths, part = self.lengths[node.output], self._parts[node.output]
         followed = lengths[part.axis : part.axis + 1] if part and skips else ()
         self._work[lengths, followed] += ops.lookup(node).work(node)
@@ -127,7 +145,7 @@ class Padder:
         output: Tensor,
         params: Params | None = None,
     ) -> Tensor:
-        """A node of our own, which bears the index of the one that it serves."""
+        """Adds a node of our own, which bears the index of the one that it serves."""
         ops.check(node := Node(at.index, op, tuple(inputs), (output,), params or Params()))
         self.add(node)
         return output
@@ -135,7 +153,10 @@ class Padder:
     def masked(
         self, at: Node, tensor: Tensor, axes: Iterable[int], fill: Any, margin: int | None = None
     ) -> Tensor:
-        """With a stored element past the true end of those axes: for that margin, or throughout."""
+        """The tensor with a stored element as `fill` past the valid length of those axes.
+
+        It is filled for that margin, or else throughout.
+        """
         wanted = self.axes(tensor).intersection(axes)
         if tensor in self.zeroed and fill == numerics.zero_of(tensor):
             wanted.discard(tensor.rank - 1)
@@ -145,8 +166,8 @@ class Padder:
         for axis in sorted(wanted):
             result, others = self.tensor(tensor), self.axes(tensor) - wanted
             first = min(others, default=None) if margin is None else min(self.axes(tensor))
-            part = None if first is None else Part(first, (margin or 0) * (first in wanted))
-            self.needs_only(result, part)
+            part = None if first is None else ValidPart(first, (margin or 0) * (first in wanted))
+            self.set_valid_part(result, part)
             tensor = self.insert(
                 at, "SELECT_V2", (self._mask(tensor, axis), tensor, filler), result
             )
@@ -167,13 +188,13 @@ class Padder:
         def count(actual: Actual) -> Array:
             return np.array([actual.values[at] + margin for at, margin in slots] or [0], np.int32)
 
-        counts, needs = self.feed((max(len(slots), 1),), "int32", count), {}
+        counts, valid = self.feed((max(len(slots), 1),), "int32", count), {}
         for tensor, (number, (axis, margin)) in parts.items():
             unit, period = (math.prod(tensor.shape[at:]) for at in (axis + 1, axis))
             slot = slots.index((number, margin))
-            needs[tensor] = ValidLength(counts, slot, unit, period, period < tensor.size)
-        inputs = (*self._capacity.inputs, *self._feeds)
-        graph = Graph(tuple(self._nodes), inputs, self._capacity.outputs, valid_lengths=needs)
+            valid[tensor] = ValidLength(counts, slot, unit, period, period < tensor.size)
+        inputs = (*self._bucket.inputs, *self._feeds)
+        graph = Graph(tuple(self._nodes), inputs, self._bucket.outputs, valid_lengths=valid)
         feeds = list(self._feeds.values())
         return PaddedGraph(graph, self._variation, self._checks, feeds, self._work)
 
@@ -186,7 +207,10 @@ class Padder:
         return self._masks[key]
 
     def _operand(self, tensor: Tensor) -> Tensor:
-        """A constant that follows from the shapes becomes an input."""
+        """The tensor that a padded node reads for one of its inputs.
+
+        A constant that follows from the shapes becomes an extra input.
+        """
 
         def padded(actual: Actual) -> Array:
             own, data = actual.tensors[tensor], np.zeros(tensor.shape, tensor.dtype)

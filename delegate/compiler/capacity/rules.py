@@ -10,8 +10,8 @@ import numpy as np
 
 from delegate import ops
 from delegate.compiler.capacity.lengths import Actual
-from delegate.compiler.capacity.padder import Padder, Part
-from delegate.compiler.capacity.views import View, add_strided
+from delegate.compiler.capacity.padder import Padder, ValidPart
+from delegate.compiler.capacity.views import PaddedView, add_strided
 from delegate.compiler.capacity.windows import add_padding, add_window
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
@@ -46,7 +46,7 @@ def _require(node: Node, holds: Any) -> None:
 
 
 def _along(axes: Iterable[int], padder: Padder, node: Node) -> None:
-    """For an op that mixes its inputs along all but those axes."""
+    """Pads an op that mixes its inputs along all but those axes, so that only they may vary."""
     tensors = (*node.present_inputs, *node.outputs)
     _require(node, all(padder.axes(each) <= set(axes) for each in tensors))
     padder.add(node)
@@ -63,7 +63,10 @@ def _by_rows(padder: Padder, node: Node) -> None:
 
 
 def _check_broadcast(padder: Padder, node: Node, trailing: int = 0) -> None:
-    """An axis that is 1 only for some shapes would have to be repeated."""
+    """Refuses a broadcast that depends on the shapes.
+
+    An axis that is 1 only for some shapes would have to be repeated.
+    """
     wanted = padder.lengths[node.output][::-1][trailing:]
     for tensor in node.present_inputs:
         own = zip(
@@ -88,7 +91,7 @@ def _dense(padder: Padder, node: Node) -> None:
     _require(node, not padder.axes(weights))
     lengths = (*padder.lengths[node.output][:-1], None)
     rows = padder.tensor(source, lengths, shape=(*node.output.shape[:-1], weights.shape[1]))
-    view = View(padder, source, rows, lambda actual: Walk.dense(actual.shape(rows)))
+    view = PaddedView(padder, source, rows, lambda actual: Walk.dense(actual.shape(rows)))
     same = (rows.shape, lengths) == (source.shape, padder.lengths[source])
     if not (in_place := same or padder.always(view.keeps_corner)):
         view.add_as_gather(node)
@@ -111,7 +114,7 @@ def _softmax(padder: Padder, node: Node) -> None:
         source = padder.masked(node, source, [last], -math.inf)
         if node.op == "SOFTMAX":
             padder.zeroed.add(node.output)
-        padder.needs_only(node.output, Part(min(axes)) if len(axes) > 1 else None)
+        padder.set_valid_part(node.output, ValidPart(min(axes)) if len(axes) > 1 else None)
     padder.add(node, {0: source})
 
 
@@ -135,7 +138,7 @@ def _reduction(padder: Padder, node: Node) -> None:
 
 
 def _mean(padder: Padder, node: Node, axes: set[int]) -> None:
-    """The mean over the capacity, times a factor."""
+    """Pads a mean as the mean over the whole bucket, times a factor."""
     source = node.input(0)
 
     def factor(actual: Actual) -> Array:
@@ -163,7 +166,7 @@ def _concatenation(padder: Padder, node: Node) -> None:
         runs = (at + np.arange(actual.shape(x)[axis]) for at, x in zip(starts, parts, strict=False))
         return np.resize(np.concatenate(list(runs)), starts[-1])
 
-    padder.needs_only(joined := padder.tensor(node.output), None)
+    padder.set_valid_part(joined := padder.tensor(node.output), None)
     padder.add(replace(node, outputs=(joined,)))
     padder.gather(node, joined, axis, table, node.output)
 

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from delegate.compiler.capacity.lengths import Actual
-from delegate.compiler.capacity.padder import Padder, Part
+from delegate.compiler.capacity.padder import Padder, ValidPart
 from delegate.compiler.specialise import NO_SHAPE
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.walk import Walk, strides_of
@@ -28,7 +28,9 @@ def _in_corner(positions: Array, shape: Shape, full: Shape) -> Array:
     return np.asarray(np.ravel_multi_index(np.unravel_index(positions, shape or 1), full or 1))
 
 
-class View:
+class PaddedView:
+    """A view of a padded tensor, which either keeps the true corner in place or needs a gather."""
+
     def __init__(
         self, padder: Padder, source: Tensor, output: Tensor, walk: Callable[[Actual], Walk]
     ) -> None:
@@ -56,7 +58,7 @@ class View:
         )
         if output.shape[:1] == after.shape[:1]:
             padder.lengths[after] = padder.lengths[output][0], None
-            padder.needs_only(after, Part(0))
+            padder.set_valid_part(after, ValidPart(0))
         self._reshape(at, source, before)
         self._reshape(at, padder.gather(at, before, 0, table, after), output)
 
@@ -68,7 +70,7 @@ class View:
         return self._walk(actual), actual.shape(self._source), actual.shape(self._output)
 
     def _longest_row(self, actual: Actual) -> int:
-        """That lies unbroken in both tensors, true or padded."""
+        """The longest row that lies unbroken in both tensors, true or padded."""
         walk = self._walk(actual)
         *outer, (extent, stride) = walk.digits or [(1, 1)]
         tails = (
@@ -84,7 +86,7 @@ def add_strided(padder: Padder, node: Node, op: Strided) -> None:
 
     source = node.input(op.source_position)
     outputs = [(at, x) for at, x in enumerate(node.outputs) if x.size]
-    views = [View(padder, source, x, partial(walk, at)) for at, x in outputs]
+    views = [PaddedView(padder, source, x, partial(walk, at)) for at, x in outputs]
     if padder.always(lambda actual: all(view.keeps_corner(actual) for view in views)):
         padder.add(node)
         same_rows = node.op == "RESHAPE" and source.shape[-1:] == node.output.shape[-1:]

@@ -1,4 +1,4 @@
-"""Pads convolutions, pools and padding ops, which see a little way past the true end of an axis."""
+"""Pads convolutions, pools and padding ops, which see a little past an axis's valid length."""
 
 from functools import partial
 
@@ -35,13 +35,16 @@ def add_window(padder: Padder, node: Node) -> None:
         return not any(window(axis, actual).margins) and not window(axis, padder.full).before
 
     def shift(axis: int, actual: Actual) -> int:
-        """With a stride, the padding ahead of an axis depends on its length."""
+        """How much more padding lies ahead of an axis than in the bucket.
+
+        With a stride, that padding depends on the axis's length.
+        """
         return window(axis, actual).before - window(axis, padder.full).before
 
     def stays(axis: int, actual: Actual) -> bool:
         return not shift(axis, actual)
 
-    def has_room(axis: int, actual: Actual) -> bool:
+    def can_shift(axis: int, actual: Actual) -> bool:
         return 0 <= shift(axis, actual) <= source.shape[axis] - window(axis, actual).size
 
     def shifted(axis: int, actual: Actual) -> Array:
@@ -61,9 +64,9 @@ def add_window(padder: Padder, node: Node) -> None:
         source = padder.masked(node, source, axes, fill, margin)
         for axis in axes:
             if not padder.always(partial(stays, axis)):
-                require(padder.always(partial(has_room, axis)), f"{node} has no room to shift")
+                require(padder.always(partial(can_shift, axis)), f"{node} has no room to shift")
                 moved = padder.tensor(source)
-                padder.needs_only(moved, padder.part_of(source))
+                padder.set_valid_part(moved, padder.valid_part_of(source))
                 source = padder.gather(node, source, axis, partial(shifted, axis), moved)
     padder.add(node, {0: source}, skips=not mixes)
 

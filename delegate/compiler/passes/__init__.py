@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 from delegate.compiler.passes.cancel_transposes import cancel_transposes
 from delegate.compiler.passes.fuse_attention import fuse_attention
-from delegate.compiler.passes.fuse_concatenation import fuse_concatenation
 from delegate.compiler.passes.fuse_depthwise import fuse_depthwise
 from delegate.compiler.passes.fuse_epilogues import fuse_epilogues
 from delegate.compiler.passes.fuse_padding import fuse_channel_padding, fuse_padding
 from delegate.compiler.passes.fuse_rows import fuse_rows
 from delegate.compiler.passes.fuse_views import fuse_views
-from delegate.compiler.passes.update_in_place import update_in_place
+from delegate.compiler.passes.store_in_place import fuse_concatenation, update_in_place
 from delegate.graph import Graph
 from delegate.targets.target import Target
 

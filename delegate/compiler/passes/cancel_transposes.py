@@ -65,7 +65,7 @@ class _Rewriter:
             self.nodes.append(node.reading({x: self.materialise(x) for x in node.present_inputs}))
 
     def materialise(self, tensor: Tensor, keep_tensor: bool = False) -> Tensor:
-        """A computed tensor that has this one's value."""
+        """Gives a computed tensor that has this one's value, adding its transpose if need be."""
         deferred = self._deferred.get(tensor)
         if deferred and not keep_tensor and list(deferred.order) == sorted(deferred.order):
             return deferred.base

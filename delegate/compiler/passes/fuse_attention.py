@@ -1,7 +1,8 @@
-"""Finds attention: a product, its scaling and masks, a softmax, and another product.
+"""Finds attention, and makes it one node, which runs as flash attention.
 
-The node reads its operands where they first lay, so splitting, transposing and repeating heads
-costs nothing. A composite is found too, by its decomposition.
+It looks for a product, its scaling and masks, a softmax, and another product. The node reads its
+operands where they first lay, so splitting, transposing and repeating heads costs nothing. A
+composite is found too, by its decomposition.
 """
 
 import math
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from delegate import ops
-from delegate.compiler.passes.views import (
+from delegate.compiler.passes.rewriter import (
     RESHAPES,
     Rewriter,
     Seen,
@@ -53,7 +54,7 @@ def _is_product(node: Node) -> bool:
 
 
 def _sizes(product: Node) -> tuple[int, int, int, int]:
-    """Groups, rows, depth and columns."""
+    """A product's groups, rows, depth and columns."""
     op = ops.lookup(product)
     assert isinstance(op, BatchMatmul)
     return math.prod(product.output.shape[:-2]), *op.sizes(product)
@@ -109,17 +110,17 @@ class _Match:
         inner = tuple(x for x in self.old if x.op not in RESHAPES and x not in moves)
         return Node(softmax.index, ATTENTION, tuple(self.inputs), (output,), params, inner=inner)
 
-    def _scores(self, tensor: Tensor, room: int) -> tuple[Node, list[Link]] | None:
+    def _scores(self, tensor: Tensor, depth_left: int) -> tuple[Node, list[Link]] | None:
         """The product that a tensor comes from, and the nodes after that."""
         maker = self.rewriter.private_maker(tensor)
-        if not (maker and room and is_plain(maker)):
+        if not (maker and depth_left and is_plain(maker)):
             return None
         if _is_product(maker):
             return maker, []
         if maker.op in (*RESHAPES, "MUL", "DIV", "TANH", "ADD", "SUB", "SELECT", "SELECT_V2"):
             for each in maker.present_inputs:
                 whole = each.size == tensor.size and maker.inputs.count(each) == 1
-                if whole and (found := self._scores(each, room - 1)):
+                if whole and (found := self._scores(each, depth_left - 1)):
                     return found[0], [*found[1], (maker, each)]
         return None
 

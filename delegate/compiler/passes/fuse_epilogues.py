@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from delegate import ops
 from delegate.compiler.passes.fuse_padding import pads_channels
-from delegate.compiler.passes.views import bindings_of
+from delegate.compiler.passes.rewriter import bindings_of
 from delegate.graph import Graph, Node, Tensor, consumers_of
 
 MAX_EPILOGUE = 12  # an epilogue is repeated for each vector of a tile, so long ones compile slowly
@@ -38,7 +38,10 @@ def fuse_epilogues(graph: Graph, bindings: int) -> Graph:
 
 
 def _skips_as_much(graph: Graph, node: Node, last: Node) -> bool:
-    """A mask that is needed throughout would make the whole node run on the padding."""
+    """Whether a node with this epilogue can still skip what lies past its valid length.
+
+    A mask that is needed throughout would make the whole node run on the padding.
+    """
     return node.output not in graph.valid_lengths or last.output in graph.valid_lengths
 
 
@@ -88,7 +91,10 @@ def _fits(
     outputs: set[Tensor],
     bindings: int,
 ) -> bool:
-    """Only the last result is stored, so nothing outside the group may need another."""
+    """Whether a node can take this epilogue, within the bindings.
+
+    Only the last result is stored, so nothing outside the group may need another.
+    """
     inner = [member.output for member in (node, *epilogue[:-1])]
     private = all(
         tensor not in outputs and all(consumer in epilogue for consumer in consumers[tensor])

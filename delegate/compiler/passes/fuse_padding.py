@@ -7,7 +7,7 @@ from delegate.graph import Graph, Node, Tensor, consumers_of
 
 
 def fuse_padding(graph: Graph) -> Graph:
-    """Padding around an image becomes part of the convolutions' own."""
+    """Makes the padding around an image part of the convolutions' own."""
     consumers = consumers_of(graph.nodes)
     fused: dict[Tensor, Node] = {}
     nodes = []
@@ -45,7 +45,7 @@ def _can_absorb(node: Node, padded: Tensor) -> bool:
 
 
 def fuse_channel_padding(graph: Graph) -> Graph:
-    """Zero channels added only for a residual sum become a masked load in its epilogue."""
+    """Turns zero channels added only for a residual sum into a masked load in its epilogue."""
     consumers, outputs = consumers_of(graph.nodes), set(graph.outputs)
     replaced: dict[Node, Node | None] = {}
     for pad in graph.nodes:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Mapping
 
 from delegate import ops
-from delegate.compiler.passes.views import Rewriter, bindings_of
+from delegate.compiler.passes.rewriter import Rewriter, bindings_of
 from delegate.graph import Graph, Node, Tensor
 from delegate.graph.fused import BY_ROWS
 from delegate.ops.fused import SUMS
@@ -48,7 +48,10 @@ def _sums_rows(node: Node) -> bool:
 
 
 def _group(rewriter: Rewriter, order: Mapping[Node, int], first: Node) -> list[Node]:
-    """In running order. It runs where the sum did, so what else it reads must be ready by then."""
+    """The nodes that can join a sum's kernel, in running order.
+
+    The group runs where the sum did, so what else it reads must be ready by then.
+    """
     count, length = first.output.size, first.input(0).shape[-1]
     before = rewriter.private_maker(first.input(0))
     squares = before and before.op in ("MUL", "SQUARE") and len(set(before.inputs)) == 1

@@ -1,10 +1,10 @@
-"""Runs elementwise ops straight on slices and transposes, as in a rotary embedding or a gate."""
+"""Runs elementwise ops straight on slices and transposes, as in a rotary embedding or a GLU."""
 
 import math
 from dataclasses import dataclass, field
 
 from delegate import ops
-from delegate.compiler.passes.views import RESHAPES, Rewriter, Seen, bindings_of
+from delegate.compiler.passes.rewriter import RESHAPES, Rewriter, Seen, bindings_of
 from delegate.graph import Graph, Node, Shape, Tensor
 from delegate.graph.fused import FORMULA, FormulaParams, Operand, Term
 from delegate.graph.params import AxisParams
@@ -68,16 +68,18 @@ class _Tree:
     def _copies(self) -> list[Tensor]:
         return [x for node in self.passed if node.op not in RESHAPES for x in node.outputs]
 
-    def _step(self, node: Node, room: int) -> Term:
-        operands = {each: self._term(each, room - 1) for each in dict.fromkeys(node.present_inputs)}
+    def _step(self, node: Node, depth_left: int) -> Term:
+        operands = {
+            each: self._term(each, depth_left - 1) for each in dict.fromkeys(node.present_inputs)
+        }
         if node not in self.inner:
             self.inner.append(node)
         return Term(self.inner.index(node), tuple(operands[each] for each in node.present_inputs))
 
-    def _term(self, tensor: Tensor, room: int) -> Term | Operand:
+    def _term(self, tensor: Tensor, depth_left: int) -> Term | Operand:
         maker = self.rewriter.private_maker(tensor)
-        if maker and room and tensor.shape == self.shape and _is_formula(maker):
-            return self._step(maker, room)
+        if maker and depth_left and tensor.shape == self.shape and _is_formula(maker):
+            return self._step(maker, depth_left)
         seen = Seen(tensor, Walk.broadcast(tensor.shape, self.shape))
         seen = self.rewriter.source(seen, lambda walk: walk.stride(-1) in (0, 1)) or seen
         self.passed += seen.passed

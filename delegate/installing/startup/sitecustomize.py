@@ -1,7 +1,7 @@
-"""`delegate exec` puts this folder on PYTHONPATH, so each Python runs this file as it starts.
+"""Installs the hook in each Python that starts under `delegate exec`.
 
-That Python may be another version, and may lack the package. The package is imported only when the
-program makes an interpreter.
+That command puts this folder on PYTHONPATH. That Python may be another version, and may lack the
+package. The package is imported only when the program makes an interpreter.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def _initialise(
     interpreter: object, stock: Callable[..., None], arguments: Any, keywords: Any
 ) -> None:
     try:
-        from delegate.installing.environment import inherited_installer
+        from delegate.installing.installer import inherited_installer
 
         installer = inherited_installer(settings)
     except Exception as error:

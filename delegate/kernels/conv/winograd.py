@@ -258,7 +258,7 @@ def _can_fall_back(lowering: Lowering, axes: Sequence[WindowAxis], epilogue_bind
     tensors = [*(each for each in node.outside_inputs if each.data is None), result]
     bindings = sum(ceil_div(stored_bytes(each), piece_bytes) for each in tensors)
     bindings += epilogue_bindings
-    bindings += lowering.precision.guard_bindings + 2  # the energies, and the constants
+    bindings += lowering.precision.range_check_bindings + 2  # the energies, and the constants
     meets_the_image = all(max(axis.margins) < TAPS for axis in axes)
     return meets_the_image and bindings <= lowering.target.limits.bindings
 

@@ -20,6 +20,8 @@ FLOAT32_OPS = """
 
 @dataclass(frozen=True)
 class Precision:
+    """What precision a plan may give up: float16 storage, and dynamic quantization."""
+
     float16: bool = False
     keep_float32: tuple[int, ...] = ()  # tensors by index, in order
     dynamic_quantization: bool = False  # whether inputs may be rounded to meet integer weights
@@ -29,22 +31,22 @@ class Precision:
         return Precision(dynamic_quantization=self.dynamic_quantization)
 
     def keeping(self, indices: Set[int]) -> "Precision":
-        """The same, with more tensors in float32."""
+        """This precision, with more tensors kept in float32."""
         return replace(self, keep_float32=tuple(sorted({*self.keep_float32, *indices})))
 
     @property
-    def guard_bindings(self) -> int:
-        """What a kernel needs to report on the values that it stores."""
+    def range_check_bindings(self) -> int:
+        """How many bindings a kernel takes to report on the values that it stores."""
         return int(self.float16)
 
-    def activations(self, graph: Graph, can_guard: Callable[[Node], bool]) -> set[Tensor]:
+    def activations(self, graph: Graph, can_check_range: Callable[[Node], bool]) -> set[Tensor]:
         """The tensors to store as float16."""
         if not self.float16:
             return set()
         chosen: set[Tensor] = set()
         exact = set(graph.outputs)  # the interpreter takes these as float32
         for node in graph.nodes:
-            if can_guard(node):
+            if can_check_range(node):
                 chosen.update(node.members[-1].outputs)
             for member in node.members:
                 if member.op in FLOAT32_OPS:

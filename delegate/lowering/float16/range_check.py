@@ -12,7 +12,7 @@ from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value, Variable, literal
 from delegate.graph import Array, Tensor
-from delegate.lowering.status import StatusWriter
+from delegate.lowering.addressing import StatusWriter
 
 LARGEST = 65504.0
 SMALLEST_HEALTHY = 2.0**-14  # below this, float16 loses digits, and some GPUs flush it to zero
@@ -28,7 +28,7 @@ class Flag(IntEnum):
 
 
 class RangeCheck:
-    """One kernel's watch on what it stores."""
+    """Tracks the largest float16 values that one kernel stores, and flags those out of range."""
 
     def __init__(self, k: KernelBuilder, status: StatusWriter) -> None:
         self._k, self._status = k, status
@@ -43,7 +43,10 @@ class RangeCheck:
         self._k.assign(largest, maths.larger(largest, magnitude))
 
     def report(self) -> list[int]:
-        """Ends the kernel. Returns the arguments that tell it where each tensor's flags are."""
+        """Ends the kernel with the code that sets the flags.
+
+        Returns the arguments that tell it where each tensor's flags are.
+        """
         k, set_when, arguments = self._k, self._status.set_when, []
         for tensor, magnitudes in self._largest.items():
             arguments.append(self._status.plan.watch(tensor.index, len(Flag)))
@@ -63,7 +66,10 @@ def _largest_lane(vector: Value) -> Value:
 
 
 def damaged_tensors(status: list[int], watched: Mapping[int, int]) -> set[int]:
-    """Tiny values are harmless among ordinary ones. On their own they are the signal."""
+    """The indices of the tensors whose flags say that they overflowed or were all tiny.
+
+    Tiny values are harmless among ordinary ones. On their own they are the signal.
+    """
     return {
         index
         for index, at in watched.items()
@@ -73,6 +79,6 @@ def damaged_tensors(status: list[int], watched: Mapping[int, int]) -> set[int]:
 
 
 def would_damage(values: Array) -> bool:
-    """The same verdict, for the NumPy references."""
+    """Whether float16 would overflow or flush these values, for the NumPy references."""
     largest = np.fmax.reduce(abs(values), axis=None, initial=0)
     return bool(largest > LARGEST or 0 < largest < SMALLEST_HEALTHY)

@@ -137,7 +137,7 @@ def _padded_first(lowering: Lowering, operands: Operands, axes: list[WindowAxis]
     source, margins = operands.source, [(0, 0), *(axis.margins for axis in axes), (0, 0)]
     shape = tuple(size + sum(pair) for size, pair in zip(source.shape, margins, strict=True))
     padded = Tensor(source.dtype, shape, quantization=source.quantization)
-    lowering.derive_need(padded, source, math.prod(source.shape[1:]))
+    lowering.derive_valid_length(padded, source, math.prod(source.shape[1:]))
     lower_padding(lowering, source, padded, margins)
     return replace(operands, source=padded)
 

@@ -60,7 +60,7 @@ class WindowAt(Movement):
     def placed(self, node: Node) -> list[tuple[WindowStart, int]]:
         """Each place, with the window's size on its axis."""
         sizes = node.integers(2)
-        return [(each, sizes[each.element]) for each in node.params_as(WindowAtParams).places]
+        return [(each, sizes[each.element]) for each in node.params_as(WindowAtParams).starts]
 
     def shapes(self, node: Node) -> list[Shape]:
         _check_elements(node, node.input(1))
@@ -159,7 +159,7 @@ class ReplaceRows(Update):
         # With the status, the tensor that holds the place would be one binding too many.
         checked = lowering.scratch((), "int32")
         with lowering.kernel() as k, k.grid(1) as (at,):
-            (place,), rows = node.params_as(RowsParams).places, node.input(1).shape[0]
+            (place,), rows = node.params_as(RowsParams).starts, node.input(1).shape[0]
             k.write(checked, at, _load_start(k, node, node.input(2), place, rows).value)
         super().lower(replace(node, inputs=(*node.inputs[:2], checked)), lowering)
 
@@ -172,7 +172,7 @@ class ReplaceRows(Update):
 
     def reference(self, node: Node, *values: Any) -> Array:
         source, update, start = values
-        first = _start_value(node, start, node.params_as(RowsParams).places[0], len(update))
+        first = _start_value(node, start, node.params_as(RowsParams).starts[0], len(update))
         return np.concatenate([source[:first], update, source[first + len(update) :]])
 
     def starts(self, k: TensorKernel, node: Node) -> list[Index]:

@@ -15,7 +15,7 @@ from delegate.runtime.executors.base import Executor
 
 class ReferenceExecutor(Executor):
     def __init__(self, graph: Graph, precision: Precision) -> None:
-        self._float16 = precision.activations(graph, can_guard=lambda node: True)
+        self._float16 = precision.activations(graph, can_check_range=lambda node: True)
         graph = replace(graph, nodes=tuple(_with_stored_weights(x, precision) for x in graph.nodes))
         self._graph = graph
         last_reader = {tensor: node for node in graph.nodes for tensor in node.present_inputs}

@@ -1,17 +1,20 @@
-"""Lets the nodes that make a concatenation's parts store them in its output."""
+"""Passes that store a result where it ends up: in a concatenation, or over an old tensor."""
 
 import math
 from dataclasses import replace
 
 from delegate import ops
 from delegate.compiler.passes.fuse_epilogues import bindings_needed
-from delegate.compiler.passes.views import RESHAPES
+from delegate.compiler.passes.rewriter import RESHAPES
 from delegate.graph import Destination, Graph, Node, Tensor, consumers_of
 from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
+from delegate.ops.movement.base import Strided
+from delegate.ops.movement.windows import Update
 
 
 def fuse_concatenation(graph: Graph, bindings: int) -> Graph:
+    """Lets the nodes that make a concatenation's parts store them in its output."""
     consumers, outputs = consumers_of(graph.nodes), set(graph.outputs)
     makers = {node.result: node for node in graph.nodes if len(node.outputs) == 1}
     replaced: dict[Node, Node | None] = {}
@@ -51,3 +54,24 @@ def _can_store(maker: Node, within: Destination) -> bool:
     return within.run == result.size or (
         fusion is ops.Fusion.BY_PIXEL and within.run % result.shape[-1] == 0
     )
+
+
+def update_in_place(graph: Graph) -> Graph:
+    """Lets an update write just its window, where nothing needs the old tensor afterwards."""
+    free, consumers, nodes = set(graph.overwritable), consumers_of(graph.nodes), []
+    for node in graph.nodes:
+        if isinstance(ops.lookup(node), Update) and (source := node.input(0)) in free:
+            *earlier, last = consumers[source]
+            alone = last is node and node.inputs.count(source) == 1 and source not in graph.outputs
+            if alone and not any(_may_alias(reader, source) for reader in earlier):
+                free.add(node.output)
+                nodes.append(replace(node, in_place=True))
+                continue
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _may_alias(reader: Node, source: Tensor) -> bool:
+    """Whether a reader's result could be the source's own memory, and be read later."""
+    whole = any(output.size == source.size for output in reader.outputs)
+    return whole and isinstance(ops.lookup(reader), Strided)

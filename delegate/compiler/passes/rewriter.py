@@ -41,6 +41,8 @@ def scaling(node: Node) -> tuple[Tensor, float] | None:
 
 
 class Rewriter:
+    """Replaces groups of a graph's nodes, and drops the views that nothing reads any more."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph, self.consumers = graph, consumers_of(graph.nodes)
         self.makers = {tensor: node for node in graph.nodes for tensor in node.outputs}
@@ -92,7 +94,10 @@ class Rewriter:
         return best
 
     def put(self, node: Node, old: Sequence[Node], passed: Iterable[Node] = ()) -> None:
-        """It runs where the last old node did. Those passed go, unless something reads them."""
+        """Puts a node in place of the old ones, to run where the last of them did.
+
+        The passed nodes go too, unless something reads them.
+        """
         self.replaced |= dict.fromkeys(old) | {old[-1]: node}
         self._passed.update(passed)
 
@@ -113,7 +118,10 @@ def _inverse(order: Walk) -> Walk:
 
 
 def bindings_of(node: Node) -> int:
-    """All constants share one, but scalars need none."""
+    """How many bindings a node that a pass has made takes.
+
+    All constants share one, but scalars need none.
+    """
     inputs = set(node.present_inputs)
     constants = any(each.data is not None and each.size > 1 for each in inputs)
     return sum(each.data is None for each in inputs) + constants + len(node.outputs)

@@ -1,4 +1,4 @@
-"""Recognises slices whose place arrives at run time, but whose size is fixed."""
+"""Recognises slices whose start arrives at run time, but whose size is fixed."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,7 +32,10 @@ class Element(NamedTuple):
 
 
 def elements_of(tensor: Tensor, makers: Mapping[Tensor, Node], depth: int = 0) -> list[Element]:
-    """Of a short vector. It is empty for anything else."""
+    """Traces each element of a short integer vector to its source.
+
+    The list is empty for any other tensor.
+    """
     if tensor.dtype not in INDICES or tensor.rank > 1 or not 0 < tensor.size <= MAX_RANK:
         return []
     if tensor.data is not None:
@@ -61,8 +64,11 @@ def _sums(parts: list[list[Element]], sign: int) -> list[Element]:
     return [Element(a.offset + sign * b.offset, a.source or b.source) for a, b in pairs]
 
 
-def with_run_time_place(node: Node, facts: Facts) -> list[Node]:
-    """Such a slice as a window, and then a static slice of that. Empty for any other node."""
+def with_run_time_window(node: Node, facts: Facts) -> list[Node]:
+    """Rewrites a slice with a run-time start as a window, and then a static slice of that.
+
+    The list is empty for any other node.
+    """
     arity = {"SLICE": 3, "STRIDED_SLICE": 4}.get(node.op)
     if (len(node.present_inputs), len(node.inputs), len(node.outputs)) != (arity, arity, 1):
         return []
@@ -72,27 +78,27 @@ def with_run_time_place(node: Node, facts: Facts) -> list[Node]:
     found = (_slice if node.op == "SLICE" else _strided_slice)(node, begin, facts)
     if not found or not found[0]:
         return []
-    places, sizes, arguments = found
+    starts, sizes, arguments = found
     window = replace(node.output, index=-1)
-    params = WindowAtParams(tuple(places), len(begin))
+    params = WindowAtParams(tuple(starts), len(begin))
     return [
         Node(node.index, WINDOW_AT, (*node.inputs[:2], sizes), (window,), params),
         replace(node, inputs=(window, *arguments)),
     ]
 
 
-# The places, the window's size for each element of the beginning, and the static slice's arguments.
+# The starts, the window's size for each element of the beginning, and the static slice's arguments.
 Split = tuple[list[WindowStart], Tensor, list[Tensor]] | None
 
 
 def _slice(node: Node, begin: list[Element], facts: Facts) -> Split:
     sizes, stated = node.input(2), elements_of(node.input(2), facts.makers)
-    places = [WindowStart(axis, axis) for axis, element in enumerate(begin) if element.source]
+    starts = [WindowStart(axis, axis) for axis, element in enumerate(begin) if element.source]
     if len(stated) != len(begin) or not facts.is_static(sizes):
         return None
-    if any(stated[place.axis] == Element(-1) for place in places):  # it goes on to the end
+    if any(stated[start.axis] == Element(-1) for start in starts):  # it goes on to the end
         return None
-    return places, sizes, [_vector([0 if x.source else x.offset for x in begin]), sizes]
+    return starts, sizes, [_vector([0 if x.source else x.offset for x in begin]), sizes]
 
 
 def _strided_slice(node: Node, begin: list[Element], facts: Facts) -> Split:
@@ -100,7 +106,7 @@ def _strided_slice(node: Node, begin: list[Element], facts: Facts) -> Split:
     end, steps = (elements_of(node.input(position), facts.makers) for position in (2, 3))
     if not len(begin) == len(end) == len(steps) or any(step.source for step in steps):
         return None
-    places, sizes, firsts, lasts = [], [], [], []
+    starts, sizes, firsts, lasts = [], [], [], []
     for at, (first, last, step) in enumerate(zip(begin, end, steps, strict=True)):
         bit, size = 1 << at, 0
         shrinks, inserted = (
@@ -122,17 +128,20 @@ def _strided_slice(node: Node, begin: list[Element], facts: Facts) -> Split:
         if moves and step.offset <= 0:
             return None
         if moves:
-            places.append(
+            starts.append(
                 WindowStart(_axis(params, at, len(begin)), at, wraps_below=0 if shrinks else -size)
             )
         sizes.append(size)
         firsts.append(0 if first.source else first.offset)
         lasts.append(size if moves else last.offset)
-    return places, _vector(sizes), list(map(_vector, (firsts, lasts, [x.offset for x in steps])))
+    return starts, _vector(sizes), list(map(_vector, (firsts, lasts, [x.offset for x in steps])))
 
 
 def _axis(params: StridedSliceParams, entry: int, entries: int) -> int:
-    """After an ellipsis, it counts from the end."""
+    """The axis that an entry of a strided slice applies to.
+
+    After an ellipsis, it counts from the end.
+    """
     named = [at for at in range(entries) if not params.new_axis_mask >> at & 1]
     return named.index(entry) - (len(named) if params.ellipsis_mask % (1 << entry) else 0)
 
@@ -142,7 +151,10 @@ def _vector(values: list[int]) -> Tensor:
 
 
 def with_rows_replaced(body: Graph) -> Graph:
-    """Keras writes a loop's output as the rows before this turn's, the new row, and those after."""
+    """Turns each concatenation that just replaces rows of a tensor into one update.
+
+    Keras writes a loop's output as the rows before this turn's, the new row, and those after.
+    """
     makers = {output: node for node in body.nodes for output in node.outputs}
     return replace(body, nodes=tuple(_replacing_rows(node, makers) or node for node in body.nodes))
 
