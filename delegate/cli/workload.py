@@ -25,7 +25,7 @@ SIZES = re.compile(r"\d+(?:(?:\s*[,xX*]\s*|\s+)\d+)*")
 
 
 class ShapeError(InputError):
-    """The shapes or the signature that were asked for are to blame, and no backend is."""
+    """An error in the shapes or the signature that were asked for, and not in any backend."""
 
 
 def workload_flags(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,7 +22,10 @@ from delegate.process.forking import cached_property
 
 
 class Storage(Enum):
-    """How elements lie in memory. Loads and stores convert to and from the arithmetic type."""
+    """The type in which elements lie in memory.
+
+    Loads and stores convert to and from the arithmetic type.
+    """
 
     FLOAT32 = "float32"
     FLOAT16 = "float16"

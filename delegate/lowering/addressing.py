@@ -154,7 +154,7 @@ class Addressing:
 
 
 class StatusWriter:
-    """Lets a kernel tell the host something, by setting one of the plan's status words."""
+    """Lets a kernel tell the host something, by setting an error flag or another status word."""
 
     def __init__(self, k: KernelBuilder, addressing: Addressing, plan: Plan) -> None:
         self._k, self._addressing, self.plan = k, addressing, plan

@@ -170,7 +170,10 @@ def with_variables_passed(
     )
 
     def extended(inputs: Sequence[Any], values: list[Tensor]) -> tuple[Any, ...]:
-        """A loop's inputs start with what it carries."""
+        """A node's or a body's inputs, with the variables' values added.
+
+        A loop's inputs start with what it carries.
+        """
         at, count = len(node.outputs) if node.op == "WHILE" else len(inputs), len(written)
         return (*inputs[:at], *values[:count], *inputs[at:], *values[count:])
 

@@ -194,7 +194,7 @@ def report_error(context: int, message: str) -> None:
 
 
 class InterpreterError(Exception):
-    """The interpreter refused a call, or is not one that we can talk to."""
+    """Raised when the interpreter refuses a call, or is not one that we can talk to."""
 
 
 log = logging.getLogger(__name__)

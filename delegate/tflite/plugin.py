@@ -32,7 +32,10 @@ def _explain(error: BaseException, _keys: int, _values: int, _count: int, proble
 
 
 def _destroy(address: int, *_unused: object) -> int:
-    """An interpreter that still uses the delegate keeps its partitions."""
+    """Forgets a delegate that `create` made.
+
+    An interpreter that still uses the delegate keeps its partitions.
+    """
     _delegates.pop(address, None)
     return 0
 

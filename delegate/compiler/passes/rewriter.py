@@ -111,7 +111,7 @@ class Rewriter:
 
 
 def _inverse(order: Walk) -> Walk:
-    """From a reordering's walk over its input, to the input's walk over its output."""
+    """Inverts a reordering: its walk over its input becomes the input's walk over its output."""
     places = strides_of([extent for extent, _ in order.digits])
     pairs = sorted(zip(order.digits, places, strict=True), key=lambda pair: -pair[0][1])
     return Walk.strided([extent for (extent, _), _ in pairs], [place for _, place in pairs])

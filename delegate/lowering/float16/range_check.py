@@ -20,7 +20,10 @@ HEALTH_SAMPLES = 61  # how many of a launch's threads vouch for a tensor's magni
 
 
 class Flag(IntEnum):
-    """The status words of one stored tensor. Each says what some thread's largest value was."""
+    """The error flags of one stored tensor, each a status word.
+
+    Each says what some thread's largest value was.
+    """
 
     OVERFLOWED = 0
     TINY = 1
