@@ -1,11 +1,11 @@
-"""What every op provides, and the checks that most share."""
+"""The base class of every op, what an op declares about itself, and the checks that most share."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -23,14 +23,16 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.registry import Registry
-from delegate.ops.sixteen_bit import types_of
 from delegate.sizes import ceil_div
 
 FLOAT = ("float32",)
 REAL = (*FLOAT, "int8", "uint8")
 NUMERIC = (*REAL, "int32", "int64")
 ANY = (*NUMERIC, "bool")
-RESHAPED = (*ANY, "int16", "float16", "complex64")  # what an op that moves nothing can take
+# An op takes a 16-bit type only if the stock interpreter has a kernel for it, if only XNNPACK's.
+SIXTEEN_BIT = ("int16", "float16")
+MOVED = (*ANY, *SIXTEEN_BIT)  # what most ops that only move elements can take
+RESHAPED = (*MOVED, "complex64")  # what an op that moves nothing can take
 INDICES = ("int32", "int64")
 
 
@@ -47,6 +49,7 @@ class Signature:
     static_types: Sequence[str] = INDICES  # of both of those
     state: Sequence[int] = ()  # variables that it updates; their new values are outputs
     same_quantization: bool = False  # the stock kernel assumes one scale throughout
+    asymmetric_int16: bool = False  # its int16 tensors may have any zero point
 
 
 class Reads(Enum):
@@ -78,6 +81,13 @@ class Op(ABC):
     fusion = Fusion.EPILOGUE
     scratch_bindings = 0  # in its last kernel, besides its inputs, constants and output
     unrolls = False  # whether it has launches of its own for each of many steps
+
+    def variant_for(self, node: Node) -> Op:
+        """Gives the op that runs this node, which is another where a type has its own arithmetic.
+
+        The node has not been checked yet.
+        """
+        return self
 
     def check(self, node: Node) -> None:
         """Raises ModelError with the reason if we cannot run the node.
@@ -144,6 +154,13 @@ class Op(ABC):
             if self.reads is Reads.REAL:
                 check_quantization(tensor)
 
+    def check_int16(self, node: Node) -> None:
+        """Checks the quantization of int16 tensors, once `check` has passed."""
+        if "int16" in self.signature.types and not self.signature.asymmetric_int16:
+            tensors = [x for x in (*node.present_inputs, *node.outputs) if x.dtype == "int16"]
+            # Most of the stock kernels reject another, and some ignore it.
+            require(not any(map(numerics.zero_of, tensors)), "int16 tensors must have zero point 0")
+
     def check_structure(self, node: Node) -> None:
         """What must hold before `check` can look at the node."""
         signature = self.signature
@@ -193,8 +210,6 @@ class Movement(Selection):
 
 def add_op(name: str, op: Op) -> None:
     assert name not in REGISTRY.data, f"{name} is registered twice"
-    types = dict.fromkeys([*op.signature.types, *types_of(name)])
-    op.signature = replace(op.signature, types=tuple(types))
     REGISTRY[name] = op
 
 

@@ -9,7 +9,16 @@ from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.graph.control import COPY
 from delegate.lowering.context import Lowering
 from delegate.lowering.storage import stored_size
-from delegate.ops.base import RESHAPED, Fusion, Movement, Op, Reads, Signature, check_type, register
+from delegate.ops.base import (
+    RESHAPED,
+    Fusion,
+    Movement,
+    Op,
+    Reads,
+    Signature,
+    check_type,
+    register,
+)
 from delegate.ops.dispatch import evaluate, lookup
 from delegate.process import interrupts
 
@@ -18,7 +27,7 @@ from delegate.process import interrupts
 class Copy(Movement):
     """The same stored elements, under another name. Specialising removes it."""
 
-    signature = Signature(RESHAPED)
+    signature = Signature(RESHAPED, asymmetric_int16=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         return [node.input(0).shape]
@@ -33,7 +42,7 @@ class Copy(Movement):
 class Control(Op):
     """Its last body's outputs are its own."""
 
-    signature = Signature(RESHAPED, (1, None), outputs=None)
+    signature = Signature(RESHAPED, (1, None), outputs=None, asymmetric_int16=True)
     reads = Reads.STORED
     fusion = Fusion.NONE
 

@@ -9,14 +9,12 @@ from delegate.errors import ModelError
 from delegate.graph import Array, Node, Tensor
 from delegate.lowering import numerics
 from delegate.ops.base import FUSED, REGISTRY, Op, Reads
-from delegate.ops.int16_kernels import variant_for
 from delegate.ops.linear.base import Weighted
-from delegate.ops.sixteen_bit import check_int16
 from delegate.process import forking, interrupts
 
 
 def lookup(node: Node) -> Op:
-    return FUSED[node.op] if node.inner else variant_for(node) or REGISTRY[node.op]
+    return FUSED[node.op] if node.inner else REGISTRY[node.op].variant_for(node)
 
 
 def check(node: Node) -> None:
@@ -26,9 +24,10 @@ def check(node: Node) -> None:
     for fault in (node.fault, *(tensor.fault for tensor in (*node.present_inputs, *node.outputs))):
         if fault:
             raise ModelError(fault)
-    lookup(node).check_structure(node)
-    lookup(node).check(node)
-    check_int16(node)
+    op = lookup(node)
+    op.check_structure(node)
+    op.check(node)
+    op.check_int16(node)
 
 
 def keeping_int4(node: Node, makers: Mapping[Tensor, Node]) -> Node:

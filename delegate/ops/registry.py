@@ -1,47 +1,64 @@
 """The ops by name. Importing a family's module registers its ops."""
 
+import re
 from collections import UserDict
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from delegate.process import interrupts
 
 Entry = TypeVar("Entry")
 
-# Most models have none of these, and every start would pay for importing them.
-ON_DEMAND = {
-    "vision.detection": ["TFLite_Detection_PostProcess"],
-    "vision.mediapipe": ["MaxPoolingWithArgmax2D", "MaxUnpooling2D", "Resampler"],
-    "reduction.ranking": ["ARG_MAX", "ARG_MIN", "TOPK_V2"],
-    "recurrent.lstm": ["LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM"],
-    "recurrent.rnn": ["RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN"],
-    "recurrent.svdf": ["SVDF"],
-    "spectral": ["RFFT2D", "COMPLEX_ABS", "IMAG", "REAL"],
-    "linear.transposed_convolution": [
-        "TRANSPOSE_CONV",
-        "CONV_3D_TRANSPOSE",
-        "Convolution2DTransposeBias",
-    ],
-    "movement.scattering": ["SCATTER_ND", "STABLEHLO_SCATTER"],
-}
-_FAMILIES = {name: family for family, names in ON_DEMAND.items() for name in names}
+# Most models have none of these families, and every start would pay for importing them. Their ops'
+# names are read from their source instead, so each must spell them out in `@register(...)`.
+ON_DEMAND = (
+    "linear.transposed_convolution",
+    "movement.scattering",
+    "recurrent.lstm",
+    "recurrent.rnn",
+    "recurrent.svdf",
+    "reduction.ranking",
+    "spectral",
+    "vision.detection",
+    "vision.mediapipe",
+)
 
 
 class Registry(UserDict[str, Entry]):
+    """A mapping that also has the ops of rare families, and imports one when it is looked up."""
+
     def __getitem__(self, name: str) -> Entry:
-        if name in _FAMILIES:  # even if it is there: another thread may be halfway through
-            _import_family(_FAMILIES[name])
+        # Even if the op is there: another thread may be halfway through its module.
+        if family := _families().get(name):
+            _import_family(family)
         return self.data[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.data or name in _FAMILIES
+        return name in _families() or name in self.data
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self.data, **_FAMILIES})
+        return iter({**_families(), **self.data})
 
     def __len__(self) -> int:
         return len({*self})
+
+
+@cache
+def _families() -> dict[str, str]:
+    """Finds the family of each rare op."""
+    return {name: family for family in ON_DEMAND for name in _names_in(family)}
+
+
+def _names_in(family: str) -> list[str]:
+    try:
+        source = Path(__file__).parent.joinpath(*family.split(".")).with_suffix(".py").read_bytes()
+    except (FileNotFoundError, NotADirectoryError):  # a frozen or zipped program has no such files
+        _import_family(family)
+        return []
+    calls = b"".join(re.findall(rb"\n@register\(([^)]*)\)", source))
+    return calls.decode().split('"')[1::2]
 
 
 @cache

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -18,22 +17,22 @@ from delegate.graph.interval import Interval
 from delegate.lowering import integer_results, numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import ANY, FLOAT, NUMERIC, REAL, Op, Signature, add_op, check_type, register
-from delegate.ops.elementwise.base import Elementwise
+from delegate.ops.base import (
+    ANY,
+    FLOAT,
+    NUMERIC,
+    REAL,
+    SIXTEEN_BIT,
+    Op,
+    Signature,
+    add_op,
+    check_type,
+    register,
+)
+from delegate.ops.elementwise.base import Function
 
 
-class Formula(Elementwise):
-    """An op with no parameters but a fused activation."""
-
-    def __init__(self, function: Callable[..., Number], arity: int, types: Sequence[str]) -> None:
-        self.function = function
-        self.signature = replace(self.signature, types=types, arity=(arity, arity))
-
-    def formula(self, node: Node, *operands: Number) -> Number:
-        return self.function(*operands)
-
-
-class Polynomial(Formula):
+class Polynomial(Function):
     """Its formula works on intervals too."""
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
@@ -41,7 +40,7 @@ class Polynomial(Formula):
         return Interval.around(self.function(*map(of, node.present_inputs)))
 
 
-class Sum(Polynomial):
+class AddOrSubtract(Polynomial):
     """ADD and SUB, which keep 8-bit tensors in integers."""
 
     def in_kernel(self, k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
@@ -50,7 +49,7 @@ class Sum(Polynomial):
         return super().in_kernel(k, node, stored) if total is None else total
 
 
-class Extreme(Formula):
+class MinMax(Function):
     signature = Signature(FLOAT, same_quantization=True)
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
@@ -58,7 +57,7 @@ class Extreme(Formula):
         return Interval(pick(a.low, b.low), pick(a.high, b.high))
 
 
-class Division(Formula):
+class Division(Function):
     """Fails on a zero divisor wherever the stock kernel does."""
 
     scratch_bindings = 1
@@ -91,7 +90,7 @@ class Division(Formula):
         return super().in_kernel(k, node, stored)
 
 
-class Comparison(Formula):
+class Comparison(Function):
     def check(self, node: Node) -> None:
         self.check_types(node.present_inputs)
         check_type(node.output, ("bool",))
@@ -134,51 +133,45 @@ def _square(x: Number) -> Number:
     return x * x
 
 
-WHOLE = (*FLOAT, "int32", "int64")
+def _squared_difference(a: Number, b: Number) -> Number:
+    return _square(a - b)
 
-_UNARY: dict[str, tuple[Callable[[Number], Number], Sequence[str]]] = {
-    "CEIL": (maths.ceil, FLOAT),
-    "FLOOR": (maths.floor, FLOAT),
-    "LOGICAL_NOT": (lambda x: ~x, ("bool",)),
-    "ROUND": (maths.round_even, FLOAT),
-    "SIGN": (_sign, (*FLOAT, "int32")),
-    "SQUARE": (_square, FLOAT),
-}
-_BINARY: dict[str, tuple[Callable[[Number, Number], Number], Sequence[str]]] = {
-    "ATAN2": (maths.atan2, FLOAT),
-    "BITWISE_XOR": (lambda a, b: a ^ b, ("int32",)),
-    "LOGICAL_AND": (lambda a, b: a & b, ("bool",)),
-    "LOGICAL_OR": (lambda a, b: a | b, ("bool",)),
-    "PRELU": (lambda x, slope: where(x < 0, x * slope, x), REAL),
-    "RIGHT_SHIFT": (lambda a, b: a >> maths.clamp(b, 0, 31), ("int32",)),
-}
-_ORDERINGS: dict[str, Callable[[Number, Number], Number]] = {
-    "GREATER": lambda a, b: a > b,
-    "GREATER_EQUAL": lambda a, b: a >= b,
-    "LESS": lambda a, b: a < b,
-    "LESS_EQUAL": lambda a, b: a <= b,
-}
 
-for _name, (_unary, _types) in _UNARY.items():
-    add_op(_name, Formula(_unary, 1, _types))
-for _name, (_binary, _types) in _BINARY.items():
-    add_op(_name, Formula(_binary, 2, _types))
-for _name, _binary in _ORDERINGS.items():
-    add_op(_name, Comparison(_binary, 2, NUMERIC))
-add_op("ADD", Sum(operator.add, 2, NUMERIC))
-add_op("SUB", Sum(operator.sub, 2, NUMERIC))
-add_op("MUL", Polynomial(operator.mul, 2, NUMERIC))
-add_op("NEG", Polynomial(operator.neg, 1, WHOLE))
-add_op("ABS", Polynomial(abs, 1, (*REAL, "int32")))
-add_op("SQUARED_DIFFERENCE", Polynomial(lambda a, b: _square(a - b), 2, (*REAL, "int32")))
-add_op("DIV", Division(_divide, 2, (*FLOAT, "int32")))
+add_op("ADD", AddOrSubtract(operator.add, 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("SUB", AddOrSubtract(operator.sub, 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("MUL", Polynomial(operator.mul, 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("NEG", Polynomial(operator.neg, 1, (*FLOAT, "int32", "int64", "float16")))
+add_op("ABS", Polynomial(abs, 1, (*REAL, "int32", *SIXTEEN_BIT)))
+add_op("SQUARE", Function(_square, 1, (*FLOAT, "float16")))
+add_op("SQUARED_DIFFERENCE", Polynomial(_squared_difference, 2, (*REAL, "int32", "float16")))
+add_op("DIV", Division(_divide, 2, (*FLOAT, "int32", "float16")))
 add_op("FLOOR_DIV", Division(_floor_divide, 2, (*FLOAT, "int32")))
-add_op("FLOOR_MOD", Division(_floor_mod, 2, WHOLE))
-add_op("EQUAL", Comparison(maths.equal, 2, ANY))
-add_op("NOT_EQUAL", Comparison(lambda a, b: ~maths.equal(a, b), 2, ANY))
+add_op("FLOOR_MOD", Division(_floor_mod, 2, (*FLOAT, "int32", "int64")))
+add_op("ATAN2", Function(maths.atan2, 2, (*FLOAT, "float16")))
+# In int16 the stock PRELU wraps around.
+add_op("PRELU", Function(lambda x, slope: where(x < 0, x * slope, x), 2, (*REAL, "float16")))
 # With a NaN on either side, the stock kernels give the second input.
-add_op("MAXIMUM", Extreme(lambda a, b: maths.maximum(b, a), 2, NUMERIC))
-add_op("MINIMUM", Extreme(lambda a, b: maths.minimum(b, a), 2, NUMERIC))
+add_op("MAXIMUM", MinMax(lambda a, b: maths.maximum(b, a), 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("MINIMUM", MinMax(lambda a, b: maths.minimum(b, a), 2, (*NUMERIC, *SIXTEEN_BIT)))
+
+add_op("CEIL", Function(maths.ceil, 1, (*FLOAT, "float16")))
+add_op("FLOOR", Function(maths.floor, 1, (*FLOAT, "float16")))
+add_op("ROUND", Function(maths.round_even, 1, (*FLOAT, "float16")))
+add_op("SIGN", Function(_sign, 1, (*FLOAT, "int32")))
+
+add_op("LOGICAL_NOT", Function(operator.invert, 1, ("bool",)))
+add_op("LOGICAL_AND", Function(operator.and_, 2, ("bool",)))
+add_op("LOGICAL_OR", Function(operator.or_, 2, ("bool",)))
+add_op("BITWISE_XOR", Function(operator.xor, 2, ("int32",)))
+add_op("RIGHT_SHIFT", Function(lambda a, b: a >> maths.clamp(b, 0, 31), 2, ("int32",)))
+
+add_op("GREATER", Comparison(operator.gt, 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("GREATER_EQUAL", Comparison(operator.ge, 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("LESS", Comparison(operator.lt, 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("LESS_EQUAL", Comparison(operator.le, 2, (*NUMERIC, *SIXTEEN_BIT)))
+# In int16 the stock EQUAL and NOT_EQUAL ignore low bits.
+add_op("EQUAL", Comparison(maths.equal, 2, (*ANY, "float16")))
+add_op("NOT_EQUAL", Comparison(lambda a, b: ~maths.equal(a, b), 2, (*ANY, "float16")))
 
 
 @register("ADD_N")

@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ from delegate.lowering import numerics
 from delegate.lowering.broadcasting import uniform_rows, uniform_run
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import Op, Reads
+from delegate.ops.base import (
+    Op,
+    Reads,
+)
 from delegate.sizes import ceil_div, power_of_two_within
 
 LARGE = 1 << 16
@@ -116,3 +120,14 @@ def _width(k: TensorKernel, node: Node, run: int) -> int:
     repays = node.output.size >= LARGE and len(node.epilogue) <= 2  # the longer code
     fits = run % wide == 0 or run >= 8 * wide
     return wide if k.limits.wide_vectors and repays and fits else k.schedule.lanes
+
+
+class Function(Elementwise):
+    """An elementwise op that is one plain function, with no parameters but a fused activation."""
+
+    def __init__(self, function: Callable[..., Number], arity: int, types: Sequence[str]) -> None:
+        self.function = function
+        self.signature = replace(self.signature, types=types, arity=(arity, arity))
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        return self.function(*operands)

@@ -13,7 +13,14 @@ from delegate.graph import Array, Node, Tensor
 from delegate.graph.interval import Interval
 from delegate.lowering import numerics
 from delegate.lowering.fixed_point import rescale
-from delegate.ops.base import ANY, Reads, Signature, check_quantization, check_type, register
+from delegate.ops.base import (
+    MOVED,
+    Reads,
+    Signature,
+    check_quantization,
+    check_type,
+    register,
+)
 from delegate.ops.elementwise.base import Elementwise
 
 LARGEST_WHOLE_FLOAT = 2.0**31 - 128  # that int32 holds
@@ -30,7 +37,7 @@ QUANTIZES_TO = {
 
 @register("DEQUANTIZE")
 class Dequantize(Elementwise):
-    signature = Signature(("float16", *numerics.QUANTIZED, "int4"))
+    signature = Signature(("float16", *numerics.QUANTIZED, "int4"), asymmetric_int16=True)
 
     def check(self, node: Node) -> None:
         source = node.input(0)
@@ -45,7 +52,7 @@ class Dequantize(Elementwise):
 
 @register("QUANTIZE")
 class Quantize(Elementwise):
-    signature = Signature(tuple(QUANTIZES_TO))
+    signature = Signature(tuple(QUANTIZES_TO), asymmetric_int16=True)
     reads = Reads.STORED
 
     def check(self, node: Node) -> None:
@@ -95,7 +102,7 @@ class Densify(Elementwise):
 
 @register("CAST")
 class Cast(Elementwise):
-    signature = Signature(ANY)
+    signature = Signature(MOVED)
     reads = Reads.STORED
 
     def check(self, node: Node) -> None:

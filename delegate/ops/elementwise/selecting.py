@@ -9,12 +9,19 @@ from delegate.codegen.maths import Number, where
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, Reads, Selection, Signature, check_type, register
+from delegate.ops.base import (
+    MOVED,
+    Reads,
+    Selection,
+    Signature,
+    check_type,
+    register,
+)
 from delegate.ops.elementwise.base import Elementwise
 
 
 class Choice(Selection):
-    signature = Signature(ANY, (3, 3))
+    signature = Signature(MOVED, (3, 3))
 
     def check(self, node: Node) -> None:
         check_type(node.input(0), ("bool",))
@@ -26,7 +33,7 @@ class Choice(Selection):
 
 @register("SELECT_V2")
 class Select(Choice, Elementwise):
-    signature = Signature(ANY, (3, 3), same_quantization=True)
+    signature = Signature(MOVED, (3, 3), same_quantization=True)
 
     def formula(self, node: Node, *operands: Number) -> Number:
         return where(*operands)

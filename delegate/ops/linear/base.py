@@ -13,7 +13,13 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.kernels.operands import Operands
 from delegate.lowering import numerics
-from delegate.ops.base import REAL, Fusion, Op, Reads, Signature, check_quantization, check_type
+from delegate.ops.base import (
+    Fusion,
+    Op,
+    Reads,
+    check_quantization,
+    check_type,
+)
 
 # By the source's type.
 WEIGHT_TYPES: Mapping[str, Sequence[str]] = {
@@ -33,7 +39,6 @@ BIAS_TYPES = {
 
 
 class Weighted(Op):
-    signature = Signature(REAL, (2, 3))
     reads = Reads.STORED
     fusion = Fusion.BY_PIXEL
     positions = (0, 1, 2)  # of the source, the weights and the bias among the inputs

@@ -18,7 +18,16 @@ from delegate.kernels.gemm.problem import Prologue
 from delegate.kernels.operands import Operands
 from delegate.kernels.window import WindowAxis, locate, shifted_images
 from delegate.lowering.context import Lowering
-from delegate.ops.base import FLOAT, REGISTRY, Signature, check_window, register, window_axes
+from delegate.ops.base import (
+    FLOAT,
+    REAL,
+    REGISTRY,
+    SIXTEEN_BIT,
+    Signature,
+    check_window,
+    register,
+    window_axes,
+)
 from delegate.ops.linear.base import Weighted
 
 MOST_PADDING = 9  # times the image, that a padded copy may be: a dilation can make it any size
@@ -28,6 +37,7 @@ MOST_PADDING = 9  # times the image, that a padded copy may be: a dilation can m
 class Convolution(Weighted):
     """Weights are [output channel, height, width, input channel of the group]."""
 
+    signature = Signature((*REAL, *SIXTEEN_BIT), (2, 3))
     int4_sources = ("float32", "int8", "int16")
     rank = 4
 
@@ -177,6 +187,7 @@ class _OfOneChannel(Convolution):
 class DepthwiseConvolution(Weighted):
     """Weights are [1, height, width, output channel]."""
 
+    signature = Signature((*REAL, *SIXTEEN_BIT), (2, 3))
     int4_sources = ("int8",)  # with int16, it reads the weights as if they were int8
 
     def channel_axis(self, node: Node) -> int:

@@ -11,7 +11,7 @@ from delegate.graph.params import FullyConnectedParams, MatmulParams
 from delegate.kernels.gemm import Gemm, Source, lower_gemm
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.ops.base import Signature, register
+from delegate.ops.base import REAL, SIXTEEN_BIT, Signature, register
 from delegate.ops.linear.base import WEIGHT_TYPES, Weighted
 
 MATMUL_WEIGHT_TYPES = {**WEIGHT_TYPES, "int16": ("int8", "int16")}
@@ -21,6 +21,7 @@ MATMUL_WEIGHT_TYPES = {**WEIGHT_TYPES, "int16": ("int8", "int16")}
 class FullyConnected(Weighted):
     """Weights are [output channel, input channel]."""
 
+    signature = Signature((*REAL, *SIXTEEN_BIT), (2, 3))
     int4_sources = ("float32", "int8", "int16")
 
     def check(self, node: Node) -> None:
@@ -65,7 +66,7 @@ class FullyConnected(Weighted):
 
 @register("BATCH_MATMUL")
 class BatchMatmul(Weighted):
-    signature = Signature(("float32", "int8"), (2, 2))
+    signature = Signature(("float32", "int8", *SIXTEEN_BIT), (2, 2))
     weight_types = MATMUL_WEIGHT_TYPES
 
     def check(self, node: Node) -> None:

@@ -18,7 +18,15 @@ from delegate.kernels.gemm import Gemm, Located, Source, lower_gemm
 from delegate.kernels.operands import Operands
 from delegate.kernels.window import WindowAxis
 from delegate.lowering.context import Lowering
-from delegate.ops.base import FLOAT, REAL, Fusion, Signature, check_window, register, window_axes
+from delegate.ops.base import (
+    FLOAT,
+    REAL,
+    Fusion,
+    Signature,
+    check_window,
+    register,
+    window_axes,
+)
 from delegate.ops.linear.base import Weighted
 
 
@@ -31,7 +39,7 @@ def _with_taps_as_channels(operands: Operands) -> Operands:
 class TransposedConvolution(Weighted):
     """Weights are [output channel, height, width, input channel]."""
 
-    signature = Signature(REAL, (3, 4), static=(0,))
+    signature = Signature((*REAL, "int16"), (3, 4), static=(0,))
     positions = (2, 1, 3)
     fusion = Fusion.EPILOGUE
     rank = 4

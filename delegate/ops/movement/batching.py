@@ -11,11 +11,11 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.ops.base import NUMERIC, Movement, Signature, register
+from delegate.ops.base import NUMERIC, SIXTEEN_BIT, Movement, Signature, register
 
 
 class Batching(Movement):
-    signature = Signature(NUMERIC, (3, 3), static=(1, 2), same_quantization=True)
+    signature = Signature((*NUMERIC, *SIXTEEN_BIT), (3, 3), static=(1, 2), same_quantization=True)
 
     def geometry(self, node: Node) -> tuple[list[int], list[tuple[int, int]]]:
         """The block, and the margins that are padded or cropped."""

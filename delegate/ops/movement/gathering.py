@@ -15,6 +15,8 @@ from delegate.graph.walk import strides_of
 from delegate.lowering.context import Lowering
 from delegate.ops.base import (
     ANY,
+    MOVED,
+    SIXTEEN_BIT,
     Movement,
     Signature,
     check_quantization,
@@ -30,13 +32,12 @@ def _check_range(node: Node, indices: Array, extent: int) -> None:
 
 
 class Indexing(Movement):
-    signature = Signature(ANY)
     scratch_bindings = 1  # the status, which reports a bad index
 
 
 @register("GATHER")
 class Gather(Indexing):
-    signature = Signature(ANY, (2, 2), indices=(1,))
+    signature = Signature(MOVED, (2, 2), indices=(1,))
 
     def axes(self, node: Node) -> tuple[int, int]:
         """How many leading axes the indices share with the source, and the gathered axis."""
@@ -82,7 +83,7 @@ class Gather(Indexing):
 class GatherNd(Indexing):
     """Like the stock kernel, it checks the flat position rather than each coordinate."""
 
-    signature = Signature(ANY, (2, 2), indices=(1,))
+    signature = Signature(MOVED, (2, 2), indices=(1,))
 
     def shapes(self, node: Node) -> list[Shape]:
         source, indices = node.present_inputs
@@ -117,7 +118,9 @@ class GatherNd(Indexing):
 class EmbeddingLookup(Indexing):
     """Rows of a table. A quantized one may give float rows, with scales for each row."""
 
-    signature = Signature(("float32", "int32", "int8", "uint8", "int4"), (2, 2), indices=(0,))
+    signature = Signature(
+        ("float32", "int32", "int8", "uint8", "int4", *SIXTEEN_BIT), (2, 2), indices=(0,)
+    )
 
     def scales(self, node: Node) -> Array | None:
         """As [row, block]."""
@@ -205,7 +208,9 @@ def _mirrored(time: Number, length: Number) -> Number:
 
 @register("REVERSE_SEQUENCE")
 class ReverseSequence(Movement):
-    signature = Signature(("float32", "uint8", "int16", "int32", "int64"), (2, 2), indices=(1,))
+    signature = Signature(
+        ("float32", "uint8", "int16", "int32", "int64"), (2, 2), indices=(1,), asymmetric_int16=True
+    )
 
     def axes(self, node: Node) -> tuple[int, int]:
         """Of time, and of the batch."""

@@ -13,6 +13,7 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.ops.base import (
     ANY,
+    MOVED,
     Movement,
     Signature,
     check_no_activation,
@@ -27,7 +28,7 @@ def _rescaled(node: Node, part: Tensor) -> bool:
 
 
 class Join(Movement):
-    signature = Signature(ANY, (1, None))
+    signature = Signature(MOVED, (1, None))
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -78,7 +79,7 @@ class Concatenation(Join):
 
 @register("PACK")
 class Pack(Join):
-    signature = Signature(ANY, (1, None), same_quantization=True)
+    signature = Signature((*ANY, "int16"), (1, None), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         shape = node.input(0).shape

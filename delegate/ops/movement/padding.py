@@ -16,7 +16,7 @@ from delegate.kernels.copies import lower_padding
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import ANY, Movement, Signature, register
+from delegate.ops.base import MOVED, Movement, Signature, register
 
 
 def margins_of(node: Node) -> list[tuple[int, int]]:
@@ -27,7 +27,7 @@ def margins_of(node: Node) -> list[tuple[int, int]]:
 
 
 class Margins(Movement):
-    signature = Signature(ANY, (2, 2), static=(1,), same_quantization=True)
+    signature = Signature(MOVED, (2, 2), static=(1,), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         pairs = zip(node.input(0).shape, margins_of(node), strict=True)
@@ -36,7 +36,7 @@ class Margins(Movement):
 
 @register("PAD", "PADV2")
 class Pad(Margins):
-    signature = Signature(ANY, (2, 3), static=(1,), same_quantization=True)
+    signature = Signature(MOVED, (2, 3), static=(1,), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
         filler = node.optional(2)

@@ -10,7 +10,16 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
-from delegate.ops.base import ANY, INDICES, RESHAPED, Op, Reads, Signature, check_type, register
+from delegate.ops.base import (
+    INDICES,
+    MOVED,
+    RESHAPED,
+    Op,
+    Reads,
+    Signature,
+    check_type,
+    register,
+)
 from delegate.ops.movement.base import Strided
 
 
@@ -28,7 +37,7 @@ class AlwaysFolded(Op):
 
 @register("SHAPE")
 class ShapeOf(AlwaysFolded):
-    signature = Signature(RESHAPED)
+    signature = Signature(RESHAPED, asymmetric_int16=True)
     reads = Reads.SHAPES
 
     def check(self, node: Node) -> None:
@@ -103,7 +112,7 @@ class Range(AlwaysFolded):
 
 @register("FILL")
 class Fill(Strided):
-    signature = Signature(ANY, (2, 2), static=(0,))
+    signature = Signature(MOVED, (2, 2), static=(0,))
     source_position = 1
 
     def views(self, node: Node, x: Array) -> list[Array]:

@@ -8,13 +8,13 @@ import numpy as np
 from delegate.errors import require
 from delegate.graph import Array, Node
 from delegate.graph.params import AxisParams, StridedSliceParams
-from delegate.ops.base import ANY, Signature, normalise_axis, register
+from delegate.ops.base import ANY, MOVED, Signature, normalise_axis, register
 from delegate.ops.movement.base import Strided
 
 
 @register("SLICE")
 class Slice(Strided):
-    signature = Signature(ANY, (3, 3), static=(1, 2))
+    signature = Signature(MOVED, (3, 3), static=(1, 2))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         cuts: list[Any] = []
@@ -27,7 +27,7 @@ class Slice(Strided):
 
 @register("STRIDED_SLICE")
 class StridedSlice(Strided):
-    signature = Signature(ANY, (4, 4), static=(1, 2, 3))
+    signature = Signature(MOVED, (4, 4), static=(1, 2, 3))
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -82,7 +82,7 @@ def _cut_along(x: Array, axis: int, sizes: list[int]) -> list[Array]:
 
 @register("SPLIT")
 class Split(Strided):
-    signature = Signature(ANY, (2, 2), outputs=None, static=(0,))
+    signature = Signature(MOVED, (2, 2), outputs=None, static=(0,))
     source_position = 1
 
     def views(self, node: Node, x: Array) -> list[Array]:
@@ -92,7 +92,7 @@ class Split(Strided):
 
 @register("SPLIT_V")
 class SplitBySizes(Strided):
-    signature = Signature(ANY, (3, 3), outputs=None, static=(1, 2))
+    signature = Signature((*ANY, "int16"), (3, 3), outputs=None, static=(1, 2))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         axis, sizes = normalise_axis(node.integers(2)[0], x.ndim), node.integers(1)
@@ -103,7 +103,7 @@ class SplitBySizes(Strided):
 
 @register("UNPACK")
 class Unpack(Strided):
-    signature = Signature(ANY, outputs=None)
+    signature = Signature(MOVED, outputs=None)
 
     def views(self, node: Node, x: Array) -> list[Array]:
         stacked = np.moveaxis(x, node.params_as(AxisParams).axis, 0)

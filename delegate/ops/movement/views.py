@@ -7,6 +7,7 @@ from delegate.graph import Array, Node, Shape
 from delegate.graph.params import BlockParams, ReshapeParams, SqueezeParams
 from delegate.ops.base import (
     ANY,
+    MOVED,
     RESHAPED,
     Fusion,
     Signature,
@@ -19,7 +20,7 @@ from delegate.ops.movement.base import Strided
 
 @register("RESHAPE")
 class Reshape(Strided):
-    signature = Signature(RESHAPED, (1, 2), static=(1,))
+    signature = Signature(RESHAPED, (1, 2), static=(1,), asymmetric_int16=True)
     fusion = Fusion.NONE  # alone it needs no launch
 
     def views(self, node: Node, x: Array) -> list[Array]:
@@ -38,7 +39,7 @@ class Reshape(Strided):
 
 @register("SQUEEZE")
 class Squeeze(Strided):
-    signature = Signature(RESHAPED)
+    signature = Signature(RESHAPED, asymmetric_int16=True)
     fusion = Fusion.NONE
 
     def views(self, node: Node, x: Array) -> list[Array]:
@@ -48,7 +49,7 @@ class Squeeze(Strided):
 
 @register("EXPAND_DIMS")
 class ExpandDims(Strided):
-    signature = Signature(RESHAPED, (2, 2), static=(1,))
+    signature = Signature(RESHAPED, (2, 2), static=(1,), asymmetric_int16=True)
     fusion = Fusion.NONE
 
     def views(self, node: Node, x: Array) -> list[Array]:
@@ -58,7 +59,7 @@ class ExpandDims(Strided):
 
 @register("TRANSPOSE")
 class Transpose(Strided):
-    signature = Signature(ANY, (2, 2), static=(1,))
+    signature = Signature(MOVED, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         return [x.transpose(node.integers(1))]
@@ -66,7 +67,7 @@ class Transpose(Strided):
 
 @register("REVERSE_V2")
 class Reverse(Strided):
-    signature = Signature(ANY, (2, 2), static=(1,))
+    signature = Signature(MOVED, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         return [np.flip(x, tuple(node.integers(1))) if x.ndim else x]
@@ -74,15 +75,15 @@ class Reverse(Strided):
 
 @register("BROADCAST_TO")
 class BroadcastTo(Strided):
-    signature = Signature(ANY, (2, 2), static=(1,))
+    signature = Signature(MOVED, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         return [np.broadcast_to(x, node.integers(1))]
 
 
 @register("TILE")
-class Tile(Strided):
-    signature = Signature(ANY, (2, 2), static=(1,))
+class Repeat(Strided):
+    signature = Signature(MOVED, (2, 2), static=(1,))
 
     def views(self, node: Node, x: Array) -> list[Array]:
         pairs = list(zip(node.integers(1), x.shape, strict=True))
@@ -102,6 +103,8 @@ class BlockShuffle(Strided):
 
 @register("DEPTH_TO_SPACE")
 class DepthToSpace(BlockShuffle):
+    signature = Signature((*ANY, "float16"))
+
     def views(self, node: Node, x: Array) -> list[Array]:
         (batch, height, width, channels), block = x.shape, node.params_as(BlockParams).block_size
         return [x.reshape(batch, height, width, block, block, channels // block**2).swapaxes(2, 3)]

@@ -17,7 +17,7 @@ from delegate.graph.control import REPLACE_ROWS, WINDOW_AT, RowsParams, WindowAt
 from delegate.graph.walk import strides_of
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import ANY, Fusion, Movement, Signature, register
+from delegate.ops.base import ANY, MOVED, Fusion, Movement, Signature, register
 
 
 def _check_elements(node: Node, start: Tensor) -> None:
@@ -131,6 +131,8 @@ class Update(Movement):
 @register("DYNAMIC_UPDATE_SLICE")
 class DynamicUpdateSlice(Update):
     """A start that would put the update outside the tensor is moved back inside."""
+
+    signature = Signature(MOVED, (3, 3), indices=(2,))
 
     def shapes(self, node: Node) -> list[Shape]:
         source, update, start = node.present_inputs

@@ -22,7 +22,15 @@ from delegate.kernels.reduce.axis import MAXIMUM, SUM, read_from, reduce_axis, r
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import REAL, Op, Signature, check_no_activation, register
+from delegate.ops.base import (
+    REAL,
+    SIXTEEN_BIT,
+    Op,
+    Signature,
+    check_no_activation,
+    check_quantization,
+    register,
+)
 
 SHORT_ROW, LONGEST_ROW = 12, 1 << 14
 
@@ -138,8 +146,14 @@ class RowNormalisation(Op):
 
 @register("SOFTMAX")
 class Softmax(RowNormalisation):
+    signature = Signature((*REAL, *SIXTEEN_BIT))
     reuses_term = True
     output_scale = 1 / 256
+
+    def variant_for(self, node: Node) -> Op:
+        source = node.optional(0)
+        from_bytes = source and source.dtype in numerics.EIGHT_BIT and node.outputs
+        return WideningSoftmax() if from_bytes and node.output.dtype == "int16" else self
 
     def term(self, node: Node, x: Number) -> Number:
         x = x * node.params_as(SoftmaxParams).beta
@@ -176,3 +190,22 @@ class L2Normalisation(RowNormalisation):
 
     def result(self, x: Number, term: Number, total: Number) -> Number:
         return x / maths.maximum(maths.sqrt(total), 1e-6)
+
+
+class WideningSoftmax(Softmax):
+    """A softmax from 8 bits to int16, for which the stock kernel computes in floats."""
+
+    signature = Signature(numerics.EIGHT_BIT)
+
+    def check(self, node: Node) -> None:
+        check_quantization(node.input(0))
+        check_quantization(node.output)
+        output = node.output.quantization
+        usual = output and abs(output.scales[0] * 2**16 - 1) < 1e-3
+        require(
+            usual and numerics.zero_of(node.output) == np.iinfo(np.int16).min,
+            "from 8 bits to int16, its output must span 0 to 1",
+        )
+
+    def term(self, node: Node, x: Number) -> Number:
+        return maths.exp(x * node.params_as(SoftmaxParams).beta)

@@ -126,7 +126,7 @@ def _lane_by_lane(k: TensorKernel, node: Node, shape: tuple[int, int, int]) -> N
 
 @register("TOPK_V2")
 class TopK(Op):
-    signature = Signature((*REAL, "int32"), (2, 2), outputs=2, static=(1,))
+    signature = Signature((*REAL, "int32", "int16"), (2, 2), outputs=2, static=(1,))
     reads = Reads.STORED
     scratch_bindings = 2
 

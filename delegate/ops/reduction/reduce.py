@@ -37,6 +37,7 @@ from delegate.ops.base import (
     FLOAT,
     NUMERIC,
     REAL,
+    SIXTEEN_BIT,
     Op,
     Selection,
     Signature,
@@ -52,7 +53,7 @@ def reduced_axes(node: Node) -> set[int]:
     return {normalise_axis(axis, rank) for axis in node.integers(1)} if rank else set()
 
 
-class Reduction(Op):
+class Reduce(Op):
     signature = Signature(FLOAT, (2, 2), static=(1,))
 
     def __init__(
@@ -113,17 +114,17 @@ class Reduction(Op):
             read, reducer = read_from(partial), self.reducer
 
 
-class Total(Reduction):
+class Total(Reduce):
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
         return of(node.input(0)).summed(node.input(0))
 
 
-class Mean(Reduction):
+class Mean(Reduce):
     def conclude(self, node: Node, total: Any) -> Any:
         return total * (node.output.size / max(node.input(0).size, 1))
 
 
-class Extreme(Reduction, Selection):
+class ReduceExtreme(Reduce, Selection):
     signature = Signature(FLOAT, (2, 2), static=(1,), same_quantization=True)
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -140,18 +141,18 @@ class Extreme(Reduction, Selection):
         return super().reference(node, *values)
 
 
-class Logical(Reduction):
+class Logical(Reduce):
     """Reduces booleans as their stored zeros and ones."""
 
     def conclude(self, node: Node, total: Any) -> Any:
         return total > 0
 
 
-add_op("MEAN", Mean(SUM, np.sum, REAL))
-add_op("SUM", Total(SUM, np.sum, NUMERIC))
-add_op("REDUCE_PROD", Reduction(PRODUCT, np.prod, (*FLOAT, "int32", "int64")))
-add_op("REDUCE_MAX", Extreme(MAXIMUM, np.max, NUMERIC))
-add_op("REDUCE_MIN", Extreme(MINIMUM, np.min, NUMERIC))
+add_op("MEAN", Mean(SUM, np.sum, (*REAL, *SIXTEEN_BIT)))
+add_op("SUM", Total(SUM, np.sum, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("REDUCE_PROD", Reduce(PRODUCT, np.prod, (*FLOAT, "int32", "int64")))
+add_op("REDUCE_MAX", ReduceExtreme(MAXIMUM, np.max, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("REDUCE_MIN", ReduceExtreme(MINIMUM, np.min, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("REDUCE_ANY", Logical(MAXIMUM, np.any, ("bool",)))
 add_op("REDUCE_ALL", Logical(MINIMUM, np.all, ("bool",)))
 

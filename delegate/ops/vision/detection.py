@@ -35,7 +35,15 @@ from delegate.kernels.suppression import (
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import FLOAT, Fusion, Op, Signature, check_positive, check_type, register
+from delegate.ops.base import (
+    FLOAT,
+    Fusion,
+    Op,
+    Signature,
+    check_positive,
+    check_type,
+    register,
+)
 from delegate.sizes import ceil_div
 
 SMALLEST_SCALE = 1e-20  # the stock kernel divides by it in float64

@@ -14,7 +14,14 @@ from delegate.graph import Array, Node, Shape
 from delegate.graph.params import PoolParams
 from delegate.kernels.window import locate, shifted_images
 from delegate.lowering.context import Lowering
-from delegate.ops.base import FLOAT, Op, Signature, check_no_activation, check_window, register
+from delegate.ops.base import (
+    FLOAT,
+    Op,
+    Signature,
+    check_no_activation,
+    check_window,
+    register,
+)
 from delegate.ops.vision.pooling import MaxPool, pool_axes
 
 INDEX_MARGIN = 0.1  # MediaPipe stores a tap's number as a float, safely above the integer

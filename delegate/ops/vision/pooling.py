@@ -33,7 +33,16 @@ from delegate.lowering.integer_results import stored_range
 from delegate.lowering.narrowing import Narrowing
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import FLOAT, REAL, Op, Signature, check_window, register, window_axes
+from delegate.ops.base import (
+    FLOAT,
+    REAL,
+    SIXTEEN_BIT,
+    Op,
+    Signature,
+    check_window,
+    register,
+    window_axes,
+)
 
 PASS_COST = 5  # of going through memory once more, in taps
 UNROLLED_TAPS = 3
@@ -55,7 +64,6 @@ def _covered(axis: WindowAxis, output: Number) -> Number:
 
 
 class Pool(Op):
-    signature = Signature(REAL, same_quantization=True)
     reducer = SUM
 
     def term(self, x: Number) -> Number:
@@ -176,11 +184,14 @@ def _activated(node: Node, narrowing: Narrowing, largest: Value) -> Value:
 
 @register("MAX_POOL_2D")
 class MaxPool(Pool):
+    signature = Signature((*REAL, "int16"), same_quantization=True)
     reducer = MAXIMUM
 
 
 @register("AVERAGE_POOL_2D")
 class AveragePool(Pool):
+    signature = Signature((*REAL, *SIXTEEN_BIT), same_quantization=True)
+
     def result(self, total: Number, count: Number) -> Number:
         return total * (1.0 / count)
 

@@ -1,5 +1,6 @@
 """Image resizing. Source pixels are tabulated on the host, so every backend picks the same ones."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -18,11 +19,20 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.narrowing import Narrowing
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.base import REAL, Fusion, Op, Reads, Signature, register
+from delegate.ops.base import (
+    REAL,
+    SIXTEEN_BIT,
+    Fusion,
+    Op,
+    Reads,
+    Signature,
+    register,
+)
+
+POSITION_UNIT = 1 << 10  # parts of a pixel, in the stock int16 kernel
 
 
 class Resize(Op):
-    signature = Signature(REAL, (2, 2), static=(1,), same_quantization=True)
     fusion = Fusion.BY_PIXEL
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -63,6 +73,12 @@ def _interpolate(
 
 @register("RESIZE_BILINEAR")
 class ResizeBilinear(Resize):
+    signature = Signature((*REAL, "int16"), (2, 2), static=(1,), same_quantization=True)
+
+    def variant_for(self, node: Node) -> Op:
+        source = node.optional(0)
+        return FixedPointBilinear() if source and source.dtype == "int16" else self
+
     def check(self, node: Node) -> None:
         super().check(node)
         params = node.params_as(ResizeParams)
@@ -129,6 +145,7 @@ class ResizeBilinear(Resize):
 
 @register("RESIZE_NEAREST_NEIGHBOR")
 class ResizeNearest(Resize):
+    signature = Signature((*REAL, *SIXTEEN_BIT), (2, 2), static=(1,), same_quantization=True)
     reads = Reads.STORED
 
     def nearest(self, node: Node, axis: int) -> Array:
@@ -150,3 +167,19 @@ class ResizeNearest(Resize):
                 column = _look_up(k, columns, x, source.shape[2])
                 value = k.load(source, flatten([image, row, column, channel], source.shape), lanes)
                 k.write(output, flatten([image, y, x, channel], output.shape), value)
+
+
+class FixedPointBilinear(ResizeBilinear):
+    """The int16 bilinear resize, whose ratio of sizes is rounded, so that its pixels drift."""
+
+    signature = Signature(("int16",), (2, 2), static=(1,), same_quantization=True)
+
+    def neighbours(self, node: Node, axis: int) -> tuple[Array, Array, Array]:
+        size, outputs = node.input(0).shape[axis], node.output.shape[axis]
+        params = node.params_as(ResizeParams)
+        corner = int(params.align_corners and outputs > 1)
+        ratio = math.floor((size - corner) * POSITION_UNIT / (outputs - corner) + 0.5)
+        shift = ratio // 2 - POSITION_UNIT // 2 if params.half_pixel_centers else 0
+        centres = np.clip((np.arange(outputs) * ratio + shift) / POSITION_UNIT, 0, size - 1)
+        before, after = np.floor(centres).astype(np.int32), np.ceil(centres).astype(np.int32)
+        return before, after, (centres - before).astype(np.float32)
