@@ -6,13 +6,11 @@ kept, so that picking is quick and spent blocks are passed over.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
@@ -20,8 +18,7 @@ from delegate.codegen.maths import Number, where
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value, lane_numbers, literal
-from delegate.graph import Array, Tensor
-from delegate.graph.params import DetectionParams
+from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, power_of_two_within
@@ -30,21 +27,12 @@ SIDES = 4
 
 
 class Box(NamedTuple):
+    """The sides of a box, for kernels and references alike."""
+
     top: Number
     left: Number
     bottom: Number
     right: Number
-
-    @classmethod
-    def decode(
-        cls, params: DetectionParams, encoding: Sequence[Number], anchor: Sequence[Number]
-    ) -> "Box":
-        """Both give a centre's y and x, then a height and a width."""
-        scales = params.y_scale, params.x_scale, params.h_scale, params.w_scale
-        scaled = [each / scale for each, scale in zip(encoding, scales, strict=True)]
-        y, x = (maths.multiply_add(scaled[axis], anchor[axis + 2], anchor[axis]) for axis in (0, 1))
-        down, across = (0.5 * maths.exp(scaled[axis]) * anchor[axis] for axis in (2, 3))
-        return cls(y - down, x - across, y + down, x + across)
 
     @property
     def is_inside_out(self) -> Number:
@@ -76,21 +64,6 @@ class Rules:
     turns: int
     most_of_a_list: int
     threshold: float
-
-
-def pick_by_reference(rules: Rules, boxes: Box, scores: Array) -> Array:
-    """Each turn's position among the scores, which are [list, box]. Ties go to the first."""
-    scores, picks = scores.copy(), np.full(rules.turns, NONE)
-    for turn in range(rules.turns):
-        best = int(scores.argmax())
-        which, box = divmod(best, scores.shape[1])
-        if scores[which, box] == STRUCK:
-            break
-        picks[turn], scores[which, box] = best, STRUCK
-        full = np.count_nonzero(picks // scores.shape[1] == which) >= rules.most_of_a_list
-        chosen = Box(*(side[box] for side in boxes))
-        scores[which, full | chosen.overlaps(boxes, rules.threshold)] = STRUCK
-    return picks
 
 
 def load_box(k: TensorKernel, boxes: Tensor, at: Index, lanes: int = 1) -> Box:
@@ -142,7 +115,7 @@ class Suppression:
         self._picks = lowering.scratch((ceil_div(rules.turns, lanes) * lanes,), "int32")
 
     def lower(self, read: ReadScores) -> Tensor:
-        """Returns the picks, as `pick_by_reference` does."""
+        """Adds the launches, and returns each turn's position among the [list, box] scores."""
         lowering = self._lowering
         with lowering.kernel() as k, k.grid(self._blocks, self._lists) as (block, which):
             self._fill(k, which, block, partial(read, k, which))

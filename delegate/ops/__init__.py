@@ -21,7 +21,7 @@ from delegate.ops.movement import (
     views,
     windows,
 )
-from delegate.ops.reduction import local_response, normalisation, reduce
+from delegate.ops.reduction import normalisation, reduce
 from delegate.ops.vision import pooling, resize
 
 __all__ = ["REGISTRY", "Elementwise", "Fusion", "Reads", "check", "evaluate", "lookup"]

@@ -275,11 +275,6 @@ def normalise_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def split_at(shape: Shape, axis: int) -> tuple[int, int, int]:
-    """The number of elements before, along and after an axis."""
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
 AXIS_LETTERS = "dhw"
 
 

@@ -1,13 +1,18 @@
 """What the kernels of one time step are built with."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
+from delegate.kernels.gemm import Gemm, Source, lower_gemm
+from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
 from delegate.lowering.plan import Launch
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -95,3 +100,53 @@ class Step:
     def emit(self, units: Units, hidden: Value) -> None:
         units.write(self.states[0], hidden)
         units.k.write(self.output, units.now(self.output) + self.output_start, hidden)
+
+
+def joined(lowering: Lowering, parts: Sequence[Tensor]) -> Tensor | None:
+    """Tensors of one type, end to end. Matrices of one width give a matrix."""
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    row = parts[0].shape[1:] if len({part.shape[1:] for part in parts}) == 1 else ()
+    shape = (sum(part.size for part in parts) // math.prod(row), *row)
+    if all(part.data is not None for part in parts):
+        data = np.concatenate([np.ravel(part.elements) for part in parts]).reshape(shape)
+        return Tensor(data.dtype.name, shape, parts[0].index, data=data)
+    whole, start = lowering.scratch(shape, parts[0].dtype), 0
+    for part in parts:
+        copy(lowering, part, whole, start)
+        start += part.size
+    return whole
+
+
+def copy(lowering: Lowering, source: Tensor, target: Tensor, start: int = 0) -> None:
+    with lowering.kernel() as k:
+        for (at,), lanes in k.sweep((source.size,)):
+            k.write(target, at + start, k.load(source, at, lanes))
+
+
+class _IntegerSums(Operands):
+    def write(self, k: TensorKernel, position: Index, total: Value) -> None:
+        k.write(self.output, position, total)
+
+
+def lower_product(
+    lowering: Lowering, source: Tensor, matrix: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """Returns [row of the source, row of the matrix]."""
+    (columns, depth), floats = matrix.shape, source.dtype == "float32"
+    sums = lowering.scratch((source.size // depth, columns), "float32" if floats else "int32")
+    gemm = Gemm(
+        (Operands if floats else _IntegerSums)(source, matrix, bias, sums),
+        groups=1,
+        rows=sums.shape[:1],
+        taps=(),
+        depth=depth,
+        columns=columns,
+        source_at=lambda group, row, taps: Source(row[0] * depth),
+        output_at=lambda group, row: (row[0] * columns, True),
+        weight_sets=1,
+        weights_at=lambda weight_set, tap: (tap, True),
+        weight_strides=(1, depth),
+    )
+    lower_gemm(lowering, gemm)
+    return sums

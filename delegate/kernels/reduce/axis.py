@@ -3,8 +3,11 @@
 A long axis is shared within a team. A longer one is cut into parts, which another launch combines.
 """
 
+from __future__ import annotations
+
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -16,7 +19,7 @@ from delegate.codegen.scalars import INT16, INT32, Kind, ScalarType
 from delegate.codegen.split_k import cooperative_reduce, split_k_for, split_loop
 from delegate.codegen.strips import Strips
 from delegate.codegen.values import Value, convert, lane_numbers, literal
-from delegate.graph import Tensor
+from delegate.graph import Shape, Tensor
 from delegate.kernels.reduce import rows
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
@@ -93,6 +96,35 @@ def _own_total(
             value = maths.where(lane_numbers(lanes) < repeated, identity, value)
         k.assign(totals[chain], reducer.combine(totals[chain], value))
     return across_lanes(reducer.combine, reduce(reducer.combine, totals))
+
+
+def reduce_axes(
+    lowering: Lowering,
+    reducer: Reducer,
+    type_: ScalarType,
+    shape: Shape,
+    axes: Collection[int],
+    read: Read,
+    write: Write,
+) -> None:
+    """Reduces any set of axes. Neighbouring ones are one run, and each run takes one pass."""
+    marked = [(axis in axes, size) for axis, size in enumerate(shape) if size != 1]
+    runs = [
+        (reduced, math.prod(size for _, size in group))
+        for reduced, group in itertools.groupby(marked, key=lambda pair: pair[0])
+    ]
+    if 0 in shape or not any(reduced for reduced, _ in runs):
+        kept = math.prod(size for reduced, size in runs if not reduced)
+        runs = [(True, int(0 not in shape)), (False, kept)]
+    sizes = [size for _, size in runs]
+    passes = [position for position, (reduced, _) in enumerate(runs) if reduced]
+    for position in reversed(passes):
+        around = split_at(tuple(sizes), position)
+        sizes[position] = 1
+        partial = lowering.scratch(tuple(sizes), type_.dtype)
+        write_pass = write if position == passes[0] else write_to(partial)
+        reduce_axis(lowering, reducer, type_, around, read, write_pass, straddles=True)
+        read, reducer = read_from(partial), replace(reducer, steps_in_int16=0)
 
 
 def reduce_axis(
@@ -219,3 +251,8 @@ def real_sum(tensor: Tensor, total: Value, count: Number) -> Number:
     """The sum of the numbers for which some stored elements stand, given their own sum."""
     assert tensor.quantization
     return maths.to_float(total - count * numerics.zero_of(tensor)) * tensor.quantization.scales[0]
+
+
+def split_at(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """The number of elements before, along and after an axis."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])

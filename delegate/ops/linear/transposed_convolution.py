@@ -1,20 +1,14 @@
-"""Transposed convolutions, as one small ordinary convolution for each phase of the stride."""
+"""Transposed convolutions, in two and three dimensions and in MediaPipe's form."""
 
 import math
 from dataclasses import replace
-from functools import reduce
-from operator import and_
-from typing import Any
 
 import numpy as np
 
-from delegate.codegen.index import Index, flatten, unflatten
-from delegate.codegen.values import Condition
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.graph.params import Padding, WindowParams
-from delegate.kernels.conv.transposed import Phases
-from delegate.kernels.gemm import Gemm, Located, Source, lower_gemm
+from delegate.kernels.conv.transposed import lower_transposed
 from delegate.kernels.operands import Operands
 from delegate.kernels.window import WindowAxis
 from delegate.lowering.context import Lowering
@@ -100,55 +94,16 @@ class TransposedConvolution(Weighted):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         operands, axes = self.operands(node), self.axes(node)
-        batch, *sizes, depth = operands.source.shape
+        sizes = operands.source.shape[1:-1]
         channels, across = node.output.shape[-1], axes[-1]
         tiles_rows = across.taps == across.stride and across.size == sizes[-1] * across.stride
         if tiles_rows and operands.weights.data is not None and channels == 1 and self.rank == 4:
             # Windows that tile a row make one wider pixel of each input pixel.
             operands, channels = _with_taps_as_channels(operands), channels * across.taps
             axes[-1] = replace(across, size=sizes[-1], taps=1, stride=1)
-        splits = [Phases(axis) for axis in axes]
-        phases, taps = tuple(x.stride for x in axes), tuple(split.taps for split in splits)
-        tap_stride, column_stride = self.weight_strides(operands.weights.shape)
-
-        def weights_at(group: Any, tap: Any) -> tuple[Any, Any]:
-            flat, exists = 0, True
-            for split, *at in zip(
-                splits, unflatten(group, phases), unflatten(tap, taps), strict=True
-            ):
-                own, is_there = split.tap(*at)
-                flat, exists = own + flat * split.axis.taps, exists & is_there
-            return flat * tap_stride, exists
-
-        def source_at(group: Index, row: list[Index], tap: list[Index]) -> Source:
-            each_axis = zip(splits, unflatten(group, phases), row[1:], tap, strict=True)
-            at = [split.source(*rest) for split, *rest in each_axis]
-            *inside, on_line = map(Index.within, at, sizes)
-            line_exists = reduce(and_, inside, weights_at(group, flatten(tap, taps))[1])
-            return Source(flatten([row[0], *at, 0], operands.source.shape), line_exists, on_line)
-
-        def output_at(group: Index, row: list[Index]) -> Located:
-            pixel = row[0]
-            inside: Condition = True
-            for split, phase, cell in zip(splits, unflatten(group, phases), row[1:], strict=True):
-                target, size = split.target(phase, cell), split.axis.size
-                pixel, inside = pixel * size + target, inside & target.within(size)
-            return pixel * channels, inside
-
-        gemm = Gemm(
-            operands,
-            groups=math.prod(phases),
-            rows=(batch, *(split.cells for split in splits)),
-            taps=taps,
-            depth=depth,
-            columns=channels,
-            source_at=source_at,
-            output_at=output_at,
-            weight_sets=math.prod(phases),
-            weights_at=weights_at,
-            weight_strides=(1, column_stride),
+        lower_transposed(
+            lowering, operands, axes, channels, self.weight_strides(operands.weights.shape)
         )
-        lower_gemm(lowering, gemm)
 
 
 @register("CONV_3D_TRANSPOSE")

@@ -1,55 +1,27 @@
-"""Ops that combine many updates with a tensor.
+"""Ops that combine many updates with a tensor, at places that arrive at run time."""
 
-Two updates may meet, and the floor has no atomic floats. So a thread takes them all in order, for
-its own part of the axes on which they cannot move.
-"""
-
-import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from delegate.codegen import maths
-from delegate.codegen.index import Index, flatten, unflatten
-from delegate.codegen.maths import Number
-from delegate.codegen.values import Condition, literal
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.control import ScatterParams
 from delegate.graph.walk import strides_of
+from delegate.kernels.scatter import Combine, Geometry, SerialScatter
 from delegate.lowering.context import Lowering
-from delegate.lowering.reloading import reload
-from delegate.lowering.storage import STORAGE
-from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import Fusion, Op, Reads, Signature, register
 
 TYPES = ("float32", "int32", "int8", "uint8", "bool")
-TURNS_PER_LAUNCH = 8192
-
-Combine = Callable[[Number, Number], Number]
 COMBINERS: dict[str, tuple[Combine, np.ufunc]] = {
     "STABLEHLO_ADD": (operator.add, np.add),
     "STABLEHLO_MULTIPLY": (operator.mul, np.multiply),
     "STABLEHLO_MAXIMUM": (maths.maximum, np.maximum),
     "STABLEHLO_MINIMUM": (maths.minimum, np.minimum),
 }
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """The updates are a batch of windows. Strides count elements of the flat tensors."""
-
-    shape: Shape  # of the result
-    window: Shape  # on each of its axes
-    window_strides: list[int]  # in the updates
-    batch: Shape
-    batch_strides: list[int]  # in the updates
-    index_strides: list[int]  # of the batch, in the indices
-    starts: dict[int, int]  # for each axis that moves: where its start is in a window's indices
 
 
 class Scatter(Op):
@@ -96,73 +68,10 @@ class Scatter(Op):
         return result
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        base, output, total = self.operands(node)[0], node.output, node.output
-        type_ = STORAGE[output.dtype].arithmetic
-        if self.combiner(node) and lowering.allocator.of(output).storage.itemsize < 4:
-            total = lowering.scratch(output.shape, type_.dtype)
-        with lowering.kernel() as k:
-            for (at,), lanes in k.sweep((output.size,)):
-                k.write(total, at, k.load(base, at, lanes) if base else literal(0, type_, lanes))
-        self._scatter(node, lowering, total)
-        if total is not output:
-            with lowering.kernel() as k:
-                for (at,), lanes in k.sweep((output.size,)):
-                    k.write(output, at, _narrowed(k.load(total, at, lanes), output.dtype))
-
-    def _scatter(self, node: Node, lowering: Lowering, total: Tensor) -> None:
-        at, updates, name = self.geometry(node), self.operands(node)[2], self.combiner(node)
-        count = math.prod(at.batch)
-        moving = [size if axis in at.starts else 1 for axis, size in enumerate(at.window)]
-        turns = count * math.prod(moving) if updates.size else 0
-        for first in range(0, turns, TURNS_PER_LAUNCH):
-            with lowering.kernel(first) as k:
-                start, length = k.argument(turns), min(turns - first, TURNS_PER_LAUNCH)
-                for own, lanes in _sweep_fixed_axes(k, at):
-                    with k.loop(length) as turn:
-                        place = unflatten((start + turn).known_within(turns), (*at.batch, *moving))
-                        batch = place[: len(at.batch)]
-                        within = list(map(Index.__add__, own, place[len(at.batch) :]))
-                        target, inside = self._target(k, node, batch, within)
-                        source = _offset([*batch, *within], at.batch_strides + at.window_strides)
-                        with k.when(inside):
-                            value = k.load(updates, source, lanes)
-                            if name:
-                                value = COMBINERS[name][0](
-                                    reload(lowering, k, total, target, lanes), value
-                                )
-                            k.write(total, target, value)
-
-    def _target(
-        self, k: TensorKernel, node: Node, batch: list[Index], within: list[Index]
-    ) -> tuple[Index, Condition]:
-        at, indices, coordinates = self.geometry(node), self.operands(node)[1], list(within)
-        inside: Any = True
-        for axis, offset in at.starts.items():
-            start = k.load(indices, _offset(batch, at.index_strides) + offset)
-            moved = maths.minimum(start, at.shape[axis]) + within[axis].value  # it cannot overflow
-            inside = inside & (moved >= 0) & (moved < at.shape[axis])
-            coordinates[axis] = Index.from_data(moved, at.shape[axis])
-        if at.starts and (message := self.outside(node)):
-            k.status.fail_when(~inside, message)
-        return flatten(coordinates, at.shape), inside
-
-
-def _sweep_fixed_axes(k: TensorKernel, at: Geometry) -> Iterator[tuple[list[Index], int]]:
-    fixed = [1 if axis in at.starts else size for axis, size in enumerate(at.window)]
-    # Vectors must not overlap, as they otherwise may at the end of an axis.
-    return k.sweep(fixed, run=fixed[-1] if at.window_strides[-1:] == [1] else 1)
-
-
-def _offset(coordinates: list[Index], strides: list[int]) -> Index:
-    return sum(map(Index.__mul__, coordinates, strides), Index())
-
-
-def _narrowed(total: Number, dtype: str) -> Number:
-    """As if it had been kept in its own type all along."""
-    if dtype == "bool":
-        return maths.minimum(total, 1)
-    low = {"int8": -128, "uint8": 0}.get(dtype)
-    return total if low is None else ((total - low) & 255) + low
+        (base, indices, updates), name = self.operands(node), self.combiner(node)
+        combine = COMBINERS[name][0] if name else None
+        scatter = SerialScatter(self.geometry(node), indices, updates, combine, self.outside(node))
+        scatter.lower(lowering, base, node.output)
 
 
 @register("SCATTER_ND")

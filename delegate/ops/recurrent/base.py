@@ -4,7 +4,7 @@ The input's product does not depend on the state, so it is one GEMM ahead of the
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,20 +13,79 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.maths import Number
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph import Array, Node, Quantization, Shape, Tensor
 from delegate.graph.params import Activation, RecurrentParams
-from delegate.kernels.recurrent.step import Step, Timeline
-from delegate.lowering import numerics
-from delegate.lowering.context import Lowering
-from delegate.ops.base import Fusion, Op, Reads
-from delegate.ops.recurrent.products import (
-    Known,
+from delegate.kernels.recurrent.step import (
+    Step,
+    Timeline,
     copy,
     joined,
     lower_product,
-    matrix_of,
-    product,
 )
+from delegate.lowering import numerics
+from delegate.lowering.context import Lowering
+from delegate.ops.base import Fusion, Op, Reads, check_type
+
+Known = Mapping[Tensor, Array]  # the stored value of each of a node's inputs
+SANE_SCALES = 1e-12, 1e12  # three of them still multiply and divide in float32
+HYBRID = ("float32", "int8", "uint8")  # the weights that a float input may have
+
+
+def scale_of(tensor: Tensor) -> float:
+    """Raises ModelError unless it has just one, as the stock kernels read no others."""
+    scales = tensor.quantization.scales if tensor.quantization else ()
+    require(len(scales) == 1, f"tensor {tensor.index} has {len(scales)} scales, and needs one")
+    least, most = SANE_SCALES
+    require(least < scales[0] < most, f"tensor {tensor.index} has a scale of {scales[0]}")
+    return scales[0]
+
+
+def check_weights(weights: Sequence[Tensor], types: Sequence[str]) -> None:
+    for tensor in weights:
+        check_type(tensor, types)
+        first = weights[0].dtype
+        require(tensor.dtype == first, f"it mixes {first} and {tensor.dtype} weights")
+        if tensor.dtype != "float32":
+            scale_of(tensor)
+            require(tensor.data is not None, "its quantized weights must be constants")
+
+
+def dequantized(weights: Tensor) -> Tensor:
+    if weights.dtype == "float32":
+        return weights
+    return Tensor.constant(_signed(weights) * np.float32(scale_of(weights)))
+
+
+def _signed(weights: Tensor) -> Array:
+    """Old converters label signed weights uint8. The stock kernels ignore any zero point."""
+    return np.asarray(weights.data).view(np.int8)
+
+
+def matrix_of(lowering: Lowering, gates: Sequence[Tensor]) -> Tensor:
+    """Each gate's rows keep its scale."""
+    if gates[0].dtype == "float32":
+        matrix = joined(lowering, gates)
+        assert matrix
+        return matrix
+    scales = tuple(scale_of(gate) for gate in gates for _ in range(gate.shape[0]))
+    matrix = Tensor.constant(np.concatenate([_signed(gate) for gate in gates]))
+    return replace(matrix, quantization=Quantization(scales, (0,) * len(scales)))
+
+
+def value_of(tensor: Tensor, known: Known) -> Array:
+    return known[tensor] if tensor.data is None else tensor.data
+
+
+def product(
+    source: Tensor, stored: Array, gates: Sequence[Tensor], biases: Sequence[Tensor], known: Known
+) -> Array:
+    """The reference's counterpart of `lower_product`, along the last axis."""
+    bias = np.concatenate([value_of(each, known) for each in biases]) if biases else 0
+    if source.dtype == "float32":
+        return stored @ np.concatenate([value_of(dequantized(x), known) for x in gates]).T + bias
+    centred = stored.astype(np.float64) - numerics.zero_of(source)  # which holds the sums exactly
+    sums = centred @ np.concatenate([_signed(gate) for gate in gates]).T + bias
+    return sums.astype(np.int64).astype(np.int32)
 
 
 def check_activation(activation: Activation) -> None:
@@ -50,7 +109,7 @@ def check_states(states: list[Tensor]) -> None:
     require(len(set(states)) == len(states), "two of its states are one tensor")
 
 
-class Cell(ABC):
+class RecurrentCell(ABC):
     """One direction's tensors, and what it does at each step."""
 
     input_weights: list[tuple[Tensor, list[Tensor]]]  # each source, with a matrix for each gate
@@ -103,7 +162,7 @@ class Recurrent(Op):
     rank = 3  # of its input, which is a single step if that is 2
 
     @abstractmethod
-    def cells(self, node: Node) -> list[Cell]:
+    def cells(self, node: Node) -> list[RecurrentCell]:
         """The forward one, and perhaps a backward one."""
 
     def check(self, node: Node) -> None:
@@ -190,7 +249,7 @@ class Recurrent(Op):
                 lower_step(Step(lowering, timeline, timed, input_sums, state_sums, states, *output))
 
 
-def _input_sums(lowering: Lowering, cell: Cell) -> Tensor:
+def _input_sums(lowering: Lowering, cell: RecurrentCell) -> Tensor:
     biases = joined(lowering, cell.biases), None
     first, *others = (
         lower_product(lowering, source, matrix_of(lowering, gates), bias)

@@ -8,14 +8,21 @@ from delegate.graph.params import RecurrentParams
 from delegate.kernels.recurrent.step import Step
 from delegate.lowering.context import Lowering
 from delegate.ops.base import FLOAT, Signature, check_type, register
-from delegate.ops.recurrent.base import Cell, Recurrent, activate, check_activation
-from delegate.ops.recurrent.products import HYBRID, Known, check_weights
+from delegate.ops.recurrent.base import (
+    HYBRID,
+    Known,
+    Recurrent,
+    RecurrentCell,
+    activate,
+    check_activation,
+    check_weights,
+)
 
 FORWARD, BACKWARD = 1, 5  # where a cell's weights, recurrent weights, bias and state start
 AUXILIARY_INPUT, AUXILIARY_WEIGHTS = 9, (10, 11)
 
 
-class RnnCell(Cell):
+class RnnCell(RecurrentCell):
     def __init__(self, node: Node, source: Tensor, start: int) -> None:
         weights, recurrent, bias, state = map(node.input, range(start, start + 4))
         self.input_weights, self.recurrent_weights = [(source, [weights])], [recurrent]
@@ -49,7 +56,7 @@ class RnnCell(Cell):
 class SequenceRnn(Recurrent):
     signature = Signature(FLOAT, (5, 5), state=(FORWARD + 3,))
 
-    def cells(self, node: Node) -> list[Cell]:
+    def cells(self, node: Node) -> list[RecurrentCell]:
         return [RnnCell(node, node.input(0), FORWARD)]
 
 
@@ -83,11 +90,14 @@ class BidirectionalRnn(Recurrent):
             "its two inputs differ in width, which the stock kernel gets wrong",
         )
 
-    def cells(self, node: Node) -> list[Cell]:
+    def cells(self, node: Node) -> list[RecurrentCell]:
         """An auxiliary input with no weights of its own is the backward cell's only input."""
         source, crossed = node.input(0), any(map(node.optional, AUXILIARY_WEIGHTS))
         second = source if crossed else node.optional(AUXILIARY_INPUT) or source
-        cells: list[Cell] = [RnnCell(node, source, FORWARD), RnnCell(node, second, BACKWARD)]
+        cells: list[RecurrentCell] = [
+            RnnCell(node, source, FORWARD),
+            RnnCell(node, second, BACKWARD),
+        ]
         for cell, position in zip(cells, AUXILIARY_WEIGHTS if crossed else (), strict=False):
             cell.input_weights.append((node.input(AUXILIARY_INPUT), [node.input(position)]))
         return cells

@@ -1,27 +1,19 @@
-"""Ops that rescale each row of the last axis by a statistic of that row."""
+"""Softmax and the norms, which rescale each element by a statistic of its row or its neighbours."""
 
-import math
-import operator
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from delegate.codegen import maths
-from delegate.codegen.index import Index
-from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.maths import Number
-from delegate.codegen.permutations import interleave
-from delegate.codegen.scalars import FLOAT32
-from delegate.codegen.values import Value
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
-from delegate.graph.params import SoftmaxParams
-from delegate.kernels.reduce import rows
-from delegate.kernels.reduce.axis import MAXIMUM, SUM, read_from, reduce_axis, reduce_row, write_to
+from delegate.graph import Array, Node, Shape
+from delegate.graph.params import LocalResponseParams, SoftmaxParams
+from delegate.kernels.reduce.normalise import RowNormaliser
+from delegate.kernels.reduce.sliding import sum_neighbouring_squares
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import (
     REAL,
     SIXTEEN_BIT,
@@ -31,8 +23,6 @@ from delegate.ops.base import (
     check_quantization,
     register,
 )
-
-SHORT_ROW, LONGEST_ROW = 12, 1 << 14
 
 
 class RowNormalisation(Op):
@@ -67,81 +57,14 @@ class RowNormalisation(Op):
         return np.asarray(self.result(x, terms, terms.sum(axis=-1, keepdims=True)))
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        source, schedule = node.input(0), lowering.schedule
-        length = source.shape[-1]
-        count = source.size // length
-        # A team takes whole rows, unless that would leave the other threads with too little.
-        fills_device = count >= schedule.workers and length <= LONGEST_ROW
-        if rows.are_short(lowering.target, count, length, SHORT_ROW):
-            with lowering.kernel() as k:
-                self._across_rows(k, node, count, length)
-        elif (
-            fills_device
-            or length <= schedule.reduction_chunk * schedule.lanes // 4 * schedule.split_k
-        ):
-            with lowering.kernel() as k, rows.in_teams(k, count, length) as (row,):
-                self._one_row(k, node, row * length, length)
-        else:
-            self._in_passes(lowering, node, count, length)
-
-    def _across_rows(self, k: TensorKernel, node: Node, count: int, length: int) -> None:
-        read = partial(k.load_real, node.input(0))
-        for row, columns in rows.across_rows(k, count, length, read):
-            if self.subtracts_maximum:
-                maximum = reduce(maths.maximum, columns, -math.inf)
-                columns = [x - maximum for x in columns]
-            terms = [self.term(node, x) for x in columns]
-            total = reduce(operator.add, terms)
-            results = [self.result(x, term, total) for x, term in zip(columns, terms, strict=True)]
-            for number, vector in enumerate(interleave(k.limits, results)):
-                k.write(node.output, row * length + number * vector.lanes, vector)
-
-    def _one_row(self, k: TensorKernel, node: Node, first: Index, length: int) -> None:
-        def read(at: Index, lanes: int) -> Value:
-            return k.load_real(node.input(0), first + at, lanes)
-
-        maximum = reduce_row(k, MAXIMUM, FLOAT32, length, read) if self.subtracts_maximum else None
-        keeps = (
-            self.reuses_term and k.limits.private_bytes >= LONGEST_ROW * Storage.FLOAT32.itemsize
-        )
-        kept = k.array(Space.PRIVATE, Storage.FLOAT32, length) if keeps else None
-
-        def shifted(at: Index, lanes: int) -> Value:
-            return read(at, lanes) if maximum is None else read(at, lanes) - maximum
-
-        def term(at: Index, lanes: int) -> Value:
-            value: Value = self.term(node, shifted(at, lanes))
-            if kept:
-                value = k.variable(value)
-                k.store(kept, at, value)
-            return value
-
-        total = reduce_row(k, SUM, FLOAT32, length, term)
-        for at, lanes, _, _ in rows.along_row(k, length):
-            own = kept.load(at, lanes) if kept else term(at, lanes)
-            k.write(node.output, first + at, self.result(shifted(at, lanes), own, total))
-
-    def _in_passes(self, lowering: Lowering, node: Node, count: int, length: int) -> None:
-        source, shape = node.input(0), (count, length, 1)
-        maxima: Tensor | None = None
-        if self.subtracts_maximum:
-            maxima = lowering.scratch((count,))
-            reduce_axis(lowering, MAXIMUM, FLOAT32, shape, read_from(source), write_to(maxima))
-
-        def shifted(k: TensorKernel, at: Index, lanes: int) -> Value:
-            x = k.load_real(source, at, lanes)
-            return x - k.load(maxima, at // length) if maxima else x
-
-        def term(k: TensorKernel, at: Index, lanes: int) -> Any:
-            return self.term(node, shifted(k, at, lanes))
-
-        totals = lowering.scratch((count,))
-        reduce_axis(lowering, SUM, FLOAT32, shape, term, write_to(totals))
-        with lowering.kernel() as k:
-            for (row, column), lanes in k.sweep((count, length)):
-                at = row * length + column
-                x = shifted(k, at, lanes)
-                k.write(node.output, at, self.result(x, self.term(node, x), k.load(totals, row)))
+        RowNormaliser(
+            node.input(0),
+            node.output,
+            partial(self.term, node),
+            self.result,
+            self.subtracts_maximum,
+            self.reuses_term,
+        ).lower(lowering)
 
 
 @register("SOFTMAX")
@@ -209,3 +132,46 @@ class WideningSoftmax(Softmax):
 
     def term(self, node: Node, x: Number) -> Number:
         return maths.exp(x * node.params_as(SoftmaxParams).beta)
+
+
+@register("LOCAL_RESPONSE_NORMALIZATION")
+class LocalResponseNormalisation(Op):
+    """Scales each element by the squares of the channels near it."""
+
+    scratch_bindings = 1
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        radius = node.params_as(LocalResponseParams).radius
+        require(radius >= 0, f"its radius is {radius}, and must not be negative")
+
+    def radius(self, node: Node) -> int:
+        """A window that is any wider meets no more channels."""
+        return min(node.params_as(LocalResponseParams).radius, node.output.shape[-1] - 1)
+
+    def formula(self, node: Node, x: Number, squares: Number) -> Number:
+        params = node.params_as(LocalResponseParams)
+        base = maths.multiply_add(squares, params.alpha, params.bias)
+        if params.beta not in (0.5, 0.75, 1):
+            return x * maths.power(base, -params.beta)
+        if params.beta == 1:
+            return x / base
+        root = maths.rsqrt(base)
+        return x * (root if params.beta == 0.5 else root * maths.sqrt(root))
+
+    def work(self, node: Node) -> int:
+        return 8 * node.output.size
+
+    def shapes(self, node: Node) -> list[Shape]:
+        require(node.input(0).rank == 4, "its input must have rank 4")
+        return [node.input(0).shape]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        (x,), radius = values, self.radius(node)
+        squares = np.pad(x * x, [(0, 0)] * 3 + [(radius, radius)])
+        windows = np.lib.stride_tricks.sliding_window_view(squares, 2 * radius + 1, axis=3)
+        return self.formula(node, x, windows.sum(axis=4))
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        formula = partial(self.formula, node)
+        sum_neighbouring_squares(lowering, node.input(0), node.output, self.radius(node), formula)

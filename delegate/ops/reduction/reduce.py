@@ -1,7 +1,5 @@
 """Sums, means and extremes over any set of axes, and running sums along one."""
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,10 +22,10 @@ from delegate.kernels.reduce.axis import (
     read_from,
     read_stored,
     real_sum,
-    reduce_axis,
+    reduce_axes,
+    split_at,
     stored_sum,
     sums_exactly,
-    write_to,
 )
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
@@ -44,7 +42,6 @@ from delegate.ops.base import (
     add_op,
     normalise_axis,
     register,
-    split_at,
 )
 
 
@@ -88,16 +85,6 @@ class Reduce(Op):
         picks_stored = isinstance(self, Selection) and count > 0
         decodes = numerics.quantization_of(source) and not (sums_stored or picks_stored)
         type_ = FLOAT32 if decodes else STORAGE[source.dtype].arithmetic
-        # Neighbouring reduced axes are one run, and each run takes one pass.
-        marked = [(axis in axes, size) for axis, size in enumerate(source.shape) if size != 1]
-        runs = [
-            (reduced, math.prod(size for _, size in group))
-            for reduced, group in itertools.groupby(marked, key=lambda pair: pair[0])
-        ]
-        if source.size == 0 or not any(reduced for reduced, _ in runs):
-            runs = [(True, min(source.size, 1)), (False, node.output.size)]
-        sizes = [size for _, size in runs]
-        passes = [position for position, (reduced, _) in enumerate(runs) if reduced]
 
         def write_result(k: TensorKernel, position: Index, total: Value) -> None:
             total = real_sum(source, total, count) if sums_stored else total
@@ -105,13 +92,7 @@ class Reduce(Op):
 
         read = read_from(source) if decodes else read_stored(source)
         reducer = stored_sum(source) if sums_stored else self.reducer
-        for position in reversed(passes):
-            shape = split_at(tuple(sizes), position)
-            sizes[position] = 1
-            partial = lowering.scratch(tuple(sizes), type_.dtype)
-            write = write_result if position == passes[0] else write_to(partial)
-            reduce_axis(lowering, reducer, type_, shape, read, write, straddles=True)
-            read, reducer = read_from(partial), self.reducer
+        reduce_axes(lowering, reducer, type_, source.shape, axes, read, write_result)
 
 
 class Total(Reduce):

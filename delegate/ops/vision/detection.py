@@ -5,6 +5,7 @@ each class apart. Slots past the last detection are zero, where the stock kernel
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,6 @@ from delegate.kernels.suppression import (
     lanes_for,
     load_box,
     over_vectors,
-    pick_by_reference,
 )
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
@@ -100,16 +100,16 @@ class DetectionPostProcess(Op):
     def reference(self, node: Node, *values: Any) -> list[Array]:
         ((encodings,), (scores,), anchors), params = values, node.params_as(DetectionParams)
         anchors = anchors.ravel()[: len(encodings) * SIDES].reshape(-1, SIDES)
-        boxes = Box.decode(params, encodings.T[:SIDES], anchors.T)
+        boxes = _decoded(params, encodings.T[:SIDES], anchors.T)
         require(not boxes.is_inside_out.any(), _inside_out(node))
         scores = scores[:, -params.num_classes :]
         lists = scores.T if params.use_regular_nms else np.fmax.reduce(scores, axis=1)[None]
-        picks = pick_by_reference(_rules(params), boxes, _in_the_running(params, lists))
+        picks = _pick_by_reference(_rules(params), boxes, _in_the_running(params, lists))
         return Results(node).reference(picks[picks > NONE], boxes, scores)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         params = node.params_as(DetectionParams)
-        boxes = _decode(lowering, node)
+        boxes = _decode_boxes(lowering, node)
         if params.use_regular_nms:
             lists, read = params.num_classes, _scores_by_class(node)
         else:
@@ -127,6 +127,30 @@ def _inside_out(node: Node) -> str:
     return f"{node} has an anchor of negative size"
 
 
+def _decoded(params: DetectionParams, encoding: Sequence[Number], anchor: Sequence[Number]) -> Box:
+    """Decodes a box. Its encoding and its anchor have a centre's y and x, a height and a width."""
+    scales = params.y_scale, params.x_scale, params.h_scale, params.w_scale
+    scaled = [each / scale for each, scale in zip(encoding, scales, strict=True)]
+    y, x = (maths.multiply_add(scaled[axis], anchor[axis + 2], anchor[axis]) for axis in (0, 1))
+    down, across = (0.5 * maths.exp(scaled[axis]) * anchor[axis] for axis in (2, 3))
+    return Box(y - down, x - across, y + down, x + across)
+
+
+def _pick_by_reference(rules: Rules, boxes: Box, scores: Array) -> Array:
+    """Each turn's position among the scores, which are [list, box]. Ties go to the first."""
+    scores, picks = scores.copy(), np.full(rules.turns, NONE)
+    for turn in range(rules.turns):
+        best = int(scores.argmax())
+        which, box = divmod(best, scores.shape[1])
+        if scores[which, box] == STRUCK:
+            break
+        picks[turn], scores[which, box] = best, STRUCK
+        full = np.count_nonzero(picks // scores.shape[1] == which) >= rules.most_of_a_list
+        chosen = Box(*(side[box] for side in boxes))
+        scores[which, full | chosen.overlaps(boxes, rules.threshold)] = STRUCK
+    return picks
+
+
 def _in_the_running(params: DetectionParams, score: Number) -> Number:
     return where(score >= params.nms_score_threshold, score, STRUCK)
 
@@ -135,7 +159,7 @@ def _column(k: TensorKernel, tensor: Tensor, at: Index, stride: int, lanes: int)
     return numerics.decode(tensor, stack([k.load(tensor, at + x * stride) for x in range(lanes)]))
 
 
-def _decode(lowering: Lowering, node: Node) -> Tensor:
+def _decode_boxes(lowering: Lowering, node: Node) -> Tensor:
     """Returns [side, box]."""
     _, count, length = node.input(0).shape
     boxes = lowering.scratch((SIDES, count))
@@ -145,7 +169,7 @@ def _decode(lowering: Lowering, node: Node) -> Tensor:
             [_column(k, tensor, at * stride + side, stride, lanes) for side in range(SIDES)]
             for tensor, stride in ((node.input(0), length), (node.input(2), SIDES))
         )
-        box = Box.decode(node.params_as(DetectionParams), encoding, anchor)
+        box = _decoded(node.params_as(DetectionParams), encoding, anchor)
         wrong = across_lanes(maths.maximum, maths.to_int(box.is_inside_out))
         k.status.fail_when(wrong > 0, _inside_out(node))
         for side, value in enumerate(box):

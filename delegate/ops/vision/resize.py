@@ -1,24 +1,15 @@
 """Image resizing. Source pixels are tabulated on the host, so every backend picks the same ones."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from delegate.codegen.index import Index, flatten
-from delegate.codegen.kernel import Space, Storage
-from delegate.codegen.maths import Number, multiply_add, to_float
-from delegate.codegen.values import Value
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.params import ResizeParams
-from delegate.kernels.reduce.rows import along_row
-from delegate.lowering import numerics
+from delegate.kernels.resize import blend, lower_bilinear, lower_nearest
 from delegate.lowering.context import Lowering
-from delegate.lowering.narrowing import Narrowing
-from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import (
     REAL,
     SIXTEEN_BIT,
@@ -50,27 +41,6 @@ class Resize(Op):
         return (np.arange(outputs, dtype=np.float32) + half) * scale
 
 
-def _look_up(k: TensorKernel, table: Tensor, position: Index, extent: int) -> Index:
-    return Index.bounded(k.load(table, position), 0, extent - 1)
-
-
-def _blend(first: Number, second: Number, share: Number) -> Number:
-    return multiply_add(second, share, first * (1.0 - share))
-
-
-def _interpolate(
-    k: TensorKernel,
-    tables: Sequence[Tensor],
-    at: Index,
-    extent: int,
-    load: Callable[[Index], Value],
-) -> Value:
-    *sides, shares = tables
-    first, second = (load(_look_up(k, side, at, extent)) for side in sides)
-    blended: Value = _blend(first, second, k.load(shares, at))
-    return blended
-
-
 @register("RESIZE_BILINEAR")
 class ResizeBilinear(Resize):
     signature = Signature((*REAL, "int16"), (2, 2), static=(1,), same_quantization=True)
@@ -99,7 +69,7 @@ class ResizeBilinear(Resize):
         for axis in (2, 1):
             before, after, share = self.neighbours(node, axis)
             share = share.reshape(-1, *[1] * (3 - axis))
-            image = _blend(image.take(before, axis), image.take(after, axis), share)
+            image = blend(image.take(before, axis), image.take(after, axis), share)
         return image
 
     def lower(self, node: Node, lowering: Lowering) -> None:
@@ -107,40 +77,7 @@ class ResizeBilinear(Resize):
         if source.shape == output.shape and lowering.alias(output, source):
             return
         down, across = (tuple(map(Tensor.constant, self.neighbours(node, axis))) for axis in (1, 2))
-        (_, height, width, channels), (batch, rows, columns, _) = source.shape, output.shape
-        length = width * channels
-        with lowering.kernel() as k:
-
-            def between_rows(image: Index, y: Index, at: Index, lanes: int) -> Value:
-                """Blending stored elements comes to the same, since the scales are alike."""
-
-                def load(row: Index) -> Any:
-                    return to_float(k.load(source, (image * height + row) * length + at, lanes))
-
-                return _interpolate(k, down, y, height, load)
-
-            def write(place: list[Index], lanes: int, row: Callable[[Index, int], Value]) -> None:
-                x, channel = place[2:]
-                value = _interpolate(
-                    k, across, x, width, lambda i: row(i * channels + channel, lanes)
-                )
-                if numerics.quantization_of(output):
-                    zero = numerics.zero_of(output)
-                    value = numerics.quantize(output, value - zero if zero else value, 1.0)
-                k.write(output, flatten(place, output.shape), value)
-
-            if columns < width or length * Storage.FLOAT32.itemsize > k.limits.private_bytes:
-                for place, lanes in k.sweep(output.shape):
-                    write(place, lanes, partial(between_rows, place[0], place[1]))
-                return
-            # An output row's pixels share their neighbours, so each of those is blended once.
-            blended = k.array(Space.PRIVATE, Storage.FLOAT32, length)
-            with k.grid(batch, rows) as (image, y):
-                for at, lanes, _, _ in along_row(k, length):
-                    k.store(blended, at, between_rows(image, y, at, lanes))
-                with k.loop(columns) as x, k.loop(k.blocks(channels)) as block:
-                    for channel, lanes in k.vectors(block, channels):
-                        write([image, y, x, channel], lanes, blended.load)
+        lower_bilinear(lowering, source, output, down, across)
 
 
 @register("RESIZE_NEAREST_NEIGHBOR")
@@ -160,13 +97,7 @@ class ResizeNearest(Resize):
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, output = node.input(0), node.output
         rows, columns = (Tensor.constant(self.nearest(node, axis)) for axis in (1, 2))
-        with lowering.kernel() as k:
-            vector = Narrowing.of(k.target, source).lanes
-            for (image, y, x, channel), lanes in k.sweep(output.shape, lanes=vector):
-                row = _look_up(k, rows, y, source.shape[1])
-                column = _look_up(k, columns, x, source.shape[2])
-                value = k.load(source, flatten([image, row, column, channel], source.shape), lanes)
-                k.write(output, flatten([image, y, x, channel], output.shape), value)
+        lower_nearest(lowering, source, output, rows, columns)
 
 
 class FixedPointBilinear(ResizeBilinear):

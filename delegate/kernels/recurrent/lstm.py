@@ -5,21 +5,99 @@ two because a kernel cannot write what it reads, and may touch only four buffers
 too, peepholes, layer normalisation and a projection have launches of their own.
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index
+from delegate.codegen.maths import Number
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
-from delegate.kernels.recurrent.step import Step, Units
+from delegate.kernels.recurrent.step import Step, Units, lower_product
 from delegate.kernels.reduce.axis import SUM, reduce_axis
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.ops.recurrent import products
-from delegate.ops.recurrent.lstm_arithmetic import Arithmetic
-from delegate.ops.recurrent.lstm_tensors import FORGET, INPUT, OUTPUT, LstmTensors
+
+INPUT, FORGET, CANDIDATE, OUTPUT = range(4)  # the gates
+ByGate = dict[int, Tensor]
+
+
+@dataclass(frozen=True)
+class LstmTensors:
+    """One direction's. Without weights of its own, the input gate is one minus the forget gate."""
+
+    source: Tensor
+    input_weights: ByGate
+    recurrent_weights: ByGate
+    peepholes: ByGate
+    biases: ByGate
+    norm_weights: ByGate
+    projection: Tensor | None
+    projection_bias: Tensor | None
+    hidden_state: Tensor
+    cell_state: Tensor
+
+    @property
+    def gates(self) -> list[int]:
+        return list(self.input_weights)
+
+    @property
+    def units(self) -> int:
+        return self.recurrent_weights[OUTPUT].shape[0]
+
+    @property
+    def matrices(self) -> list[Tensor]:
+        projection = [self.projection] if self.projection else []
+        return [*self.input_weights.values(), *self.recurrent_weights.values(), *projection]
+
+    @property
+    def vectors(self) -> list[Tensor]:
+        """The weights that a step reads unit by unit."""
+        biases = [self.biases[gate] for gate in self.norm_weights]
+        return [*self.peepholes.values(), *self.norm_weights.values(), *biases]
+
+    @property
+    def all_biases(self) -> list[Tensor]:
+        return [*self.biases.values(), *([self.projection_bias] if self.projection_bias else [])]
+
+
+class LstmFormulas(ABC):
+    """The arithmetic of a step, which works on a kernel's values and on arrays alike."""
+
+    tensors: LstmTensors
+    dtype: str  # of the values that pass between a step's kernels
+
+    @abstractmethod
+    def vector(self, weights: Tensor) -> Tensor:
+        """A peephole's or a normalisation's weights, as the formulas take them."""
+
+    @abstractmethod
+    def unprojected(self, batch: int) -> Tensor:
+        """A tensor for the results of `hidden`, where a projection follows."""
+
+    @abstractmethod
+    def combine(self, gate: int, from_input: Number, from_state: Number) -> Number: ...
+
+    @abstractmethod
+    def peep(self, gate: int, x: Number, weight: Number, cell: Number) -> Number: ...
+
+    @abstractmethod
+    def normalise(
+        self, gate: int, x: Number, mean: Number, variance: Number, weight: Number, bias: Number
+    ) -> Number: ...
+
+    @abstractmethod
+    def update(self, gates: Mapping[int, Number], cell: Number) -> Number:
+        """The next cell state, from the gates before their activations."""
+
+    @abstractmethod
+    def hidden(self, output_gate: Number, cell: Number) -> Number: ...
+
+    @abstractmethod
+    def project(self, total: Number) -> Number: ...
+
 
 CELL = -1  # a stage holds it as it does a gate
 
@@ -47,13 +125,13 @@ def count_launches(tensors: LstmTensors) -> int:
 
 @dataclass(frozen=True)
 class LstmLaunches:
-    arithmetic: Arithmetic
+    formulas: LstmFormulas
     step: Step
     vectors: Tensor | None  # those of its tensors, end to end
     projection: Tensor | None
 
     def add(self) -> None:
-        tensors, gates = self.arithmetic.tensors, self._combined
+        tensors, gates = self.formulas.tensors, self._combined
         # The output gate peeps at the new cell, and so can be normalised only after the update.
         late = [OUTPUT] if tensors.peepholes and tensors.norm_weights else []
         if tensors.peepholes or tensors.norm_weights:
@@ -67,27 +145,27 @@ class LstmLaunches:
         self._emit(self._normalise(updated, late) if late else updated)
 
     def _store(self, compute: Gates) -> _Stage:
-        with self.step.units(self.arithmetic.tensors.units) as units:
+        with self.step.units(self.formulas.tensors.units) as units:
             gates = compute(units)
             shape = self.step.timeline.batch, len(gates), units.width
-            tensor = self.step.lowering.scratch(shape, self.arithmetic.dtype)
+            tensor = self.step.lowering.scratch(shape, self.formulas.dtype)
             for part, value in enumerate(gates.values()):
                 units.write(tensor, value, part)
         return _Stage(tensor, list(gates))
 
     def _vector(self, units: Units, weights: Tensor) -> Value:
         assert self.vectors
-        return units.load_weights(self.vectors, self.arithmetic.tensors.vectors.index(weights))
+        return units.load_weights(self.vectors, self.formulas.tensors.vectors.index(weights))
 
     def _combined(self, units: Units) -> dict[int, Value]:
         return {
-            gate: self.arithmetic.combine(gate, *self.step.sums(units, part))
-            for part, gate in enumerate(self.arithmetic.tensors.gates)
+            gate: self.formulas.combine(gate, *self.step.sums(units, part))
+            for part, gate in enumerate(self.formulas.tensors.gates)
         }
 
     def _peep(self, units: Units, gate: int, x: Value, cell: Value) -> Value:
-        weights = self.arithmetic.tensors.peepholes.get(gate)
-        return self.arithmetic.peep(gate, x, self._vector(units, weights), cell) if weights else x
+        weights = self.formulas.tensors.peepholes.get(gate)
+        return self.formulas.peep(gate, x, self._vector(units, weights), cell) if weights else x
 
     def _peeped(self, units: Units, gates: dict[int, Value]) -> dict[int, Value]:
         cell = units.load(self.step.states[1])
@@ -95,11 +173,11 @@ class LstmLaunches:
         return gates | {gate: self._peep(units, gate, gates[gate], cell) for gate in early}
 
     def _updated(self, units: Units, gates: dict[int, Value]) -> dict[int, Value]:
-        cell = self.arithmetic.update(gates, units.load(self.step.states[1]))
+        cell = self.formulas.update(gates, units.load(self.step.states[1]))
         return {CELL: cell, OUTPUT: self._peep(units, OUTPUT, gates[OUTPUT], cell)}
 
     def _normalise(self, stage: _Stage, chosen: list[int]) -> _Stage:
-        tensors, moments = self.arithmetic.tensors, _moments(self.step.lowering, stage.tensor)
+        tensors, moments = self.formulas.tensors, _moments(self.step.lowering, stage.tensor)
 
         def normalised(units: Units) -> dict[int, Value]:
             gates = stage.load(units)
@@ -109,26 +187,26 @@ class LstmLaunches:
                 weight = self._vector(units, tensors.norm_weights[gate])
                 bias = self._vector(units, tensors.biases[gate])
                 arguments = gates[gate], mean, variance, weight, bias
-                gates[gate] = self.arithmetic.normalise(gate, *arguments)
+                gates[gate] = self.formulas.normalise(gate, *arguments)
             return gates
 
         return self._store(normalised)
 
     def _emit(self, updated: _Stage) -> None:
-        step, arithmetic, tensors = self.step, self.arithmetic, self.arithmetic.tensors
-        unprojected = arithmetic.unprojected(step.timeline.batch)
+        step, formulas, tensors = self.step, self.formulas, self.formulas.tensors
+        unprojected = formulas.unprojected(step.timeline.batch)
         with step.units(tensors.units) as units:
             values = updated.load(units)
             units.write(step.states[1], values[CELL])
-            hidden = arithmetic.hidden(values[OUTPUT], values[CELL])
+            hidden = formulas.hidden(values[OUTPUT], values[CELL])
             if not self.projection:
                 step.emit(units, hidden)
                 return
             units.write(unprojected, hidden)
         bias = tensors.projection_bias
-        sums = products.lower_product(step.lowering, unprojected, self.projection, bias)
+        sums = lower_product(step.lowering, unprojected, self.projection, bias)
         with step.units(self.projection.shape[0]) as units:
-            step.emit(units, arithmetic.project(units.load(sums)))
+            step.emit(units, formulas.project(units.load(sums)))
 
 
 def _moments(lowering: Lowering, gates: Tensor) -> Tensor:

@@ -1,0 +1,116 @@
+"""Scatters updates into a tensor, with no atomics.
+
+Two updates may meet, and the floor has no atomic floats. So a thread takes them all in order, for
+its own part of the axes on which they cannot move.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from delegate.codegen import maths
+from delegate.codegen.index import Index, flatten, unflatten
+from delegate.codegen.maths import Number
+from delegate.codegen.values import Condition, literal
+from delegate.graph import Shape, Tensor
+from delegate.lowering.context import Lowering
+from delegate.lowering.reloading import reload
+from delegate.lowering.storage import STORAGE
+from delegate.lowering.tensor_kernel import TensorKernel
+
+TURNS_PER_LAUNCH = 8192
+
+Combine = Callable[[Number, Number], Number]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The updates are a batch of windows. Strides count elements of the flat tensors."""
+
+    shape: Shape  # of the result
+    window: Shape  # on each of its axes
+    window_strides: list[int]  # in the updates
+    batch: Shape
+    batch_strides: list[int]  # in the updates
+    index_strides: list[int]  # of the batch, in the indices
+    starts: dict[int, int]  # for each axis that moves: where its start is in a window's indices
+
+
+@dataclass(frozen=True)
+class SerialScatter:
+    """The launches that apply a batch of updates, one after another."""
+
+    geometry: Geometry
+    indices: Tensor
+    updates: Tensor
+    combine: Combine | None  # with none, an update replaces what was there
+    error: str | None  # for an update that lies outside the result; with none, that is ignored
+
+    def lower(self, lowering: Lowering, base: Tensor | None, output: Tensor) -> None:
+        """Starts the output as `base`, or else as zeros, and then applies the updates."""
+        total, type_ = output, STORAGE[output.dtype].arithmetic
+        if self.combine and lowering.allocator.of(output).storage.itemsize < 4:
+            total = lowering.scratch(output.shape, type_.dtype)
+        with lowering.kernel() as k:
+            for (at,), lanes in k.sweep((output.size,)):
+                k.write(total, at, k.load(base, at, lanes) if base else literal(0, type_, lanes))
+        self._scatter(lowering, total)
+        if total is not output:
+            with lowering.kernel() as k:
+                for (at,), lanes in k.sweep((output.size,)):
+                    k.write(output, at, _narrowed(k.load(total, at, lanes), output.dtype))
+
+    def _scatter(self, lowering: Lowering, total: Tensor) -> None:
+        at, updates = self.geometry, self.updates
+        count = math.prod(at.batch)
+        moving = [size if axis in at.starts else 1 for axis, size in enumerate(at.window)]
+        turns = count * math.prod(moving) if updates.size else 0
+        for first in range(0, turns, TURNS_PER_LAUNCH):
+            with lowering.kernel(first) as k:
+                start, length = k.argument(turns), min(turns - first, TURNS_PER_LAUNCH)
+                for own, lanes in _sweep_fixed_axes(k, at):
+                    with k.loop(length) as turn:
+                        place = unflatten((start + turn).known_within(turns), (*at.batch, *moving))
+                        batch = place[: len(at.batch)]
+                        within = list(map(Index.__add__, own, place[len(at.batch) :]))
+                        target, inside = self._target(k, batch, within)
+                        source = _offset([*batch, *within], at.batch_strides + at.window_strides)
+                        with k.when(inside):
+                            value = k.load(updates, source, lanes)
+                            if self.combine:
+                                earlier = reload(lowering, k, total, target, lanes)
+                                value = self.combine(earlier, value)
+                            k.write(total, target, value)
+
+    def _target(
+        self, k: TensorKernel, batch: list[Index], within: list[Index]
+    ) -> tuple[Index, Condition]:
+        at, coordinates = self.geometry, list(within)
+        inside: Any = True
+        for axis, offset in at.starts.items():
+            start = k.load(self.indices, _offset(batch, at.index_strides) + offset)
+            moved = maths.minimum(start, at.shape[axis]) + within[axis].value  # it cannot overflow
+            inside = inside & (moved >= 0) & (moved < at.shape[axis])
+            coordinates[axis] = Index.from_data(moved, at.shape[axis])
+        if at.starts and self.error:
+            k.status.fail_when(~inside, self.error)
+        return flatten(coordinates, at.shape), inside
+
+
+def _sweep_fixed_axes(k: TensorKernel, at: Geometry) -> Iterator[tuple[list[Index], int]]:
+    fixed = [1 if axis in at.starts else size for axis, size in enumerate(at.window)]
+    # Vectors must not overlap, as they otherwise may at the end of an axis.
+    return k.sweep(fixed, run=fixed[-1] if at.window_strides[-1:] == [1] else 1)
+
+
+def _offset(coordinates: list[Index], strides: list[int]) -> Index:
+    return sum(map(Index.__mul__, coordinates, strides), Index())
+
+
+def _narrowed(total: Number, dtype: str) -> Number:
+    """As if it had been kept in its own type all along."""
+    if dtype == "bool":
+        return maths.minimum(total, 1)
+    low = {"int8": -128, "uint8": 0}.get(dtype)
+    return total if low is None else ((total - low) & 255) + low
