@@ -58,8 +58,7 @@ class Siblings:
 
     def io_indices(self, subgraph: Subgraph) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The indices of a subgraph's inputs and outputs, in the order that a caller uses."""
-        words = (c_uint64 * 6).from_address(subgraph.address + self._io_offset)
-        inputs, outputs = _vector(*words[:3]), _vector(*words[3:])
+        inputs, outputs = _io_at(subgraph, self._io_offset)
         known = all(0 <= index < subgraph.tensor_count for index in (*inputs, *outputs))
         require(known, "a subgraph that it runs has an input or output that is missing")
         return inputs, outputs
@@ -76,13 +75,11 @@ class Siblings:
         words = list((c_uint64 * SEARCHED_WORDS).from_address(own.address + start))
         first_node = ctypes.addressof(own.node(0)[0])
         require(first_node in words[: -NODES_TO_IO - 6], UNREACHABLE)
-        at = words.index(first_node) + NODES_TO_IO
-        inputs, outputs = _vector(*words[at : at + 3]), _vector(*words[at + 3 : at + 6])
-        # The outputs of one partition of everything are the subgraph's own.
-        whole = own.preview(own.execution_plan(), {})
-        vouched = {index for part in whole for index in part.outputs}
-        require(vouched <= set(outputs) and vouched.isdisjoint(inputs), UNREACHABLE)
-        return start + at * ctypes.sizeof(c_uint64)
+        offset = start + (words.index(first_node) + NODES_TO_IO) * ctypes.sizeof(c_uint64)
+        if not _confirms_io(own, offset):  # as for CALL_ONCE's subgraph, which has no outputs
+            with self.open(0) as main:
+                _confirms_io(main, offset)
+        return offset
 
     def _acquire(self, index: int) -> int:
         """Acquires a subgraph's context, and gives its address, or zero if there is none."""
@@ -102,6 +99,21 @@ class Siblings:
     def _release(self, index: int, address: int) -> None:
         if address != self._own.address:  # that would end the delegate's own access
             self._context.release(self._own.address, index)
+
+
+def _io_at(subgraph: Subgraph, offset: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    words = (c_uint64 * 6).from_address(subgraph.address + offset)
+    return _vector(*words[:3]), _vector(*words[3:])
+
+
+def _confirms_io(subgraph: Subgraph, offset: int) -> bool:
+    """Whether the subgraph has outputs that confirm the offset. Raises if they contradict it."""
+    inputs, outputs = _io_at(subgraph, offset)
+    # The outputs of one partition of everything are the subgraph's own.
+    whole = subgraph.preview(subgraph.execution_plan(), {})
+    vouched = {index for part in whole for index in part.outputs}
+    require(vouched <= set(outputs) and vouched.isdisjoint(inputs), UNREACHABLE)
+    return bool(vouched)
 
 
 def _vector(begin: int, end: int, capacity: int) -> tuple[int, ...]:
