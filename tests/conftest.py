@@ -109,13 +109,11 @@ def _older_processor(request, name):
     )
 
 
-def _other_target(own):
-    """The other class of schedule, at full tile size and with tight limits."""
-    schedule = (
-        replace(family_of("").schedule, rolls_loops=True)
-        if not own.schedule.lockstep
-        else processor_schedule(4, 16)
-    )
+def _other_target(device):
+    """Full tiles under tight limits: an unknown GPU's on OpenCL, and elsewhere a processor's."""
+    own, schedule = device.target, processor_schedule(4, 16)
+    if device.info.backend is GpuBackend.OPENCL:
+        schedule = replace(family_of("").schedule, rolls_loops=True)
     limits = replace(TIGHT_LIMITS, float16=own.limits.float16)
     return Target.fitting(replace(schedule, workers=1), limits)
 
@@ -125,9 +123,7 @@ def hardware_target(device):
     own, backend = device.target.limits, device.info.backend
     if not device.info.is_software:
         return device.target
-    limits = replace(
-        own, private_bytes=0, unaligned_loads=False, lanes=4, shared_bytes=Limits.shared_bytes
-    )
+    limits = replace(own, shared_bytes=Limits.shared_bytes)
     if backend is GpuBackend.OPENGL:
         limits = replace(limits, half_arithmetic=device.embedded)
     elif backend is GpuBackend.OPENCL:  # with no extension, plain arithmetic stands in
@@ -157,7 +153,7 @@ def target(request, monkeypatch, unchecked):
             monkeypatch.setattr(device, "target", hardware_target(device))
     elif variant:
         for device in devices:
-            monkeypatch.setattr(device, "target", _other_target(device.target))
+            monkeypatch.setattr(device, "target", _other_target(device))
     return chosen
 
 

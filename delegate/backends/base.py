@@ -163,7 +163,7 @@ class KernelDevice(Device, ABC):
 
         Another package's language is not known, so its kernels are shown as OpenCL C.
         """
-        source, functions = render_program(kernels, for_processor=False)
+        source, functions = render_program(kernels)
         return [source], functions
 
     def anticipate(self, kernel: Kernel) -> None:

@@ -113,7 +113,7 @@ _BUNDLED = [
         "opencl",
         20,
         "Install your GPU's OpenCL driver. For one that runs on the processor, "
-        'pip install "pyopencl[pocl]" or apt install pocl-opencl-icd',
+        "apt install pocl-opencl-icd",
     ),
     _Bundled(
         GpuBackend.OPENGL,

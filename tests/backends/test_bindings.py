@@ -1,8 +1,6 @@
 """The ctypes stand-ins for pyopencl and moderngl. The emulator tests also run without those."""
 
 import ctypes.util
-import importlib.util
-from pathlib import Path
 
 import pytest
 
@@ -28,13 +26,11 @@ CHECKS = """
 
 
 @pytest.mark.slow
-def test_opencl_without_pyopencl(request, tmp_path):
-    package = importlib.util.find_spec("pyopencl")
-    drivers = list(Path(package.origin).parent.glob(".libs/libpocl*")) if package else []
-    if not (drivers and ctypes.util.find_library("OpenCL")):
-        unavailable(request, "it needs the [pocl] extra, and the system's OpenCL loader")
-    (tmp_path / "pocl.icd").write_text(str(drivers[0]))
-    run_python(CHECKS.format("opencl"), OCL_ICD_VENDORS=str(tmp_path))
+def test_opencl_without_pyopencl(request):
+    devices_of(request, "opencl")
+    if not ctypes.util.find_library("OpenCL"):
+        unavailable(request, "it needs the system's OpenCL loader")
+    run_python(CHECKS.format("opencl"))
 
 
 @pytest.mark.slow

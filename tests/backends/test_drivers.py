@@ -205,6 +205,36 @@ def test_opencls_cache_key_has_the_platforms_and_the_devices_versions(device_of)
     assert len({identity("r32", "r32"), identity("r38", "r32"), identity("r32", "r38")}) == 3
 
 
+@pytest.mark.parametrize("knows_processor", [False, True])
+def test_an_old_pocl_is_left_out_if_it_builds_nothing(device_of, monkeypatch, knows_processor):
+    working = device_of("opencl")
+    from delegate.backends.opencl.driver import cl
+
+    real, program = working._device.platform, cl.Program
+    old = SimpleNamespace(
+        name="Portable Computing Language",
+        vendor="The pocl project",
+        version="OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6",
+        get_devices=real.get_devices,
+    )
+
+    def devices_with(*platforms):
+        with monkeypatch.context() as patch:
+            patch.setattr(cl, "get_platforms", lambda: platforms)
+            if not knows_processor:
+                fault = "#error unknown target CPU 'generic'\n"
+                patch.setattr(cl, "Program", lambda context, text: program(context, fault + text))
+            patch.setattr(get_backend("opencl"), "_found", None)
+            return get_backend("opencl").devices()
+
+    own = devices_with(real)
+    assert devices_with(old, real) == own * (1 + knows_processor)
+    if not knows_processor:
+        cure = "too old.+pip uninstall pocl-binary-distribution.+apt install pocl-opencl-icd"
+        with pytest.raises(BackendUnavailableError, match=cure):
+            devices_with(old)
+
+
 def test_a_refused_opencl_binary_is_rebuilt_once(device_of, monkeypatch, spy):
     device = device_of("opencl")
     monkeypatch.setattr(device, "keeps_binaries", True)

@@ -11,7 +11,7 @@ from tests.codegen.running import run_kernel
 
 @pytest.mark.parametrize(("read_at", "written_at"), [(1, 0), (0, 1)], ids=["load", "store"])
 def test_float16_vectors_of_every_width_at_an_odd_element(backend, read_at, written_at):
-    """Debian's PoCL 3.1 takes them to be aligned, and faults where a comparison loads them."""
+    """PoCL 3.1 takes eight or more to be aligned, and faults where a comparison loads them."""
     most = get_backend(backend).all_devices()[0].target.limits.lanes
     widths = [lanes for lanes in (2, 4, 8, 16) if lanes <= most]
     data = np.random.default_rng(0).uniform(-9, 9, (2, 4, 32)).astype(np.float16)

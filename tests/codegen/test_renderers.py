@@ -17,7 +17,7 @@ from delegate.targets.target import GPU, Limits, Target
 
 RENDERERS = {
     "llvm": lambda kernel: render_module([kernel])[0],
-    "opencl": lambda kernel: render_opencl([kernel], for_processor=False)[0],
+    "opencl": lambda kernel: render_opencl([kernel])[0],
     "cpp": lambda kernel: render_cpp([kernel])[0],
     "glsl": partial(render_glsl, embedded=True),
     "wgsl": render_wgsl,
@@ -71,7 +71,7 @@ def test_every_operation_is_spelled_unless_a_device_must_declare_it(language):
     [
         (lambda k, _: k.barrier(), "a barrier", "llvm"),
         (lambda k, _: k.array(Space.SHARED, Storage.INT32, 4), "a shared array", "llvm"),
-        (lambda k, _: k.array(Space.PRIVATE, Storage.INT32, 4), "a private array", "cpp glsl wgsl"),
+        (lambda k, _: k.array(Space.PRIVATE, Storage.INT32, 4), "a private array", FOR_GPUS),
         (lambda k, view: k.variable(view.load_words(Index(1), 1)), "four bytes", FOR_GPUS),
         (lambda k, view: k.variable(view.load(Index(), 8)), "8 lanes", SHADERS),
     ],

@@ -8,9 +8,9 @@ from tests.support import ROOT
 tomllib = pytest.importorskip("tomllib")
 
 WITHOUT_WHEELS = {
-    ("linux", "aarch64"): {"adbutils", "moderngl", "pocl-binary-distribution"},
-    ("darwin", "arm64"): {"adbutils", "cuda-bindings", "pocl-binary-distribution"},
-    ("win32", "ARM64"): {"adbutils", "moderngl", "pocl-binary-distribution", "pyopencl", "soxr"},
+    ("linux", "aarch64"): {"adbutils", "moderngl"},
+    ("darwin", "arm64"): {"adbutils", "cuda-bindings"},
+    ("win32", "ARM64"): {"adbutils", "moderngl", "pyopencl", "soxr"},
 }
 
 

@@ -5,7 +5,6 @@ import pytest
 
 from delegate.codegen import maths
 from delegate.codegen.operations import Operation
-from delegate.codegen.render import opencl
 from delegate.codegen.values import Value, apply
 from delegate.modelbuilder import ModelBuilder
 from tests.ops.cases import case, check_cases, given, run_delegated
@@ -41,7 +40,6 @@ def loose_division(request, backend, monkeypatch):
         return maths.where((abs(quotient) > 1e-37) & (abs(quotient) < 3e38), moved, quotient)
 
     monkeypatch.setattr(Value, "__truediv__", loose)
-    monkeypatch.setattr("delegate.codegen.render.opencl.FOR_PROCESSORS", opencl.FOR_LOOSE_DIVISION)
 
 
 def test_quotients_and_remainders_are_exact(backend, loose_division):

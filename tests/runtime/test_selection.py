@@ -225,7 +225,7 @@ def test_forced_opencl_without_a_driver_names_the_cure():
         except delegate.BackendUnavailableError as error:
             print(error)
     """
-    assert "pyopencl[pocl]" in run_python(code, **NO_OPENCL).stdout
+    assert "apt install pocl-opencl-icd" in run_python(code, **NO_OPENCL).stdout
 
 
 def test_only_numpy_is_needed_and_nothing_is_printed():
@@ -253,8 +253,7 @@ def test_only_numpy_is_needed_and_nothing_is_printed():
 
 @pytest.fixture
 def broken_compiler(both_drivers, monkeypatch):
-    for prelude in ("PRELUDE", "PROCESSOR_PRELUDE"):
-        monkeypatch.setattr(f"delegate.codegen.render.opencl.{prelude}", "this is not OpenCL C\n")
+    monkeypatch.setattr("delegate.codegen.render.opencl.PRELUDE", "this is not OpenCL C\n")
     # With a hardware GPU on OpenGL alone, OpenCL would not come first.
     for device in get_backend(OPENCL).all_devices():
         monkeypatch.setattr(device, "info", describe(OPENCL, "a GPU", "1", DeviceKind.OTHER))

@@ -42,7 +42,7 @@ class IrisXe:
 
     def listing(self, launch: Launch) -> str:
         ocloc = roots.within("intel", next(roots.root("intel").glob("usr/bin/ocloc-*")))
-        source, _ = opencl.render_program([launch.kernel], for_processor=False)
+        source, _ = opencl.render_program([launch.kernel])
         options = "-options", " ".join(["-w", *build_options(source, "OpenCL 3", self.EXTENSIONS)])
         with tempfile.TemporaryDirectory() as name:
             folder, device = Path(name), ("-device", self.DEVICE)

@@ -34,7 +34,7 @@ _library = libraries.open_library(
 )
 
 ALL_DEVICES, MAX_LISTED = 0xFFFFFFFF, 64
-BINARY_SIZES, BINARIES, KERNEL_NAMES, BUILD_LOG = 0x1165, 0x1166, 0x1168, 0x1183
+BINARY_SIZES, BINARIES, BUILD_LOG = 0x1165, 0x1166, 0x1183
 ERROR_NAMES = {
     -1: "DEVICE_NOT_FOUND",
     -4: "MEM_OBJECT_ALLOCATION_FAILURE",
@@ -118,7 +118,7 @@ class Device:
         self.platform, self.int_ptr = platform, handle
         self.name = _text("Device", handle, 0x102B)
         self.driver_version, self.version = (_text("Device", handle, x) for x in (0x102D, 0x102F))
-        self.type, self.max_compute_units = number(0x1000), number(0x1002)
+        self.type = number(0x1000)
         self.max_work_group_size, self.max_mem_alloc_size = number(0x1004), number(0x1010)
         self.local_mem_size, self.compiler_available = number(0x1023), number(0x1028)
         self.host_unified_memory = number(0x1035)
@@ -170,10 +170,6 @@ class Program(_Owned):
             log = _text("ProgramBuild", self._handle, context.device, BUILD_LOG)
             raise Error(f"{error}: {log}") from None
         return self
-
-    @property
-    def kernel_names(self) -> str:
-        return _text("Program", self._handle, KERNEL_NAMES)
 
     @property
     def binaries(self) -> list[bytes]:

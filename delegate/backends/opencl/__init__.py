@@ -1,6 +1,7 @@
 """OpenCL, through pyopencl or our stand-in for it."""
 
 import logging
+import re
 import threading
 import warnings
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from delegate.backends.base import (
     Program,
     describe,
 )
-from delegate.backends.opencl import abilities, old_pocl
+from delegate.backends.opencl import abilities
 from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.backends.opencl.program import OpenClProgram
 from delegate.backends.quirks import quirks_of
@@ -26,16 +27,12 @@ from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
 from delegate.lowering.executable import Blob, Executable
 from delegate.report import DeviceKind
-from delegate.targets.target import IntegerProducts, Limits, Target, processor_schedule
+from delegate.targets.target import Limits, Target
 
 log = logging.getLogger(__name__)
 
-PRIVATE_BYTES = 1 << 16
-# A driver may compile for an older processor than the one it describes, so its compiler is asked.
-MACROS = ("__clang__", "__x86_64__", "__aarch64__", "__AVX2__", "__AVX512BW__")
-PROBE = "__kernel void probe() {}\n" + "".join(
-    f"#ifdef {macro}\n__kernel void has{macro}() {{}}\n#endif\n" for macro in MACROS
-)
+POCL = "Portable Computing Language"
+UNKNOWN_PROCESSOR = "unknown target CPU"  # in the build log of a PoCL that is too old
 
 _build_lock = threading.RLock()  # the warnings filter is shared by all threads
 
@@ -51,29 +48,44 @@ def find_devices() -> list[Device]:
         try:
             mesa.note_driver(platform.vendor)
             usable = [each for each in platform.get_devices() if each.compiler_available]
+            _check_pocl(platform, usable)
             devices += map(OpenClDevice, usable)
-        except cl.Error as error:  # one broken driver must not hide the others
+        except (cl.Error, DeviceError) as error:  # one broken driver must not hide the others
             problems.append(f"{platform.name}: {error}")
     if not devices:
-        raise DeviceError(" ".join(["no OpenCL driver has a device", *problems]))
+        raise DeviceError("; ".join(["no OpenCL driver has a device", *problems]))
     return devices
+
+
+def _check_pocl(platform: Any, devices: list[Any]) -> None:
+    """Raises for a PoCL that rejects every program, as those before 3.1 do on a newer processor."""
+    if not (devices and re.search(r"(?i)\bPoCL ([012]\.|3\.0\b)", platform.version)):
+        return
+    try:
+        cl.Program(cl.Context(devices[:1]), "__kernel void trial() {}").build([], cache_dir=False)
+    except cl.Error as error:
+        if UNKNOWN_PROCESSOR not in str(error):
+            raise
+        raise DeviceError(
+            f"version {devices[0].driver_version} is too old for this processor, which needs 3.1 "
+            "or later. If it came from pip, pip uninstall pocl-binary-distribution"
+        ) from error
 
 
 class OpenClDevice(KernelDevice):
     def __init__(self, device: Any) -> None:
-        self._device, self._on_cpu = device, bool(device.type & cl.device_type.CPU)
+        self._device = device
         driver = f"{device.platform.name} {device.driver_version}"
         self.shares_host_memory = bool(device.host_unified_memory)
         kind = DeviceKind.INTEGRATED_GPU if self.shares_host_memory else DeviceKind.DISCRETE_GPU
         if not device.type & cl.device_type.GPU:
-            kind = DeviceKind.CPU if self._on_cpu else DeviceKind.OTHER
+            kind = DeviceKind.CPU if device.type & cl.device_type.CPU else DeviceKind.OTHER
         super().__init__(describe(GpuBackend.OPENCL, device.name, driver, kind))
         self._versions = device.platform.version, device.version
         self.quirks = quirks_of(device.name, driver, *self._versions)
         # PoCL has a cache of its own, and takes seconds to produce a binary.
-        self.keeps_binaries = device.platform.name != "Portable Computing Language"
+        self.keeps_binaries = device.platform.name != POCL
         self.context: Any = None
-        self._for_processor = False
 
     @property
     def identity(self) -> str:
@@ -91,42 +103,14 @@ class OpenClDevice(KernelDevice):
             bindings=MAX_BINDINGS,
             buffer_bytes=min(device.max_mem_alloc_size, MAX_BUFFER_BYTES),
             group_size=device.max_work_group_size,
-            lanes=16,
             shared_bytes=device.local_mem_size,
         )
-        if not self._on_cpu:
-            target = abilities.gpu_target(self.info, limits, device.extensions)
-            return replace(
-                target, limits=abilities.confirmed(target.limits, self.context, self._build)
-            )
-        try:
-            probe = self._build(PROBE)
-        except cl.Error as error:
-            if old_pocl.SYMPTOM not in str(error):
-                raise
-            old_pocl.name_processor(device.int_ptr)
-            probe = self._build(PROBE)
-        names = probe.kernel_names.split(";")
-        clang, x86, arm, avx2, avx512 = (f"has{macro}" in names for macro in MACROS)
-        self._for_processor = clang and (x86 or arm)
-        lanes, registers = (16, 32) if avx512 else (8 if avx2 else 4, 32 if arm else 16)
-        products = IntegerProducts.PMADDWD if clang and x86 else IntegerProducts.PLAIN
-        limits = replace(
-            limits,
-            lanes=lanes,
-            private_bytes=PRIVATE_BYTES,
-            unaligned_loads=True,
-            integer_products=products,
-        )
-        return Target(limits, processor_schedule(lanes, registers, device.max_compute_units))
-
-    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
-        source, functions = render_program(kernels, self._for_processor)
-        return [source], functions
+        target = abilities.gpu_target(self.info, limits, device.extensions)
+        return replace(target, limits=abilities.confirmed(target.limits, self.context, self._build))
 
     def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
         self.check_process()
-        (source,), functions = self.generated_source(kernels)
+        source, functions = render_program(kernels)
         if not (self.keeps_binaries and kernels):
             return [source.encode(), b""], functions
         with driver_errors():

@@ -90,12 +90,11 @@ class CLikeRenderer(ABC):
     opaque_one: ClassVar[str] = ""  # an integer that the compiler cannot know to be 1
     half_literal: ClassVar[str]  # of a float32's
     half_product: ClassVar[str] = ""  # a compiler may not fuse it by itself
-    array_spaces: ClassVar[tuple[Space, ...]] = (Space.SHARED,)
     rewrites: Mapping[Operation, Callable[..., Value]] = {}  # operations made of simpler ones
 
     def __init__(self, kernel: Kernel) -> None:
         for array in kernel.arrays:
-            if array.space not in self.array_spaces:
+            if array.space is not Space.SHARED:
                 raise RenderError(self.language, f"a {array.space.name.lower()} array")
         self.kernel = kernel
         self._lines: list[str] = []
@@ -124,9 +123,6 @@ class CLikeRenderer(ABC):
 
     @abstractmethod
     def store(self, access: Access, value: str) -> None: ...
-
-    def load_words(self, access: Access, lanes: int) -> str:
-        raise RenderError(self.language, "a load of four bytes from any address")
 
     def load_halves(self, access: Access) -> str | None:
         """With no conversion to float32 and back, if the language can say that."""
@@ -196,7 +192,7 @@ class CLikeRenderer(ABC):
     def _expression(self, value: Value) -> str:
         match value:
             case LoadWord():
-                return self.load_words(value.access, value.lanes)
+                raise RenderError(self.language, "a load of four bytes from any address")
             case Load():
                 return self.load(value.access)
             case Apply(operation=Operation.CONVERT, args=[Load() as load]) if value.type is FLOAT16:

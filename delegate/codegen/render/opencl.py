@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from delegate.codegen.kernel import Access, Binding, Kernel, Space, Storage, render_distinct
-from delegate.codegen.operations import WIDENED, Operation
+from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
-from delegate.codegen.render.portable_maths import FOR_LOOSE_DIVISION, FOR_PROCESSORS
+from delegate.codegen.render.portable_maths import FOR_LOOSE_DIVISION
 from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
 from delegate.codegen.values import Apply
 
@@ -15,18 +15,6 @@ PRELUDE = """\
 #define STORE(space, type, lanes, x, address) vstore##lanes(x, 0, address)
 #define CONVERT(type, x) convert_##type(x)
 """
-# PoCL leaves built-in functions as calls, and a call spills every vector register. So where
-# clang compiles for a processor, the common ones are spelled as language constructs.
-PROCESSOR_PRELUDE = """\
-#define UNALIGNED(type) struct __attribute__((packed, may_alias)) { type value; }
-#define LOAD(space, type, lanes, address) ((space const UNALIGNED(type##lanes)*)(address))->value
-#define STORE(space, type, lanes, x, address) ((space UNALIGNED(type##lanes)*)(address))->value = x
-#define CONVERT(type, x) __builtin_convertvector(x, type)
-""" + "".join(
-    f"typedef {element} {element}_pairs{lanes} __attribute__((ext_vector_type({2 * lanes})));\n"
-    for element in ("short", "ushort")
-    for lanes in (4, 8, 16)
-)
 HALVES = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
 # Build options choose, since clang defines the macros of extensions that the device lacks.
 DOT_PRODUCTS = """\
@@ -55,20 +43,18 @@ ELEMENT_TYPES = {
 }
 NARROW_INTEGERS = (Storage.INT16, Storage.INT8, Storage.UINT8)
 
-SPACES = {Space.DEVICE: "__global", Space.SHARED: "__local", Space.PRIVATE: "__private"}
+SPACES = {Space.DEVICE: "__global", Space.SHARED: "__local"}
 
 DOT_MACROS = {Operation.DOT4_S8_S8: "DOT4_S8", Operation.DOT4_U8_U8: "DOT4_U8"}
 
 
-def render_program(kernels: Sequence[Kernel], for_processor: bool) -> tuple[str, list[int]]:
+def render_program(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
     """One program for all the kernels, and the number of each one's function.
 
     `kernel<number>` takes a buffer and a byte offset for each binding, then the integer arguments.
-    `for_processor` needs a driver that compiles with clang.
     """
-    prelude = PROCESSOR_PRELUDE if for_processor else PRELUDE
-    texts, numbers = render_distinct(kernels, lambda k: _Renderer(k, for_processor).function())
-    prelude += HALVES * any("  half" in text for text in texts)
+    texts, numbers = render_distinct(kernels, lambda k: _Renderer(k).function())
+    prelude = PRELUDE + HALVES * any("  half" in text for text in texts)
     prelude += DOT_PRODUCTS * any("DOT4_" in text for text in texts)
     return prelude + "\n".join(x.replace("_NUMBER", str(i)) for i, x in enumerate(texts)), numbers
 
@@ -106,12 +92,12 @@ class _Renderer(CLikeRenderer):
         FLOAT32: "float",
     }
     half_literal, half_product = "((half){})", "fma({}, {}, {})"
-    array_spaces = (Space.SHARED, Space.PRIVATE)
+    rewrites = FOR_LOOSE_DIVISION
     syntax = COMMON_SYNTAX | {
         # Clearing the sign bit needs no call.
         (Operation.ABS, Kind.FLOAT): "as_{type}(as_{integer_type}({0}) & 0x7fffffff)",
         (Operation.ABS, Kind.INT): "as_{type}(abs({0}))",
-        # One instruction on a processor, where fmax takes several.
+        # These keep a NaN in the first operand, which fmax and fmin would drop.
         Operation.MAXIMUM: "{0} < {1} ? {1} : {0}",
         Operation.MINIMUM: "{1} < {0} ? {1} : {0}",
         (Operation.LARGER, Kind.FLOAT): "fmax({0}, {1})",
@@ -134,11 +120,6 @@ class _Renderer(CLikeRenderer):
     }
 
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
-
-    def __init__(self, kernel: Kernel, for_processor: bool) -> None:
-        super().__init__(kernel)
-        self._for_processor = for_processor
-        self.rewrites = FOR_PROCESSORS if for_processor else FOR_LOOSE_DIVISION
 
     def function(self) -> str:
         ids = "thread = get_global_id(0), group = get_group_id(0), member = get_local_id(0)"
@@ -191,16 +172,6 @@ class _Renderer(CLikeRenderer):
             picks = [f".s{lane:x}" for lane in range(lanes)] if lanes > 1 else [""]
             sums = [f"{macro}({', '.join(name + pick for name in operands)})" for pick in picks]
             return self.vector(INT32, lanes, sums)
-        if self._for_processor and operation is Operation.DOT2_S16:
-            pairs = (f"__builtin_astype({each}, short_pairs{lanes})" for each in operands)
-            return f"as_int{lanes}(__builtin_ia32_pmaddwd{32 * lanes}({', '.join(pairs)}))"
-        if self._for_processor and operation in WIDENED:
-            odd, signed = WIDENED[operation]
-            element = "short" if signed else "ushort"
-            pairs_type = f"{element}_pairs{lanes}"
-            # An even byte moves to the top of its 16 bits first. Shifting down then extends it.
-            shifted = f"__builtin_astype({operands[0]}, {pairs_type}) << {0 if odd else 8} >> 8"
-            return f"__builtin_astype(({shifted}) - ({element})({value.constant}), int{lanes})"
         # A vector's mask is as wide as what it compares or selects, and ours always have 32 bits.
         if value.args[-1].type in (INT16, INT64) and value.args[0].lanes > 1:
             if operation is Operation.SELECT:
@@ -209,22 +180,11 @@ class _Renderer(CLikeRenderer):
                 return _converted("int", lanes, f"({super().operation(value, operands)})")
         return super().operation(value, operands)
 
-    def load_words(self, access: Access, lanes: int) -> str:
-        if not self._for_processor:
-            return super().load_words(access, lanes)
-        space = _space(access.view.binding)
-        return f"LOAD({space}, int, {_suffix(lanes)}, {self._address(access)})"
-
     def load_halves(self, access: Access) -> str:
         return self._load_stored(access)
 
     def load(self, access: Access) -> str:
         storage, lanes = access.view.storage, access.lanes
-        if self._copies_halves(access):
-            space, address = _space(access.view.binding), self._address(access)
-            unaligned = f"LOAD({space}, ushort, {lanes}, {address})"
-            bits = self.temporary(f"ushort{lanes}", unaligned, reusable=False)
-            return f"vloada_half{lanes}(0, (const half*)&{bits})"
         if storage is Storage.FLOAT16:
             return f"vload{_half(access)}(0, {self._address(access)})"
         loaded = self._load_stored(access)
@@ -242,24 +202,12 @@ class _Renderer(CLikeRenderer):
         element, space = ELEMENT_TYPES[storage], _space(access.view.binding)
         if storage in NARROW_INTEGERS:
             value = _converted(element, lanes, value)
-        if self._copies_halves(access):
-            bits = self.temporary(f"ushort{lanes}", "0", reusable=False)
-            self.emit(f"vstorea_half{lanes}_rte({value}, 0, (half*)&{bits});")
-            self.emit(f"STORE({space}, ushort, {lanes}, {bits}, {address});")
-        elif storage is Storage.FLOAT16:
+        if storage is Storage.FLOAT16:
             self.emit(f"vstore{_half(access)}_rte({value}, 0, {address});")
         elif access.index.is_multiple_of(lanes):
             self.emit(f"*({space} {element}{_suffix(lanes)}*)({address}) = {value};")
         else:
             self.emit(f"STORE({space}, {element}, {lanes}, {value}, {address});")
-
-    def _copies_halves(self, access: Access) -> bool:
-        """Whether a float16 vector goes through an aligned variable, to be converted there.
-
-        PoCL 3.1 compiles `vload_half8` and its kin to aligned moves, which fault on a processor.
-        """
-        unaligned = not access.index.is_multiple_of(access.lanes)
-        return self._for_processor and access.view.storage is Storage.FLOAT16 and unaligned
 
     def _address(self, access: Access) -> str:
         index = self.name(access.index.value)
