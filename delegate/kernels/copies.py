@@ -1,7 +1,4 @@
-"""Copies a view whose last axis is not the one along which its source lies, in tiles.
-
-Loads run along one axis and stores along the other, and each tile is transposed in registers.
-"""
+"""Copies that rearrange a tensor: strided views, transposes and padding."""
 
 import math
 from collections.abc import Sequence
@@ -26,6 +23,7 @@ from delegate.sizes import ceil_div, power_of_two_within
 
 
 def copy_view(lowering: Lowering, source: Tensor, output: Tensor, walk: Walk) -> None:
+    """Copies a strided view of the source into the output, or shares memory if it is the same."""
     shape, strides = map(list, zip(*(walk.digits or [(1, 1)]), strict=True))
     if (shape, strides) == ([source.size], [1]) and lowering.alias(output, source):
         return
@@ -66,7 +64,11 @@ def copy_in_tiles(
     shape: Sequence[int],
     strides: Sequence[int],
 ) -> None:
-    """A row of a tile lies along the source, and a column along the output."""
+    """Copies a view whose last axis is not the one along which its source lies: a transpose.
+
+    A row of a tile lies along the source, and a column along the output. Loads run along one axis
+    and stores along the other, and each tile is transposed in registers.
+    """
     narrowing, axis = Narrowing.of(k.target, source), strides.index(1)
     height, width, row_stride = shape[-1], shape[axis], strides[-1]
     column_stride = strides_of(shape)[axis]
@@ -135,7 +137,7 @@ def _band_rows(itemsize: int, height: int, width: int, row_stride: int) -> int:
 
 
 def _merged_axes(shape: Shape, margins: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
-    """Each axis as (before, size, after), with unpadded ones merged into the one outside them."""
+    """Gives each axis as (before, size, after), with unpadded ones merged into the next outer."""
     axes = [(0, 1, 0)]
     for size, (before, after) in zip(shape, margins, strict=True):
         if before or after:
@@ -152,6 +154,10 @@ def lower_padding(
     margins: list[tuple[int, int]],
     filler: Tensor | None = None,
 ) -> None:
+    """Copies the source into the middle of the output, and fills the margins.
+
+    They get the filler's one element, or else the output's zero.
+    """
     *outer, last = _merged_axes(source.shape, margins)
     shape = [sum(axis) for axis in (*outer, last)]
     with lowering.kernel() as k:

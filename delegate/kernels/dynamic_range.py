@@ -42,7 +42,11 @@ class Quantized(NamedTuple):
 
 
 def should_quantize(lowering: Lowering, operands: Operands, depth: int, columns: int) -> bool:
-    """Whatever the rows, so that every length and signature shares the packed weights."""
+    """Whether a layer's input is worth quantizing.
+
+    The answer is the same whatever the rows, so that every length and signature shares the packed
+    weights.
+    """
     source, weights, limits = operands.source, operands.weights, lowering.target.limits
     quantization = numerics.quantization_of(weights)
     if not quantization or source.dtype != "float32" or source.data is not None:
@@ -69,7 +73,10 @@ def by_row(lowering: Lowering, given: Operands, depth: int, column_sums: Array) 
 
 
 def by_image(lowering: Lowering, given: Operands, axes: Sequence[WindowAxis]) -> Operands:
-    """For a convolution. The result has its padding, as the zero point differs between images."""
+    """Quantizes a convolution's input, with a scale for each image.
+
+    The result has its padding, as the zero point differs between images.
+    """
     source = given.source
     (count, *_, channels), size = source.shape, math.prod(source.shape[1:])
     shape = count, *(axis.size + sum(axis.margins) for axis in axes), channels
@@ -112,7 +119,10 @@ def _scratch(lowering: Lowering, source: Tensor, shape: Shape) -> Quantized:
 
 
 def _range(k: TensorKernel, source: Tensor, start: Index, length: int) -> list[Value]:
-    """The least and the most, counting zero. The third is zero, or NaN unless all are finite."""
+    """Finds the least and the most of some elements, counting zero.
+
+    A third result is zero, or NaN unless all are finite.
+    """
     lanes, chains = rows.row_vectors(k, length)
     lows, highs, faults = (
         [k.variable(literal(0, FLOAT32, lanes)) for _ in range(chains)] for _ in range(3)

@@ -58,7 +58,7 @@ class Planes:
         return Complex(k.load(self.tensor, at, lanes), k.load(self.tensor, at + self._size, lanes))
 
     def read(self, k: TensorKernel, coordinates: Sequence[Index], lanes: int) -> Complex:
-        """Of an [outer, along, inner] array, which is followed by zeros along its middle axis."""
+        """Loads from an [outer, along, inner] array that zeros follow along its middle axis."""
         exists, at = coordinates[1] < self.shape[1], flatten(coordinates, self.shape)
         return Complex(
             *(k.load_or(self.tensor, at + x, lanes, exists, 0.0) for x in (0, self._size))
@@ -72,7 +72,7 @@ class Planes:
 def transform_real_rows(
     lowering: Lowering, rows: int, length: int, sample: Sample, write: Write
 ) -> None:
-    """Writes [rows, length / 2 + 1]."""
+    """Transforms rows of real samples, and writes their spectra as [rows, length / 2 + 1]."""
     width = min(lowering.schedule.lanes, length // 2)
     source = _first_pass(lowering, rows, length, width, sample)
     *earlier, radix = _radices(length // width)
@@ -91,13 +91,13 @@ def transform_real_rows(
 
 
 def transform_columns(lowering: Lowering, source: Planes, length: int, write: Write) -> None:
-    """Along the middle axis of [outer, along, inner], which is padded to the length."""
+    """Transforms the middle axis of [outer, along, inner], which is padded to the length."""
     *earlier, radix = _radices(length)
     _pass(lowering, _passes(lowering, source, length, earlier), radix, radix, write)
 
 
 def _radices(length: int) -> list[int]:
-    """As few as can be, and as even."""
+    """Factors a length into the passes' radices, as few as can be and as even."""
     bits = length.bit_length() - 1
     count = ceil_div(bits, RADIX_BITS)
     return [1 << (bits + number) // count for number in range(count)]
@@ -108,7 +108,10 @@ def _roots(rows: int, columns: int, length: int) -> Planes:
 
 
 def _first_pass(lowering: Lowering, rows: int, length: int, radix: int, sample: Sample) -> Planes:
-    """With a stride of one, vectors run along the radix instead, as in a matrix product."""
+    """Adds the pass that reads the real samples.
+
+    With a stride of one, vectors run along the radix instead, as in a matrix product.
+    """
     count = length // radix
     result = Planes.scratch(lowering, rows, count, radix)
     roots, twiddles = _roots(radix, radix, radix), _roots(count, radix, length)

@@ -41,7 +41,7 @@ def scales_for(magnitudes: Array) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class Scaled(Operands):
-    """Its sums are of weights that were divided by a scale for each output channel."""
+    """Operands whose sums are of weights that were divided by a scale for each output channel."""
 
     by_channel: Array
 

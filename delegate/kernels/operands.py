@@ -1,4 +1,8 @@
-"""TODO."""
+"""The tensors of a sum of products, with their zero points and scales.
+
+Float inputs sum in float32, also over int8 weights. 8-bit inputs sum exactly. The sums of int16
+inputs can pass 32 bits, so they end as float32 too.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,6 +23,8 @@ from delegate.targets.target import Schedule
 
 @dataclass(frozen=True)
 class Operands:
+    """A layer's input, weights, bias and output, and how its sums start and are stored."""
+
     source: Tensor
     weights: Tensor
     bias: Tensor | None
@@ -34,9 +40,10 @@ class Operands:
         return INT32 if self.source.dtype in numerics.EIGHT_BIT and not self.in_floats else FLOAT32
 
     def suiting(self, schedule: Schedule, heaviest: Callable[[], int]) -> "Operands":
-        """A GPU multiplies floats faster than integers, and small sums of them are just as exact.
+        """Switches 8-bit sums to floats, where those are faster and still exact.
 
-        `heaviest` gives the most that the magnitudes of one sum's weights can add up to.
+        A GPU multiplies floats faster than integers. `heaviest` gives the most that the magnitudes
+        of one sum's weights can add up to.
         """
         wanted = self.accumulator is INT32 and not schedule.fast_integer_multiply
         wanted &= type(self) is Operands and self.output.dtype in numerics.EIGHT_BIT
@@ -51,7 +58,7 @@ class Operands:
 
     @cached_property
     def _factors(self) -> Tensor | None:
-        """The same, but into steps of the output if that is quantized."""
+        """What turns a sum into a real number, or into steps of the output if that is quantized."""
         if self.scales is None:
             return None
         quantization = numerics.quantization_of(self.output)
@@ -60,14 +67,17 @@ class Operands:
 
     @cached_property
     def _addend(self) -> Tensor | None:
-        """The bias. An int64 constant becomes floats, as a device would cut it to 32 bits."""
+        """The bias, as a kernel loads it.
+
+        An int64 constant becomes floats, as a device would cut it to 32 bits.
+        """
         if self.bias and self.bias.dtype == "int64" and self.bias.data is not None:
             return Tensor.constant(self.bias.data.astype(np.float32))
         return self.bias
 
     @property
     def tensors(self) -> list[Tensor]:
-        """All that a kernel may use, but for packed weights."""
+        """All the tensors that a kernel may use, but for packed weights."""
         every = self.source, self.weights, self.bias, self.output, self._factors, self._addend
         return list(filter(None, every))
 

@@ -50,7 +50,10 @@ def lower_bilinear(
     with lowering.kernel() as k:
 
         def between_rows(image: Index, y: Index, at: Index, lanes: int) -> Value:
-            """Blending stored elements comes to the same, since the scales are alike."""
+            """Blends two source rows.
+
+            Blending stored elements comes to the same, since the scales are alike.
+            """
 
             def load(row: Index) -> Any:
                 return to_float(k.load(source, (image * height + row) * length + at, lanes))

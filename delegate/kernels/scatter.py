@@ -26,7 +26,10 @@ Combine = Callable[[Number, Number], Number]
 
 @dataclass(frozen=True)
 class Geometry:
-    """The updates are a batch of windows. Strides count elements of the flat tensors."""
+    """Where a scatter's updates lie, as a batch of windows.
+
+    Strides count elements of the flat tensors.
+    """
 
     shape: Shape  # of the result
     window: Shape  # on each of its axes
@@ -109,7 +112,7 @@ def _offset(coordinates: list[Index], strides: list[int]) -> Index:
 
 
 def _narrowed(total: Number, dtype: str) -> Number:
-    """As if it had been kept in its own type all along."""
+    """Wraps a total to its type, as if it had been kept in that type all along."""
     if dtype == "bool":
         return maths.minimum(total, 1)
     low = {"int8": -128, "uint8": 0}.get(dtype)

@@ -38,16 +38,16 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Runs:
-    """For each row, a power of two of lists of entries."""
+    """Lists of entries, of which each row has a power of two."""
 
-    tensor: Tensor  # [rows, count, 2, room]: a run's keys, then its places
+    tensor: Tensor  # [rows, count, 2, slots]: a run's keys, then its places
 
     @classmethod
     def holding(cls, lowering: Lowering, rows: int, entries: int) -> "Runs":
-        """Short runs of whole vectors, with room for at least that many entries in a row."""
+        """Makes short runs of whole vectors, with at least that many entries in a row."""
         count, lanes = power_of_two_from(ceil_div(entries, LONGEST_RUN)), lowering.schedule.lanes
-        room = ceil_div(entries, count * lanes) * lanes
-        return cls(lowering.scratch((rows, count, 2, room), "int32"))
+        slots = ceil_div(entries, count * lanes) * lanes
+        return cls(lowering.scratch((rows, count, 2, slots), "int32"))
 
     @property
     def rows(self) -> int:
@@ -58,22 +58,25 @@ class Runs:
         return self.tensor.shape[1]
 
     @property
-    def room(self) -> int:
+    def slots(self) -> int:
         return self.tensor.shape[3]
 
     def load(self, k: TensorKernel, run: Index, position: Index, lanes: int = 1) -> Entry:
-        """Runs are numbered through all the rows."""
-        at = run * (2 * self.room) + position
-        return Entry(k.load(self.tensor, at, lanes), k.load(self.tensor, at + self.room, lanes))
+        """Loads entries of a run. Runs are numbered through all the rows."""
+        at = run * (2 * self.slots) + position
+        return Entry(k.load(self.tensor, at, lanes), k.load(self.tensor, at + self.slots, lanes))
 
     def store(self, k: TensorKernel, run: Index, position: Index, entry: Entry) -> None:
-        at = run * (2 * self.room) + position
+        at = run * (2 * self.slots) + position
         k.write(self.tensor, at, entry.key)
-        k.write(self.tensor, at + self.room, entry.place)
+        k.write(self.tensor, at + self.slots, entry.place)
 
 
 def largest(lowering: Lowering, source: Tensor, wanted: int) -> Runs:
-    """One run for each row, which starts with the entries wanted. Ties go to the lowest index."""
+    """Sorts each row into one run, which starts with the entries wanted.
+
+    Ties go to the lowest index.
+    """
     length = source.shape[-1]
     # This size makes the two sorts equally long. For smaller groups, one sort is cheaper.
     size = min(power_of_two_within(math.isqrt(length // wanted)), LARGEST_GROUP)
@@ -96,14 +99,14 @@ def sort_key(x: Value) -> Value:
 
 
 def _leaders(lowering: Lowering, source: Tensor, size: int) -> Runs:
-    """The best of each group. A group is one lane of `size` neighbouring vectors.
+    """Finds the best of each group. A group is one lane of `size` neighbouring vectors.
 
     Past the row's end keys are the lowest and places go on rising, so those entries come last.
     """
     length, lanes = source.shape[-1], lowering.schedule.lanes
     whole, rest = divmod(length, lanes)
     leaders = Runs.holding(lowering, source.size // length, ceil_div(length, size * lanes) * lanes)
-    rows, count, vectors = leaders.rows, leaders.count, leaders.room // lanes
+    rows, count, vectors = leaders.rows, leaders.count, leaders.slots // lanes
     with lowering.kernel() as k, k.grid(rows, count, vectors) as (row, run, vector):
         first = (run * vectors + vector) * size
         key, step = (k.variable(literal(each, INT32, lanes)) for each in (LOWEST, 0))
@@ -126,11 +129,11 @@ def _leaders(lowering: Lowering, source: Tensor, size: int) -> Runs:
 
 
 def _members(lowering: Lowering, source: Tensor, best: Runs, groups: int, size: int) -> Runs:
-    """All that are in the best groups, and then entries that come after any element."""
+    """Lists the members of the best groups, and then entries that come after any element."""
     length, lanes = source.shape[-1], lowering.schedule.lanes
     members, span = Runs.holding(lowering, best.rows, groups * size), size * lanes
-    with lowering.kernel() as k, k.grid(best.rows, members.count, members.room) as (row, run, at):
-        number = run * members.room + at
+    with lowering.kernel() as k, k.grid(best.rows, members.count, members.slots) as (row, run, at):
+        number = run * members.slots + at
         group, turn = divmod(number, size)
         # Clearing the bits that count a group's vectors gives its first member.
         first = best.load(k, row, group.clamped(groups)).place & ~(span - lanes)
@@ -152,29 +155,33 @@ def _sorted(lowering: Lowering, runs: Runs, wanted: int) -> Runs:
 def _ranked(lowering: Lowering, runs: Runs) -> Runs:
     """Sorts each run: an entry's position is the number of entries that precede it."""
     ranked, lanes = Runs(lowering.scratch(runs.tensor.shape, "int32")), lowering.schedule.lanes
-    with lowering.kernel() as k, k.grid(runs.rows * runs.count, runs.room // lanes) as (run, block):
+    with (
+        lowering.kernel() as k,
+        k.grid(runs.rows * runs.count, runs.slots // lanes) as (run, block),
+    ):
         own, rank = runs.load(k, run, block * lanes, lanes), k.variable(literal(0, INT32, lanes))
         k.hoist(*own)
-        with k.loop(runs.room) as other:
+        with k.loop(runs.slots) as other:
             k.assign(rank, rank + to_int(runs.load(k, run, other).precedes(own)))
         for lane in range(lanes):
             # No entry precedes itself, so this is in range for any data.
-            position = Index.bounded(k.variable(rank.part(lane)), 0, runs.room - 1)
+            position = Index.bounded(k.variable(rank.part(lane)), 0, runs.slots - 1)
             ranked.store(k, run, position, runs.load(k, run, block * lanes + lane))
     return ranked
 
 
 def _merged(lowering: Lowering, runs: Runs, wanted: int) -> Runs:
     """Merges pairs of runs. A thread bisects for where its stretch starts, as in Merge Path."""
-    width, room = min(runs.room, wanted), min(2 * runs.room, wanted)
-    merged = Runs(lowering.scratch((runs.rows, runs.count // 2, 2, room), "int32"))
-    # Each step waits for the one before, so a processor's thread takes turns between stretches.
-    serial = not lowering.schedule.hides_latency
-    parts, chains = ceil_div(room, 512 if serial else 4), 2 if serial and room >= 64 else 1
-    stretch = ceil_div(room, parts * chains)
+    width, slots = min(runs.slots, wanted), min(2 * runs.slots, wanted)
+    merged = Runs(lowering.scratch((runs.rows, runs.count // 2, 2, slots), "int32"))
+    # Each step waits for the one before. Where other threads hide that, there are many short
+    # stretches. Elsewhere a thread takes turns between two long ones.
+    waits = not lowering.schedule.hides_latency
+    parts, chains = ceil_div(slots, 512 if waits else 4), 2 if waits and slots >= 64 else 1
+    stretch = ceil_div(slots, parts * chains)
     with lowering.kernel() as k, k.grid(runs.rows * merged.count, parts) as (pair, part):
-        merge = _Merge(k, runs, pair, width, can_run_out=room > width)
-        starts = [block_start(part * chains + chain, stretch, room) for chain in range(chains)]
+        merge = _Merge(k, runs, pair, width, can_run_out=slots > width)
+        starts = [block_start(part * chains + chain, stretch, slots) for chain in range(chains)]
         counts = list(map(merge.taken_from_left, starts))
         with k.loop(stretch) as turn:
             for start, taken in zip(starts, counts, strict=True):
@@ -184,7 +191,10 @@ def _merged(lowering: Lowering, runs: Runs, wanted: int) -> Runs:
 
 @dataclass(frozen=True)
 class _Merge:
-    """The first `width` entries of two runs. Its positions stay in range for any data."""
+    """A merge of the first `width` entries of two runs.
+
+    Its positions stay in range for any data.
+    """
 
     k: TensorKernel
     runs: Runs
@@ -205,7 +215,7 @@ class _Merge:
         return least
 
     def take(self, at: Index, taken: Variable) -> Entry:
-        """The entry for a position, which it counts."""
+        """Loads the entry for a position, and counts it in `taken` if it came from the left."""
         k = self.k
         # Arithmetic, where a choice might become a branch that cannot be predicted.
         right = k.variable(1 - to_int(self._takes_left(taken, at.value - taken)))

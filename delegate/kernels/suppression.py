@@ -24,6 +24,12 @@ from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, power_of_two_within
 
 SIDES = 4
+STRUCK = -math.inf  # the score of a box that is out of the running
+NONE = -1  # the pick, once all are
+BLOCK_VECTORS = 8
+LAUNCHES_A_TURN = 3  # to pick, to strike and to write back
+
+ReadScores = Callable[[TensorKernel, Index, Index, int], Value]  # of a list, a box and lanes
 
 
 class Box(NamedTuple):
@@ -43,20 +49,12 @@ class Box(NamedTuple):
         return (self.bottom - self.top) * (self.right - self.left)
 
     def overlaps(self, other: "Box", threshold: float) -> Number:
-        """Whether their intersection over their union is past the threshold."""
+        """Whether the two boxes' intersection over their union is past the threshold."""
         height = maths.minimum(self.bottom, other.bottom) - maths.maximum(self.top, other.top)
         width = maths.minimum(self.right, other.right) - maths.maximum(self.left, other.left)
         shared = maths.maximum(height, 0.0) * maths.maximum(width, 0.0)
         past = maths.divide(shared, self.area + other.area - shared) > threshold
         return past & (shared > 0) & (threshold < 1)  # rounding must not take it past 1
-
-
-STRUCK = -math.inf  # the score of a box that is out of the running
-NONE = -1  # the pick, once all are
-BLOCK_VECTORS = 8
-LAUNCHES_A_TURN = 3  # to pick, to strike and to write back
-
-ReadScores = Callable[[TensorKernel, Index, Index, int], Value]  # of a list, a box and lanes
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class Rules:
 
 
 def load_box(k: TensorKernel, boxes: Tensor, at: Index, lanes: int = 1) -> Box:
-    """From [side, box]."""
+    """Loads boxes from a [side, box] tensor."""
     return Box(*(k.load(boxes, at + side * boxes.shape[1], lanes) for side in range(SIDES)))
 
 
@@ -100,7 +98,10 @@ def _first_best(k: TensorKernel, scores: Tensor, start: Index, count: int) -> tu
 
 
 class Suppression:
-    """The launches. A kernel cannot write what it reads, so a list is struck by way of a copy."""
+    """The launches of a non-maximum suppression.
+
+    A kernel cannot write what it reads, so a list is struck by way of a copy.
+    """
 
     def __init__(self, lowering: Lowering, rules: Rules, boxes: Tensor, lists: int) -> None:
         self._lowering, self._rules, self._boxes = lowering, rules, boxes

@@ -36,7 +36,7 @@ class WindowAxis:
         return self.before, max(self.source(self.outputs - 1, self.taps - 1) + 1 - self.size, 0)
 
     def trimmed(self) -> "WindowAxis":
-        """Without the taps that lie outside the image for every output. It has no dilation."""
+        """Drops the taps that lie outside the image for every output. The axis has no dilation."""
         before = min(self.before, max(self.outputs - 1, 0) * self.stride)
         taps = min(self.taps - (self.before - before), self.size + before)
         return replace(self, taps=taps, before=before)
@@ -61,7 +61,7 @@ def locate(
 def shifted_images(
     image: Array, axes: Sequence[WindowAxis], fill: float = 0
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """For each tap, what it sees at every output pixel of a batch of channels-last images."""
+    """Yields what each tap sees at every output pixel of a batch of channels-last images."""
     margins = [axis.margins for axis in axes]
     if np.any(margins):
         image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=fill)

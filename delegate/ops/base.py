@@ -34,6 +34,7 @@ SIXTEEN_BIT = ("int16", "float16")
 MOVED = (*ANY, *SIXTEEN_BIT)  # what most ops that only move elements can take
 RESHAPED = (*MOVED, "complex64")  # what an op that moves nothing can take
 INDICES = ("int32", "int64")
+AXIS_LETTERS = "dhw"  # of a window's axes, in the names of its options
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,14 @@ class Op(ABC):
 
     @abstractmethod
     def shapes(self, node: Node) -> list[Shape]:
-        """The output shapes, from the inputs' shapes and the static inputs' values."""
+        """Gives the output shapes, from the inputs' shapes and the static inputs' values."""
 
     @abstractmethod
     def reference(self, node: Node, *values: Any) -> Array | list[Array]:
-        """The results before any fused activation, as real numbers or as stored elements."""
+        """Computes the results in NumPy, before any fused activation.
+
+        They are real numbers or stored elements, as `reads` says.
+        """
 
     @abstractmethod
     def lower(self, node: Node, lowering: Lowering) -> None:
@@ -120,7 +124,7 @@ class Op(ABC):
         lanes: int,
         known: Mapping[Tensor, Value],
     ) -> Value:
-        """Stored results inside another node's kernel, which has computed the `known` tensors."""
+        """Computes stored results inside another node's kernel, which has the `known` tensors."""
         raise NotImplementedError
 
     def can_fold(self, node: Node) -> bool:
@@ -162,7 +166,7 @@ class Op(ABC):
             require(not any(map(numerics.zero_of, tensors)), "int16 tensors must have zero point 0")
 
     def check_structure(self, node: Node) -> None:
-        """What must hold before `check` can look at the node."""
+        """Checks what must hold before `check` can look at the node."""
         signature = self.signature
         fewest, most = signature.arity
         count = len(node.inputs)
@@ -184,7 +188,7 @@ class Op(ABC):
 
 
 class FusedOp(Op):
-    """A pass makes it out of other nodes, which have had their shapes and their checks."""
+    """An op that a pass makes out of other nodes, which have had their shapes and their checks."""
 
     fusion = Fusion.NONE
 
@@ -196,14 +200,14 @@ class FusedOp(Op):
 
 
 class Selection(Op):
-    """Each result is one of its data inputs' elements, or zero."""
+    """An op each of whose results is one of its data inputs' elements, or zero."""
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
         return Interval.around(*map(of, self.data_inputs(node)))
 
 
 class Movement(Selection):
-    """It moves stored elements, without dequantizing them."""
+    """An op that moves stored elements, without dequantizing them."""
 
     reads = Reads.STORED
 
@@ -233,7 +237,7 @@ def check_type(tensor: Tensor, types: Sequence[str]) -> None:
 def check_quantization(
     tensor: Tensor, channel_axis: int | None = None, types: Sequence[str] = numerics.QUANTIZED
 ) -> None:
-    """A quantized tensor needs one usable scale, or one for each index along `channel_axis`."""
+    """Checks that a quantized tensor has one usable scale, or one per index of `channel_axis`."""
     if tensor.dtype not in (*types, "int4"):
         return
     name, quantization = f"tensor {tensor.index}", tensor.quantization
@@ -273,9 +277,6 @@ def check_no_activation(node: Node) -> None:
 def normalise_axis(axis: int, rank: int) -> int:
     require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
     return axis % rank
-
-
-AXIS_LETTERS = "dhw"
 
 
 def check_window(node: Node) -> None:

@@ -1,4 +1,8 @@
-"""Passes tensors into and out of bodies."""
+"""Control flow: IF and WHILE, and how tensors pass into and out of their bodies.
+
+The checks in `partition/` have put the bodies in order. An IF's two bodies give outputs of the same
+shapes, and a WHILE's shapes are the same on every turn.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,10 +26,14 @@ from delegate.ops.base import (
 from delegate.ops.dispatch import evaluate, lookup
 from delegate.process import interrupts
 
+TYPICAL_TURNS = 20
+MOST_REPEATED_NODES = 20_000  # a driver keeps some objects for each launch
+LARGEST_COUNTER = 64  # elements
+
 
 @register(COPY)
 class Copy(Movement):
-    """The same stored elements, under another name. Specialising removes it."""
+    """An internal op that gives the same stored elements another name. Specialising removes it."""
 
     signature = Signature(RESHAPED, asymmetric_int16=True)
 
@@ -40,7 +48,7 @@ class Copy(Movement):
 
 
 class Control(Op):
-    """Its last body's outputs are its own."""
+    """An op that runs other subgraphs, its bodies. Its last body's outputs are its own."""
 
     signature = Signature(RESHAPED, (1, None), outputs=None, asymmetric_int16=True)
     reads = Reads.STORED
@@ -64,7 +72,7 @@ class Control(Op):
 
 
 def run_body(body: Graph, arguments: Sequence[Array]) -> list[Array]:
-    """By the references."""
+    """Runs a body with its nodes' NumPy references, and gives its outputs."""
     known = dict(zip(body.inputs, arguments, strict=True))
     for node in body.nodes:
         known.update(zip(node.outputs, evaluate(node, node.values(known)), strict=True))
@@ -72,7 +80,7 @@ def run_body(body: Graph, arguments: Sequence[Array]) -> list[Array]:
 
 
 def bind(lowering: Lowering, inputs: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
-    """A body reads its arguments where they lie."""
+    """Makes a body's inputs stand for its arguments, which it then reads where they lie."""
     for own, given in zip(inputs, arguments, strict=True):
         if own.data is None:
             lowering.allocator.identify(own, given)
@@ -86,7 +94,10 @@ def copy(lowering: Lowering, target: Tensor, source: Tensor) -> None:
 
 
 def end_block_on(lowering: Lowering, condition: Tensor) -> int:
-    """The next block runs if the condition holds. Gives the number of this one, to aim it."""
+    """Ends a block, so that the next one runs only if the condition holds.
+
+    It gives the number of the ended block, with which to aim its jump.
+    """
     word = lowering.plan.add_condition()
     with lowering.kernel(word) as k, k.grid(1) as (at,):
         k.status.store(k.argument(2**30), k.load(condition, at))
@@ -95,7 +106,7 @@ def end_block_on(lowering: Lowering, condition: Tensor) -> int:
 
 @register("IF")
 class If(Control):
-    """Its inputs are the condition, and then its bodies' own."""
+    """A branch between two bodies. Its inputs are the condition, and then its bodies' own."""
 
     def reference(self, node: Node, *values: Any) -> list[Array]:
         return run_body(node.bodies[0 if values[0].item() else 1], values[1:])
@@ -114,14 +125,12 @@ class If(Control):
             skip = last
 
 
-TYPICAL_TURNS = 20
-MOST_REPEATED_NODES = 20_000  # a driver keeps some objects for each launch
-LARGEST_COUNTER = 64  # elements
-
-
 @register("WHILE")
 class While(Control):
-    """Its bodies are a test and a turn. Its inputs are what it carries, then what it just reads."""
+    """A loop, whose bodies are a test and a turn.
+
+    Its inputs are what it carries, then what it just reads.
+    """
 
     def work(self, node: Node) -> int:
         return TYPICAL_TURNS * super().work(node)
@@ -166,14 +175,17 @@ class While(Control):
 
 
 def may_never_end(graph: Graph) -> bool:
-    """Whether made-up inputs could keep it running for ever."""
+    """Whether made-up inputs could keep a loop in the graph running for ever."""
     loops = (node for node in graph.nodes if node.op == "WHILE")
     bodies = (body for node in graph.nodes for body in node.bodies)
     return any(_count_turns(node) is None for node in loops) or any(map(may_never_end, bodies))
 
 
 def _carry(lowering: Lowering, state: tuple[Tensor, ...], results: tuple[Tensor, ...]) -> None:
-    """All at once, as far as anyone can tell: a result may be another part of the old state."""
+    """Copies a turn's results into the loop's state.
+
+    It is all at once, as far as anyone can tell: a result may be another part of the old state.
+    """
     allocation = lowering.allocator.of
     overwritten, moves = set(map(allocation, state)), []
     for own, result in zip(state, results, strict=True):
@@ -187,7 +199,10 @@ def _carry(lowering: Lowering, state: tuple[Tensor, ...], results: tuple[Tensor,
 
 
 def _count_turns(node: Node) -> int | None:
-    """By running just the counters, if the test depends on nothing else and the turns are few."""
+    """Counts a loop's turns ahead of time, by running just its counters.
+
+    It gives None unless the test depends on nothing else and the turns are few.
+    """
     test, turn = node.bodies
     if any(each.bodies for each in turn.nodes):  # jumps cannot be repeated
         return None

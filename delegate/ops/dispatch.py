@@ -48,7 +48,7 @@ def keeping_int4(node: Node, makers: Mapping[Tensor, Node]) -> Node:
 
 
 def _widened(value: Array | None) -> Array | None:
-    """References compute in float32, as kernels do."""
+    """Widens float16 to float32, in which references compute as kernels do."""
     return value.astype(np.float32) if value is not None and value.dtype == np.float16 else value
 
 

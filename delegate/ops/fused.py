@@ -1,4 +1,7 @@
-"""Runs elementwise ops between views, such as a rotary embedding, with no copy of any view."""
+"""The ops that the passes put in place of several nodes. No model file can name them.
+
+The passes import this module, so a start that finds its executable in the cache does not.
+"""
 
 from functools import partial
 
@@ -24,15 +27,18 @@ from delegate.ops.base import FUSED, REGISTRY, FusedOp
 from delegate.ops.elementwise.base import Elementwise
 from delegate.targets.target import Target
 
-FEWEST_KEYS, NARROWEST = 16, 4
+SUMS = ("MEAN", "SUM")  # the ops that `ByRows` takes along a row
+FEWEST_KEYS, NARROWEST = 16, 4  # of an attention that is fused
 
 
-class FusedFormula(FusedOp):
+class ElementwiseOverViews(FusedOp):
+    """Elementwise ops between views, such as a rotary embedding, with no copy of any view."""
+
     def lower(self, node: Node, lowering: Lowering) -> None:
-        lowering.launch(partial(_build_formula, node))
+        lowering.launch(partial(_build_over_views, node))
 
 
-def _build_formula(node: Node, k: TensorKernel) -> None:
+def _build_over_views(node: Node, k: TensorKernel) -> None:
     params = node.params_as(FormulaParams)
 
     def value(term: Term | Operand, coordinates: list[Index], lanes: int) -> Value:
@@ -49,13 +55,14 @@ def _build_formula(node: Node, k: TensorKernel) -> None:
             k.write(node.output, walk.at(*coordinates), value(term, coordinates, lanes))
 
 
-FUSED[FORMULA] = FusedFormula()
-
-
-SUMS = ("MEAN", "SUM")
-
-
 class ByRows(FusedOp):
+    """A layer norm or an RMS norm, however it is spelt, as one kernel that goes row by row.
+
+    Its inner nodes are sums along the row, and elementwise ops. Each result is one number for the
+    row, which the thread keeps, or a whole row, which it computes afresh wherever that is needed.
+    On a GPU, the threads of a split-K group share a row.
+    """
+
     def lower(self, node: Node, lowering: Lowering) -> None:
         lowering.launch(partial(_build_by_rows, node))
 
@@ -81,7 +88,7 @@ def _build_by_rows(node: Node, k: TensorKernel) -> None:
     def total(tensor: Tensor, start: Index) -> Value:
         return reduce_row(k, SUM, FLOAT32, length, lambda at, n: value(tensor, start + at, n, {}))
 
-    with rows.in_teams(k, count, length) as (row,):
+    with rows.split_k_grid(k, count, length) as (row,):
         for each in node.inner:
             if each.op in SUMS:
                 factor = 1 / length if each.op == "MEAN" else 1
@@ -96,19 +103,18 @@ def _build_by_rows(node: Node, k: TensorKernel) -> None:
                 k.write(output, at, value(output, at, lanes, known))
 
 
-FUSED[BY_ROWS] = ByRows()
-
-
 class Attention(FusedOp):
+    """Two products, masks and a softmax, which run as flash attention."""
+
     def lower(self, node: Node, lowering: Lowering) -> None:
         lower_attention(lowering, node)
 
 
-FUSED[ATTENTION] = Attention()
-
-
 def can_attend(target: Target, params: AttentionParams) -> bool:
-    """Whether fused attention repays its overhead, and some kernel suits the target."""
+    """Whether fused attention has enough keys and depth, and some kernel suits the target."""
     _, _, keys, *depths = params.sizes
     large = keys >= FEWEST_KEYS and min(depths) >= NARROWEST
     return large and any(each.suits(target, params) for each in ALGORITHMS)
+
+
+FUSED.update({FORMULA: ElementwiseOverViews(), BY_ROWS: ByRows(), ATTENTION: Attention()})

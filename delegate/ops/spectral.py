@@ -23,7 +23,10 @@ SAFE_SQUARES = 2.0**60  # a number between this and its reciprocal can be square
 
 @register("RFFT2D")
 class RealFft(Op):
-    """The last two axes are cropped, or padded with zeros, to the lengths in input 1."""
+    """The Fourier transform of real images.
+
+    The last two axes are cropped, or padded with zeros, to the lengths in input 1.
+    """
 
     signature = Signature(FLOAT, (2, 2), static=(1,), static_types=("int32",))
     fusion = Fusion.NONE

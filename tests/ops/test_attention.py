@@ -32,7 +32,7 @@ def test_heads_are_split_and_joined_for_nothing(target, rows, keys):
 
 @pytest.mark.parametrize("depth", [4, 20, 64, 72])
 def test_heads_of_any_depth(target, depth):
-    """A GPU keeps a small head in registers, and gives a large one to a team."""
+    """A GPU keeps a small head in registers, and shares a large one by split-K."""
     model = ModelBuilder()
     operands = heads(model, 7, 37, depth)
     model.output(attend(model, *operands, lambda x: model.op("ADD", x, causal(7, 37))))

@@ -1,4 +1,4 @@
-"""Attention on a processor, with a query in each lane.
+"""Flash attention on a processor, with a query in each lane.
 
 The softmax then needs no sums across lanes. Keys and values are loaded one element at a time, so
 they are read where they lie, in any layout.
@@ -15,7 +15,7 @@ from delegate.codegen.permutations import interleave, transpose_squares
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value, Variable, literal
 from delegate.graph.fused import AttentionParams
-from delegate.kernels.attention.base import LOWEST, Algorithm, Stage
+from delegate.kernels.attention.base import LOWEST, FlashAttention, MaskStage
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
 from delegate.targets.target import Target
@@ -29,11 +29,11 @@ VECTOR_COSTS = {1: 1.6, 2: 1.08, 3: 1.0}  # for each query, by the vectors in a 
 def _fitting_vectors(target: Target, params: AttentionParams) -> list[int]:
     blocks = max(sum(mask.operand.walk.stride(1) != 0 for mask in params.masks), 1)  # at most
     floats = (sum(params.sizes[3:]) + blocks * BLOCKS[-1]) * target.schedule.lanes
-    room = target.limits.private_bytes // Storage.FLOAT32.itemsize
-    return [count for count in VECTOR_COSTS if count * floats <= room]
+    fitting = target.limits.private_bytes // Storage.FLOAT32.itemsize
+    return [count for count in VECTOR_COSTS if count * floats <= fitting]
 
 
-class AcrossQueries(Algorithm):
+class AcrossQueries(FlashAttention):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
         fills_lanes = 2 * params.sizes[1] >= target.schedule.lanes and params.sizes[1] > 2
@@ -132,10 +132,13 @@ class AcrossQueries(Algorithm):
     def _score_block(
         self, k: TensorKernel, key: Index, fresh: Index, peaks: list[Variable]
     ) -> None:
-        """The last block moves back to end with the keys, so those before `fresh` do not count."""
+        """Scores one block of keys, and raises the peaks.
+
+        The last block moves back to end with the keys, so those before `fresh` do not count.
+        """
         group, zero = self._group, literal(0, FLOAT32, self._lanes)
 
-        def mask(stage: Stage, row: Index, column: Index) -> Value:
+        def mask(stage: MaskStage, row: Index, column: Index) -> Value:
             return self.mask(k, stage, (group, row, key + column), SQUARE)
 
         for stage, array in self._mask_arrays.items():
@@ -175,6 +178,7 @@ class AcrossQueries(Algorithm):
         factors: list[Variable],
         totals: list[Variable],
     ) -> None:
+        """Turns a block's scores into weights, which is one step of the online softmax."""
         for total, factor in zip(totals, factors, strict=True):
             k.assign(total, total * factor)
         with k.loop(self._block) as column:

@@ -1,4 +1,4 @@
-"""Attention with one query for each thread, as suits a processor that decodes one token."""
+"""Flash attention with one query for each thread, as suits a processor that decodes one token."""
 
 import math
 import operator
@@ -12,7 +12,7 @@ from delegate.codegen.values import Value, Variable, lane_numbers, literal, stac
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.kernels.attention.base import LOWEST
-from delegate.kernels.attention.split_keys import InParts, is_unbroken, lanes_of
+from delegate.kernels.attention.split_keys import SplitKeys, is_unbroken, lanes_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
 from delegate.targets.target import Target
@@ -22,7 +22,7 @@ MOST_KEYS = 8  # in a step, each of which has code of its own
 FEWEST_STEPS = 4  # for each thread that shares a query
 
 
-class AlongDepth(InParts):
+class AlongDepth(SplitKeys):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
         fits = sum(params.sizes[3:]) <= MOST_VECTORS * lanes_of(target, params)
@@ -75,7 +75,10 @@ class AlongDepth(InParts):
     def _scores(
         self, k: TensorKernel, query: list[Variable], at: tuple[Index, Index, Index], number: Index
     ) -> Value:
-        """Of one step's keys. The last step moves back, and keys that it repeats do not count."""
+        """Scores one step's keys.
+
+        The last step moves back, and keys that it repeats do not count.
+        """
         (group, _, key), lanes, step = at, self.lanes, self._step
 
         def product(own: Index) -> Value:

@@ -1,4 +1,4 @@
-"""What the ways of computing attention share: its operands, its masks, and skipping keys."""
+"""What the flash attention kernels share: their operands, their masks, and skipping keys."""
 
 import itertools
 import math
@@ -28,10 +28,10 @@ LOWEST = float(np.finfo(np.float32).min)  # a maximum starts here, as -inf less 
 HIDDEN = 1e8  # a key whose mask is this far under its row's best has a weight of exactly zero
 
 Rows = tuple[int, Callable[[Index], Index]]  # how many a thread has, and which each one is
-Place = tuple[Index, Index, Index]  # a group, a row and a key
+ScoreAt = tuple[Index, Index, Index]  # a group, a row and a key
 
 
-class Stage(NamedTuple):
+class MaskStage(NamedTuple):
     """Consecutive masks of one kind, which act on a score as one value.
 
     Added masks and boolean ones cannot share a value: a low sum does not tell whether the score
@@ -46,13 +46,13 @@ class Stage(NamedTuple):
         return any(mask.operand.walk.stride(1) != 0 for mask in self.masks)
 
 
-def _stages_of(node: Node) -> list[Stage]:
+def _stages_of(node: Node) -> list[MaskStage]:
     masks = node.params_as(AttentionParams).masks
     runs = itertools.groupby(masks, lambda x: node.input(x.operand.position).dtype == "bool")
-    return [Stage(replaces, tuple(run)) for replaces, run in runs]
+    return [MaskStage(replaces, tuple(run)) for replaces, run in runs]
 
 
-def _masked(score: Value, stages: Sequence[Stage], masks: Sequence[Value]) -> Value:
+def _masked(score: Value, stages: Sequence[MaskStage], masks: Sequence[Value]) -> Value:
     for stage, mask in zip(stages, masks, strict=True):
         score = maths.where(mask < 0, mask, score) if stage.replaces else score + mask
     return score
@@ -64,7 +64,9 @@ def any_seen(rows: Iterable[tuple[Sequence[Value], Value]]) -> Value:
     return ~reduce(operator.and_, [each < level for values, level in levels for each in values])
 
 
-class Algorithm(ABC):
+class FlashAttention(ABC):
+    """One way of computing flash attention, for the targets and sizes that it suits."""
+
     def __init__(self, lowering: Lowering, node: Node) -> None:
         self.lowering, self.node, self.params = lowering, node, node.params_as(AttentionParams)
         self.groups, self.rows, self.keys, self.depth, self.value_depth = self.params.sizes
@@ -80,7 +82,7 @@ class Algorithm(ABC):
     def load(self, k: TensorKernel, operand: Operand, at: tuple[Index, ...], lanes: int) -> Value:
         return k.load_real(self.node.input(operand.position), operand.walk.at(*at), lanes)
 
-    def mask(self, k: TensorKernel, stage: Stage, at: Place, lanes: int) -> Value:
+    def mask(self, k: TensorKernel, stage: MaskStage, at: ScoreAt, lanes: int) -> Value:
         """A stage's value for some neighbouring keys: what it adds, or else its fill or zero."""
         total: Value | None = None
         for operand, factor, keeps in stage.masks:
@@ -94,7 +96,7 @@ class Algorithm(ABC):
         assert total is not None
         return total
 
-    def masks(self, k: TensorKernel, at: Place, lanes: int) -> list[Value]:
+    def masks(self, k: TensorKernel, at: ScoreAt, lanes: int) -> list[Value]:
         """The value of each stage."""
         return [self.mask(k, stage, at, lanes) for stage in self.stages]
 
@@ -133,7 +135,10 @@ class Algorithm(ABC):
         rows: Rows,
         keys: tuple[Index, int],
     ) -> Iterator[None]:
-        """`keys` has the first of a block, and its length."""
+        """Skips a block of keys if the masks hide it from all of a thread's rows.
+
+        `keys` has the first of the block, and its length.
+        """
         if level is None:
             yield
             return

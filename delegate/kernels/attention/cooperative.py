@@ -1,4 +1,4 @@
-"""Attention on a GPU. A team has a few queries, and takes a key for each thread at a time.
+"""Flash attention on a GPU, where a split-K group has a few queries and a key for each thread.
 
 Each thread scores its own key, and passes that through shared memory. Each then sums its own vector
 of the values. So no thread holds a whole query or result, for which it would lack the registers.
@@ -18,18 +18,18 @@ from delegate.codegen.values import Value, literal, stack
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.kernels.attention.base import LOWEST, any_seen
-from delegate.kernels.attention.split_keys import InParts, is_unbroken, lanes_of
+from delegate.kernels.attention.split_keys import SplitKeys, is_unbroken, lanes_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
 from delegate.targets.target import Target
 
-SMALLEST_TEAM = 8
+LEAST_SPLIT_K = 8  # threads
 REGISTERS_A_QUERY = 3
 TIGHT_UNROLL = 4
 
 
-def _team_size(target: Target, params: AttentionParams) -> int:
-    return max(power_of_two_from(params.sizes[4] // lanes_of(target, params)), SMALLEST_TEAM)
+def _split_k(target: Target, params: AttentionParams) -> int:
+    return max(power_of_two_from(params.sizes[4] // lanes_of(target, params)), LEAST_SPLIT_K)
 
 
 def _loop(k: TensorKernel, count: int) -> AbstractContextManager[Index]:
@@ -40,13 +40,13 @@ def _by_query(scores: Value, peaks: Value) -> list[tuple[list[Value], Value]]:
     return [([scores.part(lane)], peaks.part(lane)) for lane in range(peaks.lanes)]
 
 
-class InTeams(InParts):
+class Cooperative(SplitKeys):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
-        return is_unbroken(params) and _team_size(target, params) <= target.schedule.split_k
+        return is_unbroken(params) and _split_k(target, params) <= target.schedule.split_k
 
     def choose_parts(self) -> int:
-        schedule, self._size = self.lowering.schedule, _team_size(self.lowering.target, self.params)
+        schedule, self._size = self.lowering.schedule, _split_k(self.lowering.target, self.params)
         most = min(schedule.lanes, self.rows, schedule.registers // REGISTERS_A_QUERY)
         self._height, self._steps = power_of_two_within(most), ceil_div(self.keys, self._size)
         self.lowering.remark = f"{self._height} queries by {self._size} keys"
@@ -66,7 +66,7 @@ class InTeams(InParts):
             peak, total = (k.variable(literal(each, FLOAT32, height)) for each in (LOWEST, 0))
             results = [k.variable(literal(0, FLOAT32, lanes)) for _ in range(height)]
 
-            def of_mate(array: View, other: Index) -> Value:
+            def of_lane(array: View, other: Index) -> Value:
                 return array.load((k.member - k_lane + other) * height, height)
 
             with k.loop(turns) as turn:
@@ -74,7 +74,7 @@ class InTeams(InParts):
                 score = self._scores(k, group, row, first + k_lane, peak)
                 k.store(scores, k.member * height, score)
                 k.barrier()
-                best = gathered(k, maths.larger, size, partial(of_mate, scores))
+                best = gathered(k, maths.larger, size, partial(of_lane, scores))
                 earlier = k.variable(peak)
                 k.assign(peak, maths.larger(peak, best))
                 factor, weight = (k.variable(maths.exp(x - peak)) for x in (earlier, score))
@@ -88,7 +88,7 @@ class InTeams(InParts):
                         at = group, (first + other).clamped(self.keys), column
                         value, own = (
                             self.load(k, self.params.values, at, lanes),
-                            of_mate(weights, other),
+                            of_lane(weights, other),
                         )
                         for number, result in enumerate(results):
                             k.assign(result, maths.multiply_add(value, own.part(number), result))
@@ -98,7 +98,7 @@ class InTeams(InParts):
                 self.finish(k, partial_results, (group, row + number, part), {column: result}, sums)
 
     def _scores(self, k: TensorKernel, group: Index, row: Index, key: Index, peak: Value) -> Value:
-        """Of one key, with a query in each lane."""
+        """Scores one key, with a query in each lane."""
         params, lanes, own = self.params, self.lanes, key.clamped(self.keys)
         rows = [row + number for number in range(self._height)]
         sums = [k.variable(literal(0, FLOAT32)) for _ in rows]

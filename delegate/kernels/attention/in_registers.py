@@ -1,4 +1,4 @@
-"""Attention on a GPU, for heads so small that a thread holds whole queries and their results."""
+"""Flash attention on a GPU, for heads so small that a thread holds whole queries and results."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from delegate.codegen.values import Value, Variable, literal
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.kernels.attention.base import LOWEST, any_seen
-from delegate.kernels.attention.split_keys import InParts, is_unbroken, lanes_of
+from delegate.kernels.attention.split_keys import SplitKeys, is_unbroken, lanes_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
 from delegate.targets.target import Target
@@ -21,20 +21,27 @@ MOST_QUERIES, MOST_KEYS = 2, 8  # that a thread has at a time
 FEWEST_STEPS = 2  # in a part
 
 
-def _room(target: Target, params: AttentionParams) -> int:
-    """For how many queries. Each also needs a vector of scores, and they share one of inputs."""
+def _fitting_queries(target: Target, params: AttentionParams) -> int:
+    """Counts the queries that fit in a thread's registers.
+
+    Each also needs a vector of scores, and they share one of inputs.
+    """
     schedule = target.schedule
     return (schedule.registers - 1) // (ceil_div(sum(params.sizes[3:]), schedule.lanes) + 1)
 
 
-class InRegisters(InParts):
+class InRegisters(SplitKeys):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
-        return is_unbroken(params) and target.schedule.split_k > 1 and _room(target, params) > 0
+        return (
+            is_unbroken(params)
+            and target.schedule.split_k > 1
+            and _fitting_queries(target, params) > 0
+        )
 
     def choose_parts(self) -> int:
         target = self.lowering.target
-        self._height = min(_room(target, self.params), MOST_QUERIES, self.rows)
+        self._height = min(_fitting_queries(target, self.params), MOST_QUERIES, self.rows)
         self._step = MOST_KEYS if self._height > 1 else MOST_KEYS // 2
         self._steps = ceil_div(self.keys, self._step)
         self.lowering.remark = f"{self._height} queries by {self._step} keys"
@@ -98,7 +105,10 @@ class InRegisters(InParts):
         place: tuple[Index, Index],
         repeated: Index,
     ) -> list[list[Variable]]:
-        """By query and key. The last step moves back, and keys that it repeats do not count."""
+        """Scores a step's keys, by query and key.
+
+        The last step moves back, and keys that it repeats do not count.
+        """
         (group, key), lanes = place, queries[0][0].lanes
         scores: list[list[Variable]] = [[] for _ in queries]
         for offset in range(self._step):
@@ -124,7 +134,10 @@ class InRegisters(InParts):
         total: Variable,
         results: Sequence[Variable],
     ) -> list[Variable]:
-        """Brings one query's sums to its new peak, and gives the weights of a step's keys."""
+        """Takes one step of a query's online softmax, and gives the weights of the step's keys.
+
+        The sums so far are brought to the new peak.
+        """
         earlier = k.variable(peak)
         k.assign(peak, reduce(maths.larger, scores, peak))
         factor, *weights = (k.variable(maths.exp(each - peak)) for each in (earlier, *scores))

@@ -1,6 +1,6 @@
-"""Where too few queries would leave a device idle, their keys are divided into parts.
+"""Flash decoding: split-K over the keys, where too few queries would leave a device idle.
 
-A second launch then combines the parts' results.
+The keys are divided into parts, and a second launch combines the parts' results.
 """
 
 import math
@@ -13,7 +13,7 @@ from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value, literal
 from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
-from delegate.kernels.attention.base import LOWEST, Algorithm
+from delegate.kernels.attention.base import LOWEST, FlashAttention
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.targets.target import Target
 
@@ -28,8 +28,8 @@ def is_unbroken(params: AttentionParams) -> bool:
     return params.keys.walk.stride(2) == params.values.walk.stride(2) == 1
 
 
-class InParts(Algorithm):
-    """Its vectors run along the depth."""
+class SplitKeys(FlashAttention):
+    """A flash attention that can split its keys into parts. Its vectors run along the depth."""
 
     @abstractmethod
     def choose_parts(self) -> int: ...
@@ -57,7 +57,10 @@ class InParts(Algorithm):
         results: Mapping[Index, Value],
         sums: tuple[Value, Value],
     ) -> None:
-        """For a group, row and part: some of its results by column, and its peak and total."""
+        """Stores some results of a group, row and part, given by column.
+
+        `sums` has the part's peak and its total.
+        """
         if partial is None:
             for column, result in results.items():
                 at = self.params.result.at(*place[:2], column)

@@ -1,4 +1,8 @@
-"""The depthwise convolution's kernel, in vectors of channels and tiles of neighbouring pixels."""
+"""The depthwise convolution, in vectors of channels and tiles of neighbouring pixels.
+
+`_Layer` is the general kernel, and a `Products` gives it the types in which it multiplies and sums.
+`ColumnDots` is the 8-bit kernel for Arm's dot product.
+"""
 
 import itertools
 import math
@@ -27,6 +31,11 @@ UNROLLED_TAPS, RUN_TAPS = 7, 4  # a wider window is taken a run at a time
 TILE_OVERHEAD = 3  # loading its weights and its edges costs a tile about this many more pixels
 FEWEST_PIXELS = 5  # that a tile keeps, though a GPU would want more threads
 WIDE_WINDOW_PIXELS = 5  # with more, the addresses of its columns spill where registers are few
+MOST_HALF_TAPS = 32
+# For `ColumnDots`:
+LANES = 2 * NARROWEST
+ROWS = range(2, 2 * WORD + 1)  # of a window. One would fill only a quarter of a word.
+MOST_COLUMNS = 7
 
 
 def lower_depthwise(lowering: Lowering, operands: Operands, axes: list[WindowAxis]) -> None:
@@ -69,7 +78,7 @@ def _run_of(across: WindowAxis) -> int:
 
 
 def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tuple[int, int]:
-    """Its lines and pixels. There are so many `others` for each pixel of an image."""
+    """Chooses a tile's lines and pixels. There are so many `others` for each pixel of an image."""
 
     def side(most: int, extent: int) -> int:
         options = range(1, max(min(most, extent), 1) + 1)
@@ -77,10 +86,10 @@ def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tup
 
     down, across = axes
     spare = others * down.outputs * across.outputs // schedule.workers  # for each thread
-    room = schedule.registers - _run_of(across)  # beside a row of weights
+    fitting = schedule.registers - _run_of(across)  # beside a row of weights
     if schedule.is_tight and _run_of(across) > RUN_TAPS:
-        room = min(room, WIDE_WINDOW_PIXELS)
-    pixels = side(min(schedule.tile_pixels, room, max(spare, FEWEST_PIXELS)), across.outputs)
+        fitting = min(fitting, WIDE_WINDOW_PIXELS)
+    pixels = side(min(schedule.tile_pixels, fitting, max(spare, FEWEST_PIXELS)), across.outputs)
     overlaps = down.stride < down.taps <= UNROLLED_TAPS and down.dilation == 1
     return side(min(schedule.tile_lines, spare // pixels), down.outputs) if overlaps else 1, pixels
 
@@ -136,15 +145,19 @@ class _Layer:
                     products.write(k, position + (line * across.outputs + step) * channels, total)
 
     def _column(self, x: Index) -> tuple[Index, Condition]:
-        """Only a tile's outer columns can leave the image, so only those get a mask."""
+        """Gives a column clamped to the image, and whether it lies inside.
+
+        Only a tile's outer columns can leave the image, so only those get a mask.
+        """
         return x.clamped(self._axes[1].size), x.within(self._axes[1].size)
 
     def _rows(
         self, k: TensorKernel, y: Index, lines: int
     ) -> Iterator[tuple[Index, list[tuple[int, Index]]]]:
-        """Each row of the input, with the lines that use it and their taps."""
+        """Yields each row of the input, with the lines that use it and their taps."""
         down = self._axes[0]
-        if lines == 1 and (not k.schedule.hides_latency or down.taps > UNROLLED_TAPS):
+        # A short window's rows are unrolled only where threads would loop in lockstep.
+        if lines == 1 and (not k.schedule.lockstep or down.taps > UNROLLED_TAPS):
             with k.loop(down.taps) as tap:
                 yield down.source(y, tap), [(0, tap)]
             return
@@ -171,11 +184,8 @@ class _Layer:
         return self._products.input(stack(each))
 
 
-MOST_HALF_TAPS = 32
-
-
 class Products:
-    """In the type of the sum."""
+    """How a depthwise convolution multiplies and sums: here, in the type of the sum."""
 
     def __init__(self, lowering: Lowering, operands: Operands) -> None:
         self.operands, self.weights = operands, operands.weights
@@ -201,7 +211,7 @@ class Products:
 
 
 class _InHalves(Products):
-    """A window is one run: see half_sums.py."""
+    """Products in float16, for which a window is one run: see half_sums.py."""
 
     def __init__(self, lowering: Lowering, operands: Operands) -> None:
         data = operands.weights.elements
@@ -223,7 +233,7 @@ class _InHalves(Products):
 
 
 class _Widening(Products):
-    """Arm multiplies 16-bit integers into 32-bit sums faster than it multiplies 32-bit ones."""
+    """Products of 16-bit integers into 32-bit sums, which Arm does faster than 32-bit ones."""
 
     def __init__(self, lowering: Lowering, operands: Operands) -> None:
         super().__init__(lowering, operands)
@@ -254,13 +264,11 @@ def products_for(lowering: Lowering, operands: Operands) -> Products:
     return products
 
 
-LANES = 2 * NARROWEST
-ROWS = range(2, 2 * WORD + 1)  # of a window. One would fill only a quarter of a word.
-MOST_COLUMNS = 7
-
-
 def _words(rows: list[Value]) -> list[Value]:
-    """A missing row's weights are zero, so any other row will do for it."""
+    """Interleaves up to four rows into words.
+
+    A missing row's weights are zero, so any other row will do for it.
+    """
     a, b, c, d = [*rows, *[rows[-1]] * (WORD - len(rows))]
     riffle = [lane + LANES * side for lane in range(LANES) for side in range(2)]
     pairs = Shuffle(a, b, riffle), Shuffle(c, d, riffle)
@@ -269,6 +277,12 @@ def _words(rows: list[Value]) -> list[Value]:
 
 
 class ColumnDots:
+    """An 8-bit depthwise convolution by Arm's dot product, sdot.
+
+    Four rows of a column are interleaved, so that each lane has a word of one channel. That word
+    then serves every window that covers the column. As in a GEMM, the inputs keep their zero point.
+    """
+
     lanes = LANES
 
     def __init__(self, operands: Operands, axes: list[WindowAxis]) -> None:

@@ -31,7 +31,7 @@ class Phases:
 
     @property
     def taps(self) -> int:
-        """The most that a phase has."""
+        """The most taps that a phase has."""
         return ceil_div(self.axis.taps, self.period)
 
     @property

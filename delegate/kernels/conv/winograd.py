@@ -2,7 +2,7 @@
 
 Each square of inputs and each filter become the values of polynomials at a few points. A GEMM for
 each point multiplies those and sums over the channels, and the outputs are interpolated from that.
-`winograd_fallback.py` then recomputes any square whose inputs do not suit this.
+`Fallback` then recomputes any square whose inputs do not suit this.
 """
 
 import itertools
@@ -31,28 +31,39 @@ from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process import forking
 from delegate.sizes import ceil_div, power_of_two_within
 
-# Costs, where a multiply-add is 1: of transforming an element on a processor and on a GPU, and of
-# fetching a weight from memory.
-TRANSFORM_COST, GPU_TRANSFORM_COST, FETCH_COST = 8, 32, 8
+TAPS, BLOCK = 3, 2  # pixels along a side
+# Costs, where a multiply-add is 1: of transforming an element in a thread's own cache and through
+# memory, and of fetching a weight from memory.
+TRANSFORM_COST, UNCACHED_TRANSFORM_COST, FETCH_COST = 8, 32, 8
 LEAST_GAIN = 1.2
 # In bytes, of a layer's weights as they are transformed. Past the first, it must gain much more.
 MODEST_GROWTH, MOST_GROWTH, GROWTH_PENALTY = 6 << 20, 8 << 20, 1.4
 STRIP_BYTES = 400_000  # of transformed squares for each thread, so that they stay in its cache
 FEWEST_SQUARES = 24  # in a thread's strip, to repay reading the weights again
 SKEW = 16  # floats after each square's points, or all squares would share a few cache sets
+# A square's energy over its quietest block's. Rounding errors grow as the root of it. It is 9 in an
+# even image, and a few hundred at the most in published networks.
+MOST_CONTRAST = 2.0**13
+# Zeros lie beside ordinary values in many images, and have no scale. They count as outputs near 3.
+ENERGY_OF_ZEROS = 32.0
+MOST_ENERGY = 1e36  # under which no transform overflows
+MAGNITUDE_BITS = 0x7FFFFFFF
 
 Line = Sequence[Value]
 
 
 @dataclass(frozen=True)
 class Transform:
-    """The points are zero, each of `pairs` with either sign, and infinity."""
+    """One size of Winograd's transforms, given by its points.
+
+    They are zero, each of `pairs` with either sign, and infinity.
+    """
 
     pairs: tuple[float, ...]
 
     @property
     def outputs(self) -> int:
-        """Along a side of a square."""
+        """How many outputs lie along a side of a square."""
         return 2 * len(self.pairs)
 
     @property
@@ -60,7 +71,7 @@ class Transform:
         return self.outputs + TAPS - 1
 
     def of_filters(self, weights: Array) -> Array:
-        """From [column, y, x, depth] to [y, x, column, depth]."""
+        """Transforms weights, from [column, y, x, depth] to [y, x, column, depth]."""
         finite = [0.0, *(sign * point for point in self.pairs for sign in (1, -1))]
         rows = [p ** np.arange(TAPS) / math.prod(p - q for q in finite if q != p) for p in finite]
         matrix = np.array([*rows, np.eye(TAPS)[-1]])
@@ -112,7 +123,11 @@ def _on_both_axes(transform: Callable[[Line], Line], square: Sequence[Line]) -> 
 def best_transform(
     lowering: Lowering, operands: Operands, axes: Sequence[WindowAxis], epilogue_bindings: int
 ) -> Transform | None:
-    """None if the plain convolution is about as fast, or is another kind."""
+    """Chooses the cheapest transform for a convolution, if any repays its cost.
+
+    It gives None if the plain convolution is about as fast, or is another kind. `epilogue_bindings`
+    counts the buffers that the epilogue binds besides its tensors.
+    """
     source, weights, schedule = operands.source, operands.weights, lowering.schedule
     if lowering.precision.float16 and not schedule.has_own_cache:
         return None  # a whole image of float32 squares would undo what float16 saves
@@ -127,7 +142,7 @@ def best_transform(
         return None
     columns, depth = weights.shape[0], weights.shape[-1]
     wide, deep = (ceil_div(each, schedule.lanes) * schedule.lanes for each in (columns, depth))
-    per_element = TRANSFORM_COST if schedule.has_own_cache else GPU_TRANSFORM_COST
+    per_element = TRANSFORM_COST if schedule.has_own_cache else UNCACHED_TRANSFORM_COST
 
     def growth(transform: Transform) -> int:
         return 4 * (transform.points**2 - TAPS**2) * depth * columns
@@ -150,7 +165,11 @@ def _squares(operands: Operands, axes: Sequence[WindowAxis], transform: Transfor
 
 
 class Winograd:
-    """A processor takes the squares a strip at a time, and a GPU takes them all at once."""
+    """The launches of one Winograd convolution.
+
+    A thread with a cache of its own takes the squares a strip at a time, and a GPU takes them all
+    at once.
+    """
 
     def __init__(
         self, lowering: Lowering, operands: Operands, axes: Sequence[WindowAxis], how: Transform
@@ -164,8 +183,8 @@ class Winograd:
         if schedule.has_own_cache:
             most = min(most, max(STRIP_BYTES // square_bytes, FEWEST_SQUARES) * schedule.workers)
         # A GPU's lanes each take a register for every point, and spilling them is slow.
-        room = power_of_two_within(schedule.registers * schedule.lanes // self._points) or 1
-        self._lanes = min(schedule.lanes, room) if schedule.lockstep else schedule.lanes
+        fitting = power_of_two_within(schedule.registers * schedule.lanes // self._points) or 1
+        self._lanes = min(schedule.lanes, fitting) if schedule.lockstep else schedule.lanes
         self._strips = ceil_div(self._count, most)
         self._strip = ceil_div(self._count, self._strips)
         self._inputs, self._sums = (
@@ -183,7 +202,7 @@ class Winograd:
         lowering.remark = f"Winograd {side}x{side}, {lowering.remark}"
 
     def _launch(self, stage: Callable[[TensorKernel, Index], None]) -> Launch:
-        """Its argument is the strip, whose first square the stage gets."""
+        """Adds a launch whose argument is the strip. The stage gets the strip's first square."""
         with self._lowering.kernel(0) as k:
             stage(k, block_start(k.argument(self._strips), self._strip, self._count))
         return self._lowering.plan.launches[-1]
@@ -241,16 +260,6 @@ class Winograd:
         return [batch, down * self._how.outputs, across * self._how.outputs]
 
 
-TAPS, BLOCK = 3, 2  # pixels along a side
-# A square's energy over its quietest block's. Rounding errors grow as the root of it. It is 9 in an
-# even image, and a few hundred at the most in published networks.
-MOST_CONTRAST = 2.0**13
-# Zeros lie beside ordinary values in many images, and have no scale. They count as outputs near 3.
-ENERGY_OF_ZEROS = 32.0
-MOST_ENERGY = 1e36  # under which no transform overflows
-MAGNITUDE_BITS = 0x7FFFFFFF
-
-
 def _can_fall_back(lowering: Lowering, axes: Sequence[WindowAxis], epilogue_bindings: int) -> bool:
     """Whether a block shows every window's inputs, and the device can bind all that is needed."""
     node, piece_bytes = lowering.node, lowering.allocator.piece_bytes
@@ -264,7 +273,18 @@ def _can_fall_back(lowering: Lowering, axes: Sequence[WindowAxis], epilogue_bind
 
 
 class Fallback:
-    """The two launches that follow Winograd's own, for squares of `side` outputs a side."""
+    """Two launches that recompute, with the plain convolution, the squares that would be wrong.
+
+    Winograd's transforms mix all the pixels of a square, and rely on their cancelling where a pixel
+    lies outside an output's window. A NaN or an infinity never cancels, and a no-data mark such as
+    -9999 leaves its rounding error behind.
+
+    So one launch measures the *energy* of each block of 2x2 pixels: the sum of squares of its
+    elements, each times those of its channel's weights. Every window holds a whole block, so no
+    output's own terms are weaker than its square's quietest block. A second launch recomputes the
+    squares whose energy is far above that, and does nothing for the others. A square has `side`
+    outputs a side.
+    """
 
     def __init__(
         self, lowering: Lowering, operands: Operands, axes: Sequence[WindowAxis], side: int
@@ -326,7 +346,10 @@ class Fallback:
         return unsafe
 
     def _recompute(self, k: TensorKernel, weights: Tensor) -> None:
-        """A work item is one row of a square. On a processor, it takes all the channels."""
+        """Recomputes the unsafe squares, with a work item for each row of one.
+
+        A work item takes all the channels, unless threads run in lockstep.
+        """
         turns = 1 if k.schedule.lockstep else weights.shape[0]
         with k.grid(*self._squares, self._side, weights.shape[0] // turns) as coordinates:
             batch, down, across, row, part = coordinates

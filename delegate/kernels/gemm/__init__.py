@@ -1,6 +1,6 @@
 """The general matrix multiply (GEMM) behind convolutions, dense layers and matmul.
 
-An op describes its product as a `Gemm`. To add an algorithm, subclass `Algorithm` in a file of
+An op describes its product as a `Gemm`. To add an algorithm, subclass `GemmAlgorithm` in a file of
 its own and list it here.
 """
 
@@ -13,12 +13,12 @@ from delegate.kernels.gemm.blockwise import RUN, BlockwiseGemm
 from delegate.kernels.gemm.dot_product import DotProductGemm, has_dot_product
 from delegate.kernels.gemm.four_bit import FourBitGemm
 from delegate.kernels.gemm.halves import HalfGemm
-from delegate.kernels.gemm.i8mm import ByteMatrixGemm
+from delegate.kernels.gemm.i8mm import I8mmGemm
 from delegate.kernels.gemm.inner_product import InnerProductGemm
 from delegate.kernels.gemm.long_sums import FloatRunsGemm, PairsGemm, has_pairs
 from delegate.kernels.gemm.multiply_add import MultiplyAddGemm
 from delegate.kernels.gemm.packing import column_sums, heaviest
-from delegate.kernels.gemm.problem import Algorithm, Gemm, Located, Source
+from delegate.kernels.gemm.problem import Gemm, GemmAlgorithm, Located, Source
 from delegate.kernels.gemm.shared_memory import SharedMemoryGemm
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
@@ -26,9 +26,9 @@ from delegate.lowering.context import Lowering
 __all__ = ["Gemm", "Located", "Source", "lower_gemm", "wants_padding"]
 
 # The first that suits is taken, and the last suits everything.
-ALGORITHMS: tuple[type[Algorithm], ...] = (
+ALGORITHMS: tuple[type[GemmAlgorithm], ...] = (
     BlockwiseGemm,
-    ByteMatrixGemm,
+    I8mmGemm,
     DotProductGemm,
     FourBitGemm,
     InnerProductGemm,

@@ -73,7 +73,7 @@ def word_of(byte: int, fresh: int = WORD, others: int = 0) -> int:
 def pack_constant(
     lowering: Lowering, gemm: Gemm, tile: Tile, encoding: Encoding
 ) -> tuple[Packed, Tensor]:
-    """The words, and the constant term by set, block and slot.
+    """Packs constant weights into words, and gives the constant term by set, block and slot.
 
     Int4 weights count 16 times over, as the top halves of bytes. Two steps then share a word.
     """
@@ -101,7 +101,7 @@ def pack_constant(
 
 
 def _split(words: Array) -> Array:
-    """See Dot4.splits."""
+    """Reorders packed words for a dot product that takes two bytes a lane: see Dot4.splits."""
     pairs = words.view(np.int16).reshape(-1, NARROWEST, 2).swapaxes(1, 2)
     return np.ascontiguousarray(pairs).reshape(-1).view(np.int32).reshape(words.shape)
 
@@ -122,7 +122,7 @@ def half_of(word: Value, second: int) -> Value:
 def pack_at_run_time(
     lowering: Lowering, gemm: Gemm, tile: Tile, encoding: Encoding
 ) -> tuple[Packed, Tensor]:
-    """The same, by a kernel."""
+    """Packs weights that arrive at run time as `pack_constant` would, by a kernel."""
     order, taps = order_of(lowering.schedule), math.prod(gemm.taps)
     blocks, (whole, rest) = ceil_div(gemm.columns, tile.width), divmod(gemm.depth, WORD)
     logical = gemm.weight_sets, taps, whole + bool(rest), blocks

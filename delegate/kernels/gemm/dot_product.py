@@ -133,7 +133,7 @@ class DotProductGemm(TiledGemm):
             with self.depth_loop(k, turns) as turn:
                 for step in (turn * self._turn + i for i in range(0, self._turn, self._lanes)):
                     add(step, step * WORD, self._lanes)
-            with self.once_a_team(k):
+            with self.in_first_lane(k):
                 for step in map(Index, range(turns * self._turn, whole)):
                     add(step, step * WORD, 1)
                 if rest:

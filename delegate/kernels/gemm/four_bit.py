@@ -44,7 +44,7 @@ class FourBitGemm(MultiplyAddGemm):
         return tile_for(schedule, gemm, needs)
 
     def pack(self) -> Packed:
-        """Each run starts on a new word."""
+        """Packs eight weights into a word. Each run starts on a new word."""
         matrices = matrices_of(self.gemm)
         outer, columns = matrices.shape[:STEP], self.gemm.columns
         padded = np.zeros((*outer, self._runs, self._words * PER_WORD, columns), np.uint8)
@@ -60,7 +60,7 @@ class FourBitGemm(MultiplyAddGemm):
     def steps(self, k: TensorKernel, item: WorkItem, tap: Index, lanes: int) -> Steps:
         weight_set, slots = self.gemm.weight_set_of(item.group), self.tile.slots
         whole, rest = divmod(self._run, PER_WORD)
-        by_runs = self._runs > 1  # a team shares those, or else the words of the only one
+        by_runs = self._runs > 1  # split-K shares those, or else the words of the only one
         with split_loop(k, self._runs) if by_runs else k.loop(self._runs) as run:
             scales: list[Value | float] = [1.0] * len(slots)
             if self._scales:

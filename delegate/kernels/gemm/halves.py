@@ -92,6 +92,6 @@ class HalfGemm(TiledGemm):
                 with self.depth_loop(k, whole) as run:
                     add_run(run * RUN, RUN)
             if rest:
-                with self.once_a_team(k):
+                with self.in_first_lane(k):
                     add_run(Index(whole * RUN), rest)
         return totals

@@ -10,7 +10,7 @@ from delegate.codegen.values import Shuffle, Value, Variable, apply
 from delegate.graph import Tensor
 from delegate.kernels.gemm.byte_packing import Encoding, word_of
 from delegate.kernels.gemm.dot_product import DotProductGemm
-from delegate.kernels.gemm.packing import Packed
+from delegate.kernels.gemm.packing import PANELS, Packed, order_of
 from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiled import Rows
 from delegate.kernels.gemm.tiling import Microkernel, WorkItem
@@ -22,14 +22,14 @@ STEP_BYTES, LANES = 2 * WORD, 4
 
 
 def _halves(first: Value, second: Value) -> list[Value]:
-    """The first two lanes of both, then their next two. Doing this twice undoes it."""
+    """Pairs the first two lanes of two vectors, then their next two. Doing this twice undoes it."""
     starts = range(0, first.lanes, 2)
     return [
         Shuffle(first, second, [i, i + 1, first.lanes + i, first.lanes + i + 1]) for i in starts
     ]
 
 
-class ByteMatrixGemm(DotProductGemm):
+class I8mmGemm(DotProductGemm):
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
         super().__init__(lowering, gemm)
         # Each column's two words of a step lie together.
@@ -46,7 +46,7 @@ class ByteMatrixGemm(DotProductGemm):
         operands = gemm.operands
         return (
             lowering.target.limits.integer_products is IntegerProducts.I8MM
-            and not lowering.schedule.lockstep
+            and order_of(lowering.schedule) == PANELS  # it pairs steps that lie together
             and super().suits(lowering, gemm)
             and gemm.depth % STEP_BYTES == 0
             and operands.source.dtype == operands.weights.dtype == "int8"

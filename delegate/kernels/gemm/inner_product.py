@@ -34,7 +34,10 @@ def _lanes(schedule: Schedule, gemm: Gemm) -> int:
 
 
 def _tile(schedule: Schedule, gemm: Gemm) -> Tile:
-    """A sum for each row and column, and a register for each column's weights and one input."""
+    """Chooses the cheapest tile that fits in the registers.
+
+    It takes a sum for each row and column, and a register for each column's weights and one input.
+    """
     span = span_of(gemm.rows, gemm.prologue is not None)
     most_rows = MOST_ROWS if span == gemm.rows[-1] else MOST_SCATTERED_ROWS
     shapes = [

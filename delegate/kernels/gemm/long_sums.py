@@ -57,7 +57,10 @@ def _carry(k: TensorKernel, sums: list[list[Variable]], totals: list[list[Variab
 
 
 class PairsGemm(TiledGemm):
-    """Each lane multiplies a word of two inputs by a word of two widened weights."""
+    """The int16 microkernel for x86.
+
+    Each lane multiplies a word of two inputs by a word of two widened weights.
+    """
 
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
         super().__init__(lowering, gemm, tile_for(lowering.schedule, gemm, Microkernel(NARROWEST)))
@@ -104,7 +107,10 @@ class PairsGemm(TiledGemm):
 
 
 class FloatRunsGemm(MultiplyAddGemm):
-    """Any other device sums in floats, which one long sum would round too often."""
+    """The int16 microkernel for any other device, which sums runs in floats.
+
+    One long sum would round too often.
+    """
 
     @classmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:

@@ -53,7 +53,7 @@ class InPlace:
 
 
 def pack(lowering: Lowering, gemm: Gemm, tile: Tile) -> Packed:
-    """A step is one index of the depth."""
+    """Packs the weights for a tile, now or by a kernel. A step is one index of the depth."""
     weights, order = gemm.operands.weights, order_of(lowering.schedule)
     blocks = ceil_div(gemm.columns, tile.width)
     logical = (gemm.weight_sets, math.prod(gemm.taps), gemm.depth, blocks)
@@ -102,7 +102,10 @@ def _pack_at_run_time(lowering: Lowering, gemm: Gemm, tile: Tile, packed: Packed
 
 
 def pack_words(lowering: Lowering, gemm: Gemm, tile: Tile, matrices: Array) -> Packed:
-    """A step is one int32 of each column, which holds its next few narrow weights."""
+    """Packs narrow weights into words.
+
+    A step is one int32 of each column, which holds its next few weights.
+    """
     order = order_of(lowering.schedule)
     by_word = matrices.reshape(
         *matrices.shape[:STEP], -1, 4 // matrices.itemsize, matrices.shape[-1]
@@ -136,7 +139,10 @@ def matrices_of(gemm: Gemm) -> Array:
 
 
 def column_sums(gemm: Gemm) -> Array:
-    """Of one matrix of constant weights, less their zero point, and times any block's scale."""
+    """Sums each column of one matrix of constant weights.
+
+    The weights count less their zero point, and times any block's scale.
+    """
     weights = gemm.operands.weights
     if blocks := weights.blocks:
         by_block = weights.elements.reshape(gemm.columns, -1, blocks.size)
@@ -154,6 +160,6 @@ def heaviest(gemm: Gemm) -> int:
 
 
 def pack_scales(gemm: Gemm, tile: Tile, blocks: Blocks) -> Tensor:
-    """As [block of columns, block of weights, slot]."""
+    """Packs the scales of blockwise weights, as [block of columns, block of weights, slot]."""
     scales = blocks.scales[columns_of(gemm, tile)].swapaxes(1, 2)
     return Tensor.constant(np.ascontiguousarray(scales))

@@ -1,4 +1,4 @@
-"""How an op describes its matrix product."""
+"""How an op describes its matrix product, and what each algorithm for one provides."""
 
 import math
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Gemm:
-    """output[group, row, column] = sum over taps and depth of source * weights.
+    """A matrix product: output[group, row, column] = sum over taps and depth of source * weights.
 
     The rows are M, the columns N, and the taps times the depth K. The op says where each row lives,
     so a convolution is an implicit GEMM: windows, groups and batches need no copies.
@@ -57,14 +57,16 @@ class Gemm:
         return self.groups * math.prod(self.rows) / self.weight_sets
 
 
-class Algorithm(ABC):
+class GemmAlgorithm(ABC):
+    """One way of computing a GEMM."""
+
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
         self.lowering, self.gemm = lowering, gemm
 
     @classmethod
     @abstractmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
-        """Judged by the shapes and types, and by what the device declares."""
+        """Whether to use this algorithm, judged by the shapes, the types and the target."""
 
     @abstractmethod
     def lower(self) -> None:

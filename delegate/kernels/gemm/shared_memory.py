@@ -1,4 +1,4 @@
-"""A GPU's work group fetches both operands together, into shared memory, a few steps at a time."""
+"""The microkernel whose work group fetches a few steps of both operands into shared memory."""
 
 import math
 from collections.abc import Iterator
@@ -86,7 +86,7 @@ class SharedMemoryGemm(MultiplyAddGemm):
 
 
 def _share(shape: tuple[int, ...], own: Index, sharers: int) -> Iterator[tuple[Index, Index]]:
-    """One thread's part of the first two axes."""
+    """Yields one thread's part of a shape's first two axes."""
     count = shape[0] * shape[1]
     for first in range(0, count, sharers):
         yield divmod((own + first).clamped(count), shape[1])

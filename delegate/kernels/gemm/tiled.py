@@ -17,14 +17,14 @@ from delegate.codegen.split_k import gathered, split_loop
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Tensor
 from delegate.kernels.gemm.packing import Packed
-from delegate.kernels.gemm.problem import Algorithm, Gemm, Located
+from delegate.kernels.gemm.problem import Gemm, GemmAlgorithm, Located
 from delegate.kernels.gemm.tiling import Tile, WorkItem, over_loops, over_work_groups
 from delegate.lowering.context import Lowering
 from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, cover
 
-UNROLLED_STEPS = 4  # a loop this short costs a processor more than its body does
+UNROLLED_STEPS = 4  # a loop this short stalls a thread for longer than its body takes
 FAR_BYTES = 1 << 17  # of weights, that are unlikely to be in a cache when their layer starts
 UNCACHED_BYTES = 1 << 24  # of all weights, that no cache holds from one call to the next
 LINE_BYTES, AHEAD_BYTES = 64, 6144
@@ -41,8 +41,11 @@ def by_lane(inputs: Value, exists: Condition, padding: int) -> Callable[[int, in
     return lambda lane, lanes: masked.part(lane).splat(lanes)
 
 
-class TiledGemm(Algorithm):
-    """A subclass chooses the tile, packs the weights for it, and gives the microkernel."""
+class TiledGemm(GemmAlgorithm):
+    """A GEMM in tiles.
+
+    A subclass chooses the tile, packs the weights for it, and gives the microkernel.
+    """
 
     skips_missing_lines = True  # whether a tap that is all padding may be jumped over
     detail: Hashable = None  # whatever else the weights' values decide of its code
@@ -54,7 +57,7 @@ class TiledGemm(Algorithm):
 
     @abstractmethod
     def microkernel(self, k: TensorKernel, item: WorkItem, rows: Rows, bias: list[Value]) -> Sums:
-        """One tile's sums over all of K, each row's starting from the bias."""
+        """Computes one tile's sums over all of K, each row's starting from the bias."""
 
     def lower(self) -> None:
         gemm, tile = self.gemm, self.tile
@@ -99,7 +102,10 @@ class TiledGemm(Algorithm):
             yield flatten(taps, gemm.taps), starts
 
     def prefetch(self, k: TensorKernel, item: WorkItem, packed: Packed, at: Index) -> None:
-        """While the tiles use one block of weights, they share the fetching of the next."""
+        """Prefetches weights.
+
+        While the tiles use one block, they share the fetching of the next.
+        """
         tensor, data = packed.tensor, packed.tensor.data
         if not k.limits.prefetches or data is None or data.nbytes < FAR_BYTES:
             return
@@ -115,7 +121,10 @@ class TiledGemm(Algorithm):
             k.memory.prefetch(tensor, at + ahead + (item.turn % sharers + first) * line)
 
     def depth_loop(self, k: TensorKernel, count: int) -> AbstractContextManager[Index]:
-        """A team shares its turns. Any of the depth outside it is summed `once_a_team`."""
+        """Loops over the depth, whose turns split-K shares between threads.
+
+        Any of the depth outside the loop is summed `in_first_lane`.
+        """
         short = (
             not k.schedule.hides_latency
             and math.prod(self.gemm.taps) > 1
@@ -123,7 +132,8 @@ class TiledGemm(Algorithm):
         )
         return split_loop(k, count, unroll=count if short else 1)
 
-    def once_a_team(self, k: TensorKernel) -> AbstractContextManager[None]:
+    def in_first_lane(self, k: TensorKernel) -> AbstractContextManager[None]:
+        """Builds code that only the first thread of a split-K group runs."""
         return k.when(k.split_k.lane < 1)
 
     def _compute(self, k: TensorKernel, item: WorkItem, rows: Rows) -> None:
@@ -131,7 +141,7 @@ class TiledGemm(Algorithm):
         column = block_start(item.block, tile.width, gemm.columns)
         if tile.split_k > 1:
             zeros = [literal(0, operands.accumulator, lanes) for _, lanes in tile.vectors]
-            self._write_as_team(k, item, rows, column, self.microkernel(k, item, rows, zeros))
+            self._write_split_k(k, item, rows, column, self.microkernel(k, item, rows, zeros))
             return
         outputs = [gemm.output_at(item.group, row) for row in rows]
         first = outputs[0][0] + column
@@ -147,7 +157,10 @@ class TiledGemm(Algorithm):
                     operands.write(k, position + column + offset, total)
 
     def _for_storing(self, k: TensorKernel, vectors: Sequence[Value]) -> list[tuple[int, Value]]:
-        """Each one's first column. Narrowing four lanes to bytes costs as much as sixteen do."""
+        """Joins a row's vectors for storing, and gives each one's first column.
+
+        Narrowing four lanes to bytes costs as much as sixteen do.
+        """
         tile, lanes = self.tile, vectors[0].lanes
         narrows = k.limits.narrow_lanes and self.gemm.operands.output.dtype in EIGHT_BIT
         if not (narrows and lanes == 4 and tile.width == lanes * len(vectors)):
@@ -155,10 +168,13 @@ class TiledGemm(Algorithm):
         runs = cover(len(vectors), 4)
         return [(first * lanes, joined(vectors[first : first + count])) for first, count in runs]
 
-    def _write_as_team(
+    def _write_split_k(
         self, k: TensorKernel, item: WorkItem, rows: Rows, column: Index, sums: Sums
     ) -> None:
-        """The threads pass their sums through shared memory, and each finishes some rows."""
+        """Adds up and stores a split-K tile.
+
+        The threads pass their sums through shared memory, and each finishes some rows.
+        """
         gemm, tile, (size, k_lane, stride) = self.gemm, self.tile, k.split_k
         widest, first = tile.vectors[0][1], k.member - k_lane * stride
         shape = tile.rows, len(tile.vectors), k.group_size, widest

@@ -1,4 +1,4 @@
-"""Chooses how much of a GEMM one thread keeps in registers, and how many share its depth."""
+"""Chooses a GEMM's register tile and its split-K, and shares the tiles between threads."""
 
 import math
 from collections.abc import Iterator
@@ -20,13 +20,16 @@ SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
 MOST_SCATTERED_ROWS = 6  # otherwise each row has a pointer and a mask, and registers run out
 MANY_WEIGHTS, MANY_ROWS = 100_000, 5040  # those rows divide into tiles of any height
 # What a GPU's thread spends besides its products, in multiply-adds of vectors: on its addresses,
-# on storing each vector, and on passing each one to its team.
-THREAD_COST, STORE_COST, TEAM_COST = 16, 8, 4
-MOST_TEAM_SUMS = 2048  # that a group passes through shared memory, in half of the least there is
+# on storing each vector, and on passing each one to its split-K group.
+THREAD_COST, STORE_COST, PASSING_COST = 16, 8, 4
+MOST_PASSED_SUMS = 2048  # that a group passes through shared memory, in half of the least there is
+CACHED_BYTES = 384 << 10  # of one operand, that a core's cache holds beside a part of the other
 
 
 @dataclass(frozen=True)
 class Tile:
+    """The part of a GEMM's output that one thread keeps in registers."""
+
     rows: int
     width: int  # in columns
     vectors: tuple[tuple[int, int], ...]  # each one's first column and lanes
@@ -46,7 +49,7 @@ class Tile:
 
 
 class Microkernel(NamedTuple):
-    """What the choice of a tile needs to know of one."""
+    """What the choice of a tile needs to know of a microkernel."""
 
     narrowest: int = 1  # vector
     spare_vectors: int = 0  # of sums, for each row
@@ -55,7 +58,7 @@ class Microkernel(NamedTuple):
     rows_together: int = 1  # that one instruction serves
     unpacking: int = 0  # the further registers, and the instructions, for each vector of weights
     step: int = 1  # the depth that one instruction covers
-    turn: int = 0  # the depth in a turn of its `depth_loop`, or 0 if a team cannot share that
+    turn: int = 0  # the depth in a turn of its `depth_loop`, or 0 if split-K cannot share that
 
 
 class _Shape(NamedTuple):
@@ -110,7 +113,7 @@ def _fits(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     operands = (count + (rows if schedule.depth_lanes > 1 else 1)) * needs.operand_registers
     operands += count * needs.unpacking
     operands += rows / 4 * (shape.taps > 1)  # a window gives each row an address and a mask
-    shares = tile.split_k == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_TEAM_SUMS
+    shares = tile.split_k == 1 or tile.rows * tile.stride * schedule.group_size <= MOST_PASSED_SUMS
     return shares and sums + operands <= schedule.registers
 
 
@@ -131,7 +134,7 @@ def _cost(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     whole, rest = divmod(shape.depth, turn)
     depth = shape.taps * (ceil_div(whole, tile.split_k) * turn + rest)
     stored = ceil_div(tile.rows, tile.split_k) * size
-    passed = (tile.rows * size + stored * tile.split_k) * TEAM_COST * (tile.split_k > 1) / 2
+    passed = (tile.rows * size + stored * tile.split_k) * PASSING_COST * (tile.split_k > 1) / 2
     own = THREAD_COST + depth / needs.step * step + stored * STORE_COST + passed
     waits = schedule.split_k > 1 and starves(
         threads, depth // (needs.step * schedule.depth_lanes) + 8
@@ -155,9 +158,6 @@ def choose_patch(schedule: Schedule, tiles: int, blocks: int, split_k: int) -> t
     return size // across, across
 
 
-CACHED_BYTES = 384 << 10  # of one operand, that a core's cache holds beside a part of the other
-
-
 class WorkItem(NamedTuple):
     """One tile of the output."""
 
@@ -170,7 +170,10 @@ class WorkItem(NamedTuple):
 
 
 def _counts(gemm: Gemm, tile: Tile) -> tuple[int, int, int]:
-    """The lines, the tiles on each, and the blocks. A thread with a prologue takes all blocks."""
+    """Counts the lines, the tiles on each, and the blocks.
+
+    A thread with a prologue takes all blocks.
+    """
     blocks = 1 if gemm.prologue else ceil_div(gemm.columns, tile.width)
     return math.prod(gemm.rows) // tile.span, ceil_div(tile.span, tile.rows), blocks
 
@@ -182,7 +185,10 @@ def patch_of(schedule: Schedule, gemm: Gemm, tile: Tile) -> tuple[int, int]:
 
 @contextmanager
 def over_work_groups(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
-    """For a GPU: a team of threads for each tile, in groups that cover a patch of the output."""
+    """Gives each tile a thread or a split-K group, where threads run in lockstep.
+
+    A work group covers a patch of the output.
+    """
     (lines, tiles, blocks), patch = _counts(gemm, tile), patch_of(k.schedule, gemm, tile)
     group, flat, block = k.patches(
         gemm.groups, lines * tiles, blocks, patch=patch, split_k=tile.split_k
@@ -192,7 +198,10 @@ def over_work_groups(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkIt
 
 @contextmanager
 def over_loops(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
-    """For a processor. Tiles whose inputs fit its cache together meet each block in turn."""
+    """Orders the tiles for threads that loop over many, as a processor's do.
+
+    Tiles whose inputs fit its cache together meet each block in turn.
+    """
     (lines, tiles, blocks), operands = _counts(gemm, tile), gemm.operands
     source, weights = stored_bytes(operands.source), stored_bytes(operands.weights)
     count = lines * tiles

@@ -15,7 +15,7 @@ from delegate.codegen.maths import Number
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
-from delegate.kernels.recurrent.step import Step, Units, lower_product
+from delegate.kernels.recurrent.step import TimeStep, Units, lower_product
 from delegate.kernels.reduce.axis import SUM, reduce_axis
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -26,7 +26,10 @@ ByGate = dict[int, Tensor]
 
 @dataclass(frozen=True)
 class LstmTensors:
-    """One direction's. Without weights of its own, the input gate is one minus the forget gate."""
+    """The tensors of one direction of an LSTM.
+
+    Without weights of its own, the input gate is one minus the forget gate.
+    """
 
     source: Tensor
     input_weights: ByGate
@@ -103,7 +106,7 @@ CELL = -1  # a stage holds it as it does a gate
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _StoredGates:
     """Gates on their way from one kernel to the next, as [batch, gate, unit]."""
 
     tensor: Tensor
@@ -126,7 +129,7 @@ def count_launches(tensors: LstmTensors) -> int:
 @dataclass(frozen=True)
 class LstmLaunches:
     formulas: LstmFormulas
-    step: Step
+    step: TimeStep
     vectors: Tensor | None  # those of its tensors, end to end
     projection: Tensor | None
 
@@ -144,14 +147,14 @@ class LstmLaunches:
         updated = self._store(lambda units: self._updated(units, gates(units)))
         self._emit(self._normalise(updated, late) if late else updated)
 
-    def _store(self, compute: Gates) -> _Stage:
+    def _store(self, compute: Gates) -> _StoredGates:
         with self.step.units(self.formulas.tensors.units) as units:
             gates = compute(units)
             shape = self.step.timeline.batch, len(gates), units.width
             tensor = self.step.lowering.scratch(shape, self.formulas.dtype)
             for part, value in enumerate(gates.values()):
                 units.write(tensor, value, part)
-        return _Stage(tensor, list(gates))
+        return _StoredGates(tensor, list(gates))
 
     def _vector(self, units: Units, weights: Tensor) -> Value:
         assert self.vectors
@@ -176,7 +179,7 @@ class LstmLaunches:
         cell = self.formulas.update(gates, units.load(self.step.states[1]))
         return {CELL: cell, OUTPUT: self._peep(units, OUTPUT, gates[OUTPUT], cell)}
 
-    def _normalise(self, stage: _Stage, chosen: list[int]) -> _Stage:
+    def _normalise(self, stage: _StoredGates, chosen: list[int]) -> _StoredGates:
         tensors, moments = self.formulas.tensors, _moments(self.step.lowering, stage.tensor)
 
         def normalised(units: Units) -> dict[int, Value]:
@@ -192,7 +195,7 @@ class LstmLaunches:
 
         return self._store(normalised)
 
-    def _emit(self, updated: _Stage) -> None:
+    def _emit(self, updated: _StoredGates) -> None:
         step, formulas, tensors = self.step, self.formulas, self.formulas.tensors
         unprojected = formulas.unprojected(step.timeline.batch)
         with step.units(tensors.units) as units:
@@ -210,7 +213,7 @@ class LstmLaunches:
 
 
 def _moments(lowering: Lowering, gates: Tensor) -> Tensor:
-    """The mean of each row, and after those the variances."""
+    """Computes the mean of each row, and after those the variances."""
     width = gates.shape[-1]
     rows = gates.size // width
     means, moments = lowering.scratch((rows,)), lowering.scratch((2, rows))

@@ -1,4 +1,4 @@
-"""What the kernels of one time step are built with."""
+"""What the kernels of one time step are built with, and the matrix products around them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,10 @@ class Timeline:
     backwards: bool = False
 
     def row(self, turn: Any, member: Any) -> Any:
-        """Of Index values, or of integers and NumPy arrays."""
+        """Finds the row of a turn and a member of the batch.
+
+        It takes Index values, or integers and NumPy arrays.
+        """
         time = self.steps - 1 - turn if self.backwards else turn
         return time * self.batch + member if self.time_major else member * self.steps + time
 
@@ -53,7 +56,7 @@ class Units:
         self.k.write(tensor, self._at(tensor, part), value)
 
     def load_weights(self, vectors: Tensor, part: int) -> Value:
-        """From a tensor that the whole batch shares."""
+        """Loads these units' weights, from a tensor that the whole batch shares."""
         return self.k.load(vectors, self.column + part * self.width, self.lanes)
 
     def now(self, sequence: Tensor) -> Index:
@@ -65,7 +68,7 @@ class Units:
 
 
 @dataclass(frozen=True)
-class Step:
+class TimeStep:
     """The body of the loop over time."""
 
     lowering: Lowering
@@ -103,7 +106,7 @@ class Step:
 
 
 def joined(lowering: Lowering, parts: Sequence[Tensor]) -> Tensor | None:
-    """Tensors of one type, end to end. Matrices of one width give a matrix."""
+    """Joins tensors of one type, end to end. Matrices of one width give a matrix."""
     if len(parts) < 2:
         return parts[0] if parts else None
     row = parts[0].shape[1:] if len({part.shape[1:] for part in parts}) == 1 else ()
@@ -132,7 +135,10 @@ class _IntegerSums(Operands):
 def lower_product(
     lowering: Lowering, source: Tensor, matrix: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """Returns [row of the source, row of the matrix]."""
+    """Multiplies by a matrix, and returns the sums as [row of the source, row of the matrix].
+
+    A float input gives real sums, also over 8-bit weights. An 8-bit input gives the int32 sums.
+    """
     (columns, depth), floats = matrix.shape, source.dtype == "float32"
     sums = lowering.scratch((source.size // depth, columns), "float32" if floats else "int32")
     gemm = Gemm(

@@ -1,6 +1,7 @@
-"""The kernels that combine the elements along one axis.
+"""The kernels that combine the elements along an axis, or along several.
 
-A long axis is shared within a team. A longer one is cut into parts, which another launch combines.
+A long axis is a cooperative reduction, which the threads of a split-K group share. A longer one is
+cut into parts, which another launch combines.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ Read = Callable[[TensorKernel, Index, int], Value]  # of a position and a number
 Write = Callable[[TensorKernel, Index, Value], None]
 
 SHORT_ROW = 32
-TEAM_SHARE = 4  # a thread in a team takes that much less than one that is alone
+SPLIT_K_SHARE = 4  # a thread in a split-K group takes that much less than one that is alone
 FAR_APART, STREAMS = 1024, 16  # a processor prefetches only so many runs that lie pages apart
 
 
@@ -75,7 +76,7 @@ def reduce_row(
     length: int,
     read: Callable[[Index, int], Value],
 ) -> Value:
-    """The total of a row. `read` takes a position in it, and a number of lanes."""
+    """Reduces one row to its total. `read` takes a position in it, and a number of lanes."""
     return cooperative_reduce(k, reducer.combine, _own_total(k, reducer, type_, length, read))
 
 
@@ -86,7 +87,7 @@ def _own_total(
     length: int,
     read: Callable[[Index, int], Value],
 ) -> Value:
-    """Of this thread's share of the row."""
+    """Reduces this thread's share of a row."""
     lanes, chains = rows.row_vectors(k, length)
     identity = reducer.identity(type_, lanes)
     totals = [k.variable(identity) for _ in range(chains)]
@@ -150,7 +151,7 @@ def reduce_axis(
         return
     chunk = schedule.reduction_chunk * (schedule.lanes if is_row else 1)
     if schedule.split_k > 1:
-        chunk = chunk * schedule.split_k // TEAM_SHARE
+        chunk = chunk * schedule.split_k // SPLIT_K_SHARE
     if schedule.has_own_cache and inner >= FAR_APART and count > 4 * STREAMS:
         chunk = STREAMS
     narrows = reducer.steps_in_int16 and lowering.target.limits.narrow_lanes and not is_row
@@ -185,7 +186,7 @@ def _along(
     read: Read,
     write: Write,
 ) -> None:
-    """With nothing inside the axis, vectors run along it."""
+    """Reduces an axis that has nothing inside it, so that vectors run along it."""
     outer, count, _ = shape
     chunk = ceil_div(count, parts * k.schedule.lanes) * k.schedule.lanes
     last = count - (parts - 1) * chunk
@@ -217,6 +218,7 @@ def _down(
     read: Read,
     write: Write,
 ) -> None:
+    """Reduces an axis that has others inside it, with a total in each lane."""
     outer, count, inner = shape
     chunk = ceil_div(count, parts)
     strips = Strips.of(k.schedule, inner, k.schedule.lanes * (2 if type_ is INT16 else 1))

@@ -51,7 +51,7 @@ class RowNormaliser:
             fills_device
             or length <= schedule.reduction_chunk * schedule.lanes // 4 * schedule.split_k
         ):
-            with lowering.kernel() as k, rows.in_teams(k, count, length) as (row,):
+            with lowering.kernel() as k, rows.split_k_grid(k, count, length) as (row,):
                 self._one_row(k, row * length, length)
         else:
             self._in_passes(lowering, count, length)

@@ -1,4 +1,4 @@
-"""Ways for a thread, or a team of them, to go through the rows of a tensor's last axis."""
+"""Ways for a thread, or a split-K group, to go through the rows of a tensor's last axis."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -11,14 +11,16 @@ from delegate.codegen.values import Value
 from delegate.sizes import ceil_div, power_of_two_within
 from delegate.targets.target import Target
 
-CHAINS = 4  # of vectors in a turn of a processor's loop
+CHAINS = 4  # of vectors in a turn of a loop, where no other thread hides their latency
 
 
 def along_row(k: KernelBuilder, length: int) -> Iterator[tuple[Index, int, int, int]]:
-    """Each vector's start, lanes and chain, and how many of its lanes the one before also had.
+    """Goes along a row, a vector at a time.
 
-    Vectors of different chains need not wait for each other. As with `KernelBuilder.vectors`, the
-    caller's loop body is built for each. A team's threads each take a share of them.
+    It yields each vector's start, lanes and chain, and how many of its lanes the one before also
+    had. Vectors of different chains need not wait for each other. As with `KernelBuilder.vectors`,
+    the caller's loop body is built for each. The threads of a split-K group each take a share of
+    them.
     """
     lanes, chains = row_vectors(k, length)
     whole, rest = divmod(length, lanes)
@@ -32,8 +34,8 @@ def along_row(k: KernelBuilder, length: int) -> Iterator[tuple[Index, int, int, 
             yield Index(length - lanes), lanes, chains - 1, lanes - rest
 
 
-def in_teams(k: KernelBuilder, rows: int, length: int) -> AbstractContextManager[list[Index]]:
-    """A grid over rows, for `along_row`."""
+def split_k_grid(k: KernelBuilder, rows: int, length: int) -> AbstractContextManager[list[Index]]:
+    """Opens a grid with a thread or a split-K group for each row, for `along_row`."""
     return k.split_grid(rows, size=split_k_for(k.schedule, rows, length // k.schedule.lanes))
 
 

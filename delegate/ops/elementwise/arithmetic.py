@@ -29,11 +29,11 @@ from delegate.ops.base import (
     check_type,
     register,
 )
-from delegate.ops.elementwise.base import Function
+from delegate.ops.elementwise.base import Formula
 
 
-class Polynomial(Function):
-    """Its formula works on intervals too."""
+class Polynomial(Formula):
+    """A formula that also works on intervals, and so gives its own bounds."""
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
         # A fused activation moves a value towards zero.
@@ -49,7 +49,7 @@ class AddOrSubtract(Polynomial):
         return super().in_kernel(k, node, stored) if total is None else total
 
 
-class MinMax(Function):
+class MinMax(Formula):
     signature = Signature(FLOAT, same_quantization=True)
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
@@ -57,8 +57,8 @@ class MinMax(Function):
         return Interval(pick(a.low, b.low), pick(a.high, b.high))
 
 
-class Division(Function):
-    """Fails on a zero divisor wherever the stock kernel does."""
+class Division(Formula):
+    """A division or a remainder, which fails on a zero divisor wherever the stock kernel does."""
 
     scratch_bindings = 1
 
@@ -90,7 +90,7 @@ class Division(Function):
         return super().in_kernel(k, node, stored)
 
 
-class Comparison(Function):
+class Comparison(Formula):
     def check(self, node: Node) -> None:
         self.check_types(node.present_inputs)
         check_type(node.output, ("bool",))
@@ -142,28 +142,28 @@ add_op("SUB", AddOrSubtract(operator.sub, 2, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("MUL", Polynomial(operator.mul, 2, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("NEG", Polynomial(operator.neg, 1, (*FLOAT, "int32", "int64", "float16")))
 add_op("ABS", Polynomial(abs, 1, (*REAL, "int32", *SIXTEEN_BIT)))
-add_op("SQUARE", Function(_square, 1, (*FLOAT, "float16")))
+add_op("SQUARE", Formula(_square, 1, (*FLOAT, "float16")))
 add_op("SQUARED_DIFFERENCE", Polynomial(_squared_difference, 2, (*REAL, "int32", "float16")))
 add_op("DIV", Division(_divide, 2, (*FLOAT, "int32", "float16")))
 add_op("FLOOR_DIV", Division(_floor_divide, 2, (*FLOAT, "int32")))
 add_op("FLOOR_MOD", Division(_floor_mod, 2, (*FLOAT, "int32", "int64")))
-add_op("ATAN2", Function(maths.atan2, 2, (*FLOAT, "float16")))
+add_op("ATAN2", Formula(maths.atan2, 2, (*FLOAT, "float16")))
 # In int16 the stock PRELU wraps around.
-add_op("PRELU", Function(lambda x, slope: where(x < 0, x * slope, x), 2, (*REAL, "float16")))
+add_op("PRELU", Formula(lambda x, slope: where(x < 0, x * slope, x), 2, (*REAL, "float16")))
 # With a NaN on either side, the stock kernels give the second input.
 add_op("MAXIMUM", MinMax(lambda a, b: maths.maximum(b, a), 2, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("MINIMUM", MinMax(lambda a, b: maths.minimum(b, a), 2, (*NUMERIC, *SIXTEEN_BIT)))
 
-add_op("CEIL", Function(maths.ceil, 1, (*FLOAT, "float16")))
-add_op("FLOOR", Function(maths.floor, 1, (*FLOAT, "float16")))
-add_op("ROUND", Function(maths.round_even, 1, (*FLOAT, "float16")))
-add_op("SIGN", Function(_sign, 1, (*FLOAT, "int32")))
+add_op("CEIL", Formula(maths.ceil, 1, (*FLOAT, "float16")))
+add_op("FLOOR", Formula(maths.floor, 1, (*FLOAT, "float16")))
+add_op("ROUND", Formula(maths.round_even, 1, (*FLOAT, "float16")))
+add_op("SIGN", Formula(_sign, 1, (*FLOAT, "int32")))
 
-add_op("LOGICAL_NOT", Function(operator.invert, 1, ("bool",)))
-add_op("LOGICAL_AND", Function(operator.and_, 2, ("bool",)))
-add_op("LOGICAL_OR", Function(operator.or_, 2, ("bool",)))
-add_op("BITWISE_XOR", Function(operator.xor, 2, ("int32",)))
-add_op("RIGHT_SHIFT", Function(lambda a, b: a >> maths.clamp(b, 0, 31), 2, ("int32",)))
+add_op("LOGICAL_NOT", Formula(operator.invert, 1, ("bool",)))
+add_op("LOGICAL_AND", Formula(operator.and_, 2, ("bool",)))
+add_op("LOGICAL_OR", Formula(operator.or_, 2, ("bool",)))
+add_op("BITWISE_XOR", Formula(operator.xor, 2, ("int32",)))
+add_op("RIGHT_SHIFT", Formula(lambda a, b: a >> maths.clamp(b, 0, 31), 2, ("int32",)))
 
 add_op("GREATER", Comparison(operator.gt, 2, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("GREATER_EQUAL", Comparison(operator.ge, 2, (*NUMERIC, *SIXTEEN_BIT)))

@@ -1,4 +1,4 @@
-"""Ops that are a formula of one element of each input. The formula is kernel and reference."""
+"""The base of the elementwise ops, whose one formula is both kernel and reference."""
 
 import math
 from abc import abstractmethod
@@ -74,7 +74,7 @@ class Elementwise(Op):
         return varying.pop() if suits else None
 
     def _table(self, node: Node, source: Tensor) -> bytes:
-        """The stored result for each byte."""
+        """Tabulates the node's stored result for each byte of the source."""
         every = np.arange(256, dtype=np.uint8).view(source.dtype)
         with np.errstate(all="ignore"):
             operands = [
@@ -115,14 +115,17 @@ def _vectors(
 
 
 def _width(k: TensorKernel, node: Node, run: int) -> int:
-    """Several vectors side by side keep a processor busy through a formula's long chain."""
+    """Chooses how many elements a work item takes at once.
+
+    Several vectors side by side keep a processor busy through a formula's long chain.
+    """
     wide = k.schedule.lanes * power_of_two_within(max(k.schedule.registers // 8, 1))
     repays = node.output.size >= LARGE and len(node.epilogue) <= 2  # the longer code
     fits = run % wide == 0 or run >= 8 * wide
     return wide if k.limits.wide_vectors and repays and fits else k.schedule.lanes
 
 
-class Function(Elementwise):
+class Formula(Elementwise):
     """An elementwise op that is one plain function, with no parameters but a fused activation."""
 
     def __init__(self, function: Callable[..., Number], arity: int, types: Sequence[str]) -> None:

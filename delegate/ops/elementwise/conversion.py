@@ -80,14 +80,17 @@ class Quantize(Elementwise):
 
 
 def _pair(tensor: Tensor) -> tuple[float, int]:
-    """Its one scale and zero point."""
+    """Gives a tensor's one scale and zero point."""
     assert tensor.quantization
     return tensor.quantization.scales[0], tensor.quantization.zero_points[0]
 
 
 @register("DENSIFY")
 class Densify(Elementwise):
-    """Sparse constants are expanded as they are read, so this one only ever folds."""
+    """An op that expands a sparse constant.
+
+    The reader has done so already, so it only ever folds.
+    """
 
     signature = Signature(("float32", "float16", "int8"))
     reads = Reads.STORED

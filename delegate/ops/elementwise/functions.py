@@ -29,7 +29,7 @@ from delegate.ops.base import (
     check_quantization,
     register,
 )
-from delegate.ops.elementwise.base import Elementwise, Function
+from delegate.ops.elementwise.base import Elementwise, Formula
 
 MOST_FACTORS = 16  # of a power that is multiplied out, as each one adds its rounding
 LIMITS = np.iinfo(np.int16)
@@ -56,7 +56,7 @@ class Power(Elementwise):
 
 
 def _product(x: Number, count: int) -> Number:
-    """By repeated squaring."""
+    """Raises a number to a whole power, by repeated squaring."""
     if count == 1:
         return x
     root = _product(x, count // 2)
@@ -89,7 +89,7 @@ class Gelu(Elementwise):
 
 
 def _round(x: Array) -> Array:
-    """Ties go away from zero."""
+    """Rounds to whole numbers, with ties away from zero."""
     return np.copysign(np.floor(abs(x.astype(np.float64)) + 0.5), x).astype(np.float32)
 
 
@@ -113,7 +113,10 @@ class Interpolated(Elementwise):
         check_quantization(node.output)
 
     def segments(self, node: Node) -> Array:
-        """Words that hold each one's first value in the low half, and its last in the high."""
+        """Tabulates the segments, a word for each.
+
+        A word has the segment's first value in its low half, and its last in the high.
+        """
         (low, high), results = _range_of(node.input(0)), _range_of(node.output)
         step = (high - low) / SEGMENTS
         points = low + np.arange(SEGMENTS + 1, dtype=np.float32) * step
@@ -152,7 +155,7 @@ def _along(segment: Number, x: Number) -> Number:
     return first + (((last - first) * (x & length - 1) + length // 2) >> SEGMENT_BITS)
 
 
-class Tabulated(Function):
+class Tabulated(Formula):
     """A function whose stock int16 kernel interpolates in a table."""
 
     def __init__(
@@ -166,11 +169,11 @@ class Tabulated(Function):
         return self._in_int16 if source and source.dtype == "int16" else self
 
 
-class Sigmoid(Function):
+class Sigmoid(Formula):
     """LOGISTIC or TANH, whose stock int16 kernels give only Q15."""
 
     def __init__(self, function: Callable[[Number], Number], series: Mapping[float, Op]) -> None:
-        """`series` has a variant for each int16 input scale at which the stock kernel sums one."""
+        """Takes the formula, and a variant for each int16 input scale that sums a series."""
         super().__init__(function, 1, (*REAL, *SIXTEEN_BIT))
         self._series: dict[tuple[float, ...], Op] = {(scale,): op for scale, op in series.items()}
 
@@ -215,12 +218,12 @@ def _hard_swish(x: Number) -> Number:
     return x * maths.clamp(x * (1 / 6) + 0.5, 0, 1)
 
 
-add_op("RELU", Function(lambda x: maths.maximum(x, 0), 1, (*REAL, *SIXTEEN_BIT)))
-add_op("RELU6", Function(lambda x: maths.clamp(x, 0, 6), 1, (*REAL, *SIXTEEN_BIT)))
-add_op("RELU_0_TO_1", Function(lambda x: maths.clamp(x, 0, 1), 1, REAL))
-add_op("RELU_N1_TO_1", Function(lambda x: maths.clamp(x, -1, 1), 1, (*REAL, "float16")))
-add_op("ELU", Function(lambda x: where(x < 0, maths.exp(x) - 1.0, x), 1, (*REAL, "float16")))
-add_op("HARD_SWISH", Function(_hard_swish, 1, (*REAL, "float16")))
+add_op("RELU", Formula(lambda x: maths.maximum(x, 0), 1, (*REAL, *SIXTEEN_BIT)))
+add_op("RELU6", Formula(lambda x: maths.clamp(x, 0, 6), 1, (*REAL, *SIXTEEN_BIT)))
+add_op("RELU_0_TO_1", Formula(lambda x: maths.clamp(x, 0, 1), 1, REAL))
+add_op("RELU_N1_TO_1", Formula(lambda x: maths.clamp(x, -1, 1), 1, (*REAL, "float16")))
+add_op("ELU", Formula(lambda x: where(x < 0, maths.exp(x) - 1.0, x), 1, (*REAL, "float16")))
+add_op("HARD_SWISH", Formula(_hard_swish, 1, (*REAL, "float16")))
 add_op("LOGISTIC", Sigmoid(maths.sigmoid, {2**-12: FixedPointSigmoid(fixed_point.logistic, 3)}))
 add_op(
     "TANH",
@@ -233,9 +236,9 @@ add_op(
     ),
 )
 
-add_op("SIN", Function(maths.sin, 1, (*FLOAT, "float16")))
-add_op("COS", Function(maths.cos, 1, (*FLOAT, "float16")))
-add_op("SQRT", Function(maths.sqrt, 1, (*REAL, *SIXTEEN_BIT)))
+add_op("SIN", Formula(maths.sin, 1, (*FLOAT, "float16")))
+add_op("COS", Formula(maths.cos, 1, (*FLOAT, "float16")))
+add_op("SQRT", Formula(maths.sqrt, 1, (*REAL, *SIXTEEN_BIT)))
 add_op("RSQRT", Tabulated(maths.rsqrt, lambda x, ends: np.where(x > 0, 1 / np.sqrt(x), ends[1])))
 add_op("EXP", Tabulated(maths.exp, lambda x, ends: np.exp(x)))
 add_op("LOG", Tabulated(maths.log, lambda x, ends: np.where(x > 0, np.log(x), ends[0])))

@@ -41,7 +41,7 @@ class Select(Choice, Elementwise):
 
 @register("SELECT")
 class SelectRows(Choice):
-    """The older form, whose condition may pick whole rows by the first axis."""
+    """The older form of select, whose condition may pick whole rows by the first axis."""
 
     reads = Reads.STORED
 

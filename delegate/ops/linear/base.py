@@ -1,8 +1,4 @@
-"""What the ops that sum products of inputs and weights share: types, zero points and scales.
-
-Float inputs sum in float32, also over int8 weights. 8-bit inputs sum exactly. The sums
-of int16 inputs can pass 32 bits, so they end as float32 too.
-"""
+"""The base of the ops that sum products of inputs and weights, with their types and checks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -50,7 +46,10 @@ class Weighted(Op):
         return Operands(node.input(source), node.input(weights), node.optional(bias), node.output)
 
     def data_inputs(self, node: Node) -> list[Tensor]:
-        """A constant bias may be any size, as it never reaches a device as int64."""
+        """Gives the data inputs, less a constant bias.
+
+        That may be any size, as it never reaches a device as int64.
+        """
         bias = node.optional(self.positions[2])
         return [x for x in super().data_inputs(node) if x is not bias or x.data is None]
 
@@ -59,7 +58,7 @@ class Weighted(Op):
         return 0
 
     def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
-        """The reference's sums, from operands less their zero points."""
+        """Computes the reference's sums, from operands less their zero points."""
         raise NotImplementedError
 
     def check(self, node: Node) -> None:

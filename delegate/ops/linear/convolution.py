@@ -28,7 +28,10 @@ from delegate.ops.linear.base import Weighted
 
 @register("CONV_2D")
 class Convolution(Weighted):
-    """Weights are [output channel, height, width, input channel of the group]."""
+    """A 2D convolution.
+
+    Its weights are [output channel, height, width, input channel of the group].
+    """
 
     signature = Signature((*REAL, *SIXTEEN_BIT), (2, 3))
     int4_sources = ("float32", "int8", "int16")
@@ -39,7 +42,7 @@ class Convolution(Weighted):
         return weights[0], weights[1:-1], weights[-1]
 
     def weight_strides(self, weights: Shape) -> tuple[int, int, int]:
-        """Along flat taps, input channels and output channels."""
+        """The weights' strides along flat taps, input channels and output channels."""
         return weights[-1], 1, math.prod(weights[1:])
 
     def by_tap(self, weights: Array) -> Array:
@@ -91,7 +94,7 @@ class Convolution(Weighted):
 
 @register("CONV_3D")
 class Convolution3d(Convolution):
-    """Weights are [depth, height, width, input channel, output channel]."""
+    """A 3D convolution. Its weights are [depth, height, width, input channel, output channel]."""
 
     signature = Signature(FLOAT, (2, 3))
     rank = 5
@@ -111,7 +114,10 @@ class Convolution3d(Convolution):
 
 
 class _OfOneChannel(Convolution):
-    """With one input channel it is an ordinary convolution, as a spectrogram's first often is."""
+    """A depthwise convolution of one input channel, which is an ordinary convolution.
+
+    A spectrogram's first layer is often one.
+    """
 
     def layout(self, weights: Shape) -> tuple[int, Shape, int]:
         return weights[3], weights[1:3], 1
@@ -122,7 +128,7 @@ class _OfOneChannel(Convolution):
 
 @register("DEPTHWISE_CONV_2D")
 class DepthwiseConvolution(Weighted):
-    """Weights are [1, height, width, output channel]."""
+    """A convolution of each channel apart. Its weights are [1, height, width, output channel]."""
 
     signature = Signature((*REAL, *SIXTEEN_BIT), (2, 3))
     int4_sources = ("int8",)  # with int16, it reads the weights as if they were int8

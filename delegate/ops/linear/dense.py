@@ -19,7 +19,7 @@ MATMUL_WEIGHT_TYPES = {**WEIGHT_TYPES, "int16": ("int8", "int16")}
 
 @register("FULLY_CONNECTED")
 class FullyConnected(Weighted):
-    """Weights are [output channel, input channel]."""
+    """A dense layer. Its weights are [output channel, input channel]."""
 
     signature = Signature((*REAL, *SIXTEEN_BIT), (2, 3))
     int4_sources = ("float32", "int8", "int16")
@@ -86,7 +86,7 @@ class BatchMatmul(Weighted):
         return node.output.size * self.sizes(node)[1]
 
     def sizes(self, node: Node) -> tuple[int, int, int]:
-        """Rows, depth and columns."""
+        """The rows, depth and columns of each product."""
         left, right = node.input(0).shape, node.input(1).shape
         require(len(left) >= 2 and len(right) >= 2, "its inputs must have rank 2 or more")
         rows, depth = left[-2:][:: -1 if node.params_as(MatmulParams).adj_x else 1]

@@ -31,7 +31,10 @@ def _with_taps_as_channels(operands: Operands) -> Operands:
 
 @register("TRANSPOSE_CONV")
 class TransposedConvolution(Weighted):
-    """Weights are [output channel, height, width, input channel]."""
+    """A 2D transposed convolution.
+
+    Its weights are [output channel, height, width, input channel].
+    """
 
     signature = Signature((*REAL, "int16"), (3, 4), static=(0,))
     positions = (2, 1, 3)
@@ -53,7 +56,7 @@ class TransposedConvolution(Weighted):
         return weights[0], weights[1:-1]
 
     def weight_strides(self, weights: Shape) -> tuple[int, int]:
-        """Along flat taps, and along output channels."""
+        """The weights' strides along flat taps, and along output channels."""
         return weights[-1], math.prod(weights[1:])
 
     def by_tap(self, weights: Array) -> Array:
@@ -61,7 +64,7 @@ class TransposedConvolution(Weighted):
         return np.moveaxis(weights, 0, -2)
 
     def axes(self, node: Node) -> list[WindowAxis]:
-        """Those of the forward convolution, from our output to our input."""
+        """The window's axes in the forward convolution, from our output to our input."""
         return window_axes(node, node.output.shape[1:-1], self.layout(node.input(1).shape)[1])
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -108,7 +111,10 @@ class TransposedConvolution(Weighted):
 
 @register("CONV_3D_TRANSPOSE")
 class TransposedConvolution3d(TransposedConvolution):
-    """Weights are [depth, height, width, output channel, input channel]."""
+    """A 3D transposed convolution.
+
+    Its weights are [depth, height, width, output channel, input channel].
+    """
 
     signature = Signature(FLOAT, (3, 4), static=(0,), static_types=("int32",))
     rank = 5

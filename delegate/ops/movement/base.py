@@ -1,7 +1,7 @@
-"""Ops whose outputs are strided views of one input.
+"""The base of the ops whose outputs are strided views of one input.
 
-Such an op says what it does in NumPy's terms. The strides of the view that NumPy returns
-then give its shape rule and its kernel too.
+Such an op says what it does in NumPy's terms. The strides of the view that NumPy returns then give
+its shape rule and its kernel too.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ class Strided(Movement):
     source_position = 0
 
     def views(self, node: Node, x: Array) -> list[Array]:
-        """For each output, a view of `x` (never a copy) that has its elements in order."""
+        """Gives for each output a view of `x` (never a copy) that has its elements in order."""
         raise NotImplementedError
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -30,7 +30,7 @@ class Strided(Movement):
         return self.views(node, np.asarray(values[self.source_position]))
 
     def walks(self, node: Node) -> list[Walk]:
-        """For each output, where its elements lie in the source."""
+        """Finds where each output's elements lie in the source."""
         probe, walks = self._probe(node), []
         for view in self.views(node, probe):
             assert np.may_share_memory(view, probe) or not view.size, f"{node.op} made a copy"
@@ -45,5 +45,8 @@ class Strided(Movement):
                 copy_view(lowering, node.input(self.source_position), output, walk)
 
     def _probe(self, node: Node) -> Array:
-        """One byte an element, so strides count elements. Its pages are never touched."""
+        """Makes an array of the source's shape, to take views of.
+
+        It has one byte an element, so strides count elements. Its pages are never touched.
+        """
         return np.empty(node.input(self.source_position).shape, np.uint8)

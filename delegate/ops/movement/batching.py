@@ -1,4 +1,4 @@
-"""Moves blocks of pixels into the batch axis and back, as converters do around dilation."""
+"""Ops that move blocks of pixels into the batch axis and back, as converters do around dilation."""
 
 import math
 from typing import Any
@@ -67,7 +67,7 @@ class BatchToSpace(Batching):
         return [(batch // math.prod(block), *sizes, channels)]
 
     def source_pixel(self, node: Node, batch: Any, pixel: list[Any]) -> list[Any]:
-        """For Index values, or for NumPy arrays."""
+        """Finds the input pixel for an output pixel, in Index values or in NumPy arrays."""
         block, margins = self.geometry(node)
         phase, cells = 0, []
         for coordinate, size, (before, _) in zip(pixel, block, margins, strict=True):

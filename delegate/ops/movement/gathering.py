@@ -81,7 +81,10 @@ class Gather(Indexing):
 
 @register("GATHER_ND")
 class GatherNd(Indexing):
-    """Like the stock kernel, it checks the flat position rather than each coordinate."""
+    """A gather by several coordinates.
+
+    Like the stock kernel, it checks the flat position rather than each coordinate.
+    """
 
     signature = Signature(MOVED, (2, 2), indices=(1,))
 
@@ -116,14 +119,17 @@ class GatherNd(Indexing):
 
 @register("EMBEDDING_LOOKUP")
 class EmbeddingLookup(Indexing):
-    """Rows of a table. A quantized one may give float rows, with scales for each row."""
+    """A lookup of rows in a table.
+
+    A quantized table may give float rows, with scales for each row.
+    """
 
     signature = Signature(
         ("float32", "int32", "int8", "uint8", "int4", *SIXTEEN_BIT), (2, 2), indices=(0,)
     )
 
     def scales(self, node: Node) -> Array | None:
-        """As [row, block]."""
+        """The table's scales as [row, block], or None if its rows are not dequantized."""
         table = node.input(1)
         if table.dtype == node.output.dtype or table.quantization is None:
             return None
@@ -208,12 +214,14 @@ def _mirrored(time: Number, length: Number) -> Number:
 
 @register("REVERSE_SEQUENCE")
 class ReverseSequence(Movement):
+    """An op that reverses the start of each sequence in a batch."""
+
     signature = Signature(
         ("float32", "uint8", "int16", "int32", "int64"), (2, 2), indices=(1,), asymmetric_int16=True
     )
 
     def axes(self, node: Node) -> tuple[int, int]:
-        """Of time, and of the batch."""
+        """The axis of time, and the axis of the batch."""
         params = node.params_as(ReverseSequenceParams)
         return params.seq_dim, params.batch_dim
 

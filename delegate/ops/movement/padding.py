@@ -59,7 +59,10 @@ class Pad(Margins):
         lanes: int,
         known: Mapping[Tensor, Value],
     ) -> Value:
-        """Only for zeros after the last axis. A vector that they cut reads on into the next row."""
+        """Loads padded results inside another kernel, for zeros after the last axis only.
+
+        A vector that they cut reads on into the next row.
+        """
         source = node.input(0)
         size = source.shape[-1]
         row, column = divmod(position, node.output.shape[-1])

@@ -31,14 +31,17 @@ class Scatter(Op):
 
     @abstractmethod
     def operands(self, node: Node) -> tuple[Tensor | None, Tensor, Tensor]:
-        """What the result starts as, unless that is zero. Then the indices and the updates."""
+        """The tensor that the result starts as, the indices and the updates.
+
+        The first is None if the result starts as zeros.
+        """
 
     @abstractmethod
     def geometry(self, node: Node) -> Geometry: ...
 
     @abstractmethod
     def combiner(self, node: Node) -> str | None:
-        """None if an update replaces what was there."""
+        """The op that combines an update with what was there, or None if it replaces that."""
 
     def outside(self, node: Node) -> str | None:
         """The error for an update that lies outside the result. With none, it is ignored."""

@@ -24,7 +24,7 @@ from delegate.ops.movement.base import Strided
 
 
 class AlwaysFolded(Op):
-    """Its result is fixed once shapes are, so it never becomes a kernel."""
+    """An op whose result is fixed once shapes are, so that it never becomes a kernel."""
 
     reads = Reads.STORED
 

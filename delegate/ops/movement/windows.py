@@ -1,4 +1,4 @@
-"""Where a window of fixed size starts in a node's first input, for kernels and references."""
+"""Ops that read or replace a window of fixed size, at a place that arrives at run time."""
 
 import math
 from abc import abstractmethod
@@ -26,20 +26,23 @@ def _check_elements(node: Node, start: Tensor) -> None:
 
 
 def _load_start(k: TensorKernel, node: Node, start: Tensor, place: WindowStart, size: int) -> Index:
-    """A window that does not fit fails the call, unfollowed."""
-    first, room = _unwrapped(node, k.load(start, Index(place.element)), place, size)
-    k.status.fail_when((first < 0) | (first > room), _misfit(node))
-    return Index.from_data(first, room + 1)
+    """Loads where a window starts on one axis.
+
+    A window that does not fit fails the call, unfollowed.
+    """
+    first, latest = _unwrapped(node, k.load(start, Index(place.element)), place, size)
+    k.status.fail_when((first < 0) | (first > latest), _misfit(node))
+    return Index.from_data(first, latest + 1)
 
 
 def _start_value(node: Node, start: Array, place: WindowStart, size: int) -> int:
-    first, room = _unwrapped(node, start.item(place.element), place, size)
-    require(0 <= first <= room, _misfit(node))
+    first, latest = _unwrapped(node, start.item(place.element), place, size)
+    require(0 <= first <= latest, _misfit(node))
     return int(first)
 
 
 def _unwrapped(node: Node, element: Number, place: WindowStart, size: int) -> tuple[Number, int]:
-    """The start, and the most that it may be."""
+    """Gives a window's start, counted from the front, and the most that it may be."""
     extent, first = node.input(0).shape[place.axis], element + place.offset
     if place.wraps_below is not None:
         first = maths.where(first < place.wraps_below, first + extent, first)
@@ -52,13 +55,16 @@ def _misfit(node: Node) -> str:
 
 @register(WINDOW_AT)
 class WindowAt(Movement):
-    """Its inputs are a tensor, where the window starts, and its size for each of those elements."""
+    """An internal op that slices at a place which arrives at run time.
+
+    Its inputs are a tensor, where the window starts, and its size for each of those elements.
+    """
 
     signature = Signature(ANY, (3, 3), static=(2,), indices=(1,))
     scratch_bindings = 1  # the status
 
     def placed(self, node: Node) -> list[tuple[WindowStart, int]]:
-        """Each place, with the window's size on its axis."""
+        """Pairs each of the window's starts with its size on that axis."""
         sizes = node.integers(2)
         return [(each, sizes[each.element]) for each in node.params_as(WindowAtParams).starts]
 
@@ -90,14 +96,17 @@ class WindowAt(Movement):
 
 
 class Update(Movement):
-    """Its inputs are the tensor, what replaces a window of it, and where."""
+    """An op that replaces one window of a tensor.
+
+    Its inputs are the tensor, what replaces the window, and where.
+    """
 
     signature = Signature(ANY, (3, 3), indices=(2,))
     fusion = Fusion.NONE  # in place, it would not visit every element
 
     @abstractmethod
     def starts(self, k: TensorKernel, node: Node) -> list[Index]:
-        """Of the window, on each axis."""
+        """Loads where the window starts, on each axis."""
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, update, _ = node.present_inputs
@@ -130,7 +139,7 @@ class Update(Movement):
 
 @register("DYNAMIC_UPDATE_SLICE")
 class DynamicUpdateSlice(Update):
-    """A start that would put the update outside the tensor is moved back inside."""
+    """An update whose start is moved back inside if it would leave the tensor."""
 
     signature = Signature(MOVED, (3, 3), indices=(2,))
 
@@ -149,13 +158,16 @@ class DynamicUpdateSlice(Update):
 
     def starts(self, k: TensorKernel, node: Node) -> list[Index]:
         source, update, start = node.present_inputs
-        rooms = enumerate(map(int.__sub__, source.shape, update.shape))
-        return [Index.from_data(k.load(start, Index(axis)), room + 1) for axis, room in rooms]
+        slack = enumerate(map(int.__sub__, source.shape, update.shape))
+        return [Index.from_data(k.load(start, Index(axis)), most + 1) for axis, most in slack]
 
 
 @register(REPLACE_ROWS)
 class ReplaceRows(Update):
-    """The rows before a place, some new ones, and the rows after those. They must fit."""
+    """An internal op that joins the rows before a place, some new ones, and the rows after those.
+
+    The new rows must fit.
+    """
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         # With the status, the tensor that holds the place would be one binding too many.

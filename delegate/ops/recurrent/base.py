@@ -1,6 +1,7 @@
-"""Runs a cell along a sequence, in one direction or in both.
+"""The base of the recurrent ops, which run a cell along a sequence in one direction or in both.
 
-The input's product does not depend on the state, so it is one GEMM ahead of the loop.
+The weights of all gates act as one matrix. The input's product does not depend on the state, so it
+is one GEMM ahead of the loop.
 """
 
 from abc import ABC, abstractmethod
@@ -16,8 +17,8 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Quantization, Shape, Tensor
 from delegate.graph.params import Activation, RecurrentParams
 from delegate.kernels.recurrent.step import (
-    Step,
     Timeline,
+    TimeStep,
     copy,
     joined,
     lower_product,
@@ -32,7 +33,10 @@ HYBRID = ("float32", "int8", "uint8")  # the weights that a float input may have
 
 
 def scale_of(tensor: Tensor) -> float:
-    """Raises ModelError unless it has just one, as the stock kernels read no others."""
+    """Gives a tensor's scale.
+
+    It raises ModelError unless there is just one, as the stock kernels read no others.
+    """
     scales = tensor.quantization.scales if tensor.quantization else ()
     require(len(scales) == 1, f"tensor {tensor.index} has {len(scales)} scales, and needs one")
     least, most = SANE_SCALES
@@ -57,12 +61,15 @@ def dequantized(weights: Tensor) -> Tensor:
 
 
 def _signed(weights: Tensor) -> Array:
-    """Old converters label signed weights uint8. The stock kernels ignore any zero point."""
+    """Reads 8-bit weights as int8.
+
+    Old converters label signed weights uint8, and the stock kernels ignore any zero point.
+    """
     return np.asarray(weights.data).view(np.int8)
 
 
 def matrix_of(lowering: Lowering, gates: Sequence[Tensor]) -> Tensor:
-    """Each gate's rows keep its scale."""
+    """Stacks the gates' weights into one matrix, in which each gate's rows keep its scale."""
     if gates[0].dtype == "float32":
         matrix = joined(lowering, gates)
         assert matrix
@@ -119,7 +126,7 @@ class RecurrentCell(ABC):
 
     @property
     def width(self) -> int:
-        """Of its output."""
+        """How many outputs the cell gives for each member of the batch."""
         return self.recurrent_weights[0].shape[-1]
 
     @property
@@ -148,10 +155,10 @@ class RecurrentCell(ABC):
     def advance(
         self, input_sums: Array, state_sums: Array, states: list[Array], known: Known
     ) -> list[Array]:
-        """The reference's next states."""
+        """Computes the reference's next states."""
 
     @abstractmethod
-    def prepare(self, lowering: Lowering) -> Callable[[Step], None]:
+    def prepare(self, lowering: Lowering) -> Callable[[TimeStep], None]:
         """Adds the launches that come ahead of the loop. Returns what adds those of a step."""
 
 
@@ -163,7 +170,7 @@ class Recurrent(Op):
 
     @abstractmethod
     def cells(self, node: Node) -> list[RecurrentCell]:
-        """The forward one, and perhaps a backward one."""
+        """Gives the forward cell, and perhaps a backward one."""
 
     def check(self, node: Node) -> None:
         cells, params = self.cells(node), node.params_as(RecurrentParams)
@@ -246,7 +253,9 @@ class Recurrent(Op):
             matrix = matrix_of(lowering, cell.recurrent_weights)
             with lowering.repeat(timeline.steps) as timed:
                 state_sums = lower_product(lowering, states[0], matrix)
-                lower_step(Step(lowering, timeline, timed, input_sums, state_sums, states, *output))
+                lower_step(
+                    TimeStep(lowering, timeline, timed, input_sums, state_sums, states, *output)
+                )
 
 
 def _input_sums(lowering: Lowering, cell: RecurrentCell) -> Tensor:

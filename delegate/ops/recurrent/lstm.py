@@ -26,7 +26,7 @@ from delegate.kernels.recurrent.lstm import (
     LstmTensors,
     count_launches,
 )
-from delegate.kernels.recurrent.step import Step, joined
+from delegate.kernels.recurrent.step import TimeStep, joined
 from delegate.lowering import fixed_point, numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.fixed_point import FRACTION_BITS, ONE, rescale, saturate, shift_right
@@ -96,7 +96,10 @@ class BidirectionalLstm(Recurrent):
         )
 
     def cells(self, node: Node) -> list[RecurrentCell]:
-        """An auxiliary input with no weights of its own is the backward cell's only input."""
+        """Gives the forward and the backward cell.
+
+        An auxiliary input with no weights of its own is the backward cell's only input.
+        """
         source, crossed = node.input(0), any(node.inputs[AUXILIARY_INPUT + 1 :])
         sources = source, source if crossed else node.optional(AUXILIARY_INPUT) or source
         cells: list[RecurrentCell] = []
@@ -201,7 +204,7 @@ class LstmCell(RecurrentCell):
             hidden = formulas.project(hidden)
         return [hidden, cell]
 
-    def prepare(self, lowering: Lowering) -> Callable[[Step], None]:
+    def prepare(self, lowering: Lowering) -> Callable[[TimeStep], None]:
         vectors = joined(lowering, [*map(self.formulas.vector, self.tensors.vectors)])
         projection = self.tensors.projection
         matrix = projection and matrix_of(lowering, [projection])
@@ -223,7 +226,10 @@ class StockFormulas(LstmFormulas):
 
 
 class FloatFormulas(StockFormulas):
-    """Also for 8-bit weights, with which the stock kernel rounds its inputs and we do not."""
+    """The formulas of a float LSTM.
+
+    They also serve for 8-bit weights, with which the stock kernel rounds its inputs and we do not.
+    """
 
     dtype = "float32"
 
@@ -269,7 +275,10 @@ class FloatFormulas(StockFormulas):
 
 
 class IntegerFormulas(StockFormulas):
-    """8-bit inputs and weights, with 16-bit gates and cells. Its activation is always tanh."""
+    """The formulas of a fully quantized LSTM.
+
+    It has 8-bit inputs and weights, with 16-bit gates and cells. Its activation is always tanh.
+    """
 
     dtype = "int32"
 
@@ -323,7 +332,10 @@ class IntegerFormulas(StockFormulas):
     def normalise(
         self, gate: int, x: Number, mean: Number, variance: Number, weight: Number, bias: Number
     ) -> Number:
-        """The stock kernel's statistics take 64 bits. We follow their rounding in floats."""
+        """Applies layer normalisation to one gate.
+
+        The stock kernel's statistics take 64 bits. We follow their rounding in floats.
+        """
         scale, unit = scale_of(self.tensors.norm_weights[gate]), 1 << NORM_BITS
         share = unit**2 // self.tensors.units * self.tensors.units / unit**2
         centre = maths.to_int(mean * float(unit))
@@ -363,7 +375,7 @@ class IntegerFormulas(StockFormulas):
 
     @property
     def _hidden_zero(self) -> int:
-        """The stock kernel negates it ahead of a projection."""
+        """The hidden values' zero point, which the stock kernel negates ahead of a projection."""
         quantization = self.node.intermediates[-1].quantization
         assert quantization
         return quantization.zero_points[0] * (-1 if self.tensors.projection else 1)
@@ -375,7 +387,7 @@ class IntegerFormulas(StockFormulas):
 
 
 def _factor(weights: Tensor, source: Tensor, step: float) -> float:
-    """In float32, as the stock kernel works it out."""
+    """Gives the factor from a sum of products to steps, in float32 as the stock kernel does."""
     return float(np.float32(scale_of(weights)) * np.float32(scale_of(source)) / np.float32(step))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.params import RecurrentParams
-from delegate.kernels.recurrent.step import Step
+from delegate.kernels.recurrent.step import TimeStep
 from delegate.lowering.context import Lowering
 from delegate.ops.base import FLOAT, Signature, check_type, register
 from delegate.ops.recurrent.base import (
@@ -43,8 +43,8 @@ class RnnCell(RecurrentCell):
     ) -> list[Array]:
         return [activate(self._activation, input_sums + state_sums)]
 
-    def prepare(self, lowering: Lowering) -> Callable[[Step], None]:
-        def lower_step(step: Step) -> None:
+    def prepare(self, lowering: Lowering) -> Callable[[TimeStep], None]:
+        def lower_step(step: TimeStep) -> None:
             with step.units(self.width) as units:
                 from_input, from_state = step.sums(units, 0)
                 step.emit(units, activate(self._activation, from_input + from_state))
@@ -91,7 +91,10 @@ class BidirectionalRnn(Recurrent):
         )
 
     def cells(self, node: Node) -> list[RecurrentCell]:
-        """An auxiliary input with no weights of its own is the backward cell's only input."""
+        """Gives the forward and the backward cell.
+
+        An auxiliary input with no weights of its own is the backward cell's only input.
+        """
         source, crossed = node.input(0), any(map(node.optional, AUXILIARY_WEIGHTS))
         second = source if crossed else node.optional(AUXILIARY_INPUT) or source
         cells: list[RecurrentCell] = [

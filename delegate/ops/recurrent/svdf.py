@@ -44,7 +44,10 @@ FEATURE_WEIGHTS, TIME_WEIGHTS, BIAS, STATE = range(1, 5)
 
 @register("SVDF")
 class Svdf(Op):
-    """The state is [batch, filter, memory], with the oldest result first."""
+    """A layer of rank-limited filters over features and time.
+
+    Its state is [batch, filter, memory], with the oldest result first.
+    """
 
     signature = Signature(("float32", "int8"), (3, 5), state=(STATE,))
     reads = Reads.STORED
@@ -109,7 +112,7 @@ class Svdf(Op):
 
 
 def _time_weights(node: Node) -> Tensor:
-    """In the type that is summed."""
+    """Gives the weights of the filters over time, in the type that is summed."""
     weights = node.input(TIME_WEIGHTS)
     if weights.dtype == "int16":
         return Tensor.constant(np.asarray(weights.data, np.int32))

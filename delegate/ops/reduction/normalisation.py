@@ -146,7 +146,7 @@ class LocalResponseNormalisation(Op):
         require(radius >= 0, f"its radius is {radius}, and must not be negative")
 
     def radius(self, node: Node) -> int:
-        """A window that is any wider meets no more channels."""
+        """The window's radius, cut to where a wider one would meet no more channels."""
         return min(node.params_as(LocalResponseParams).radius, node.output.shape[-1] - 1)
 
     def formula(self, node: Node, x: Number, squares: Number) -> Number:

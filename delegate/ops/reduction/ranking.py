@@ -72,7 +72,7 @@ class TopK(Op):
         check_type(node.outputs[1], ("int32",))
 
     def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        """Of its indices, unless its values are as wide, and would get the same bounds."""
+        """Bounds the indices, unless the values are as wide and would get the same bounds."""
         return None if node.output.dtype in INDICES else Interval(0, EXTENT.high - 1)
 
     def shapes(self, node: Node) -> list[Shape]:

@@ -1,7 +1,7 @@
-"""From a detector's box encodings and class scores to its detections.
+"""The custom op that ends an SSD detector, and turns box encodings and scores into detections.
 
-The fast mode thins the boxes by the score of each one's best class, and the regular mode thins
-each class apart. Slots past the last detection are zero, where the stock kernel may leave them.
+The fast mode thins the boxes by the score of each one's best class, and the regular mode thins each
+class apart. Slots past the last detection are zero, where the stock kernel may leave them.
 """
 
 import math
@@ -52,7 +52,7 @@ MAX_DETECTIONS = 10_000  # each is a few launches
 
 @register("TFLite_Detection_PostProcess")
 class DetectionPostProcess(Op):
-    """It takes encodings, scores and anchors. It gives boxes, classes, scores and their count."""
+    """An op from encodings, scores and anchors to boxes, classes, scores and their count."""
 
     signature = Signature(("float32", "uint8"), (3, 3), outputs=4)
     fusion = Fusion.NONE
@@ -137,7 +137,10 @@ def _decoded(params: DetectionParams, encoding: Sequence[Number], anchor: Sequen
 
 
 def _pick_by_reference(rules: Rules, boxes: Box, scores: Array) -> Array:
-    """Each turn's position among the scores, which are [list, box]. Ties go to the first."""
+    """Suppresses in NumPy, and gives each turn's position among the [list, box] scores.
+
+    Ties go to the first.
+    """
     scores, picks = scores.copy(), np.full(rules.turns, NONE)
     for turn in range(rules.turns):
         best = int(scores.argmax())
@@ -160,7 +163,7 @@ def _column(k: TensorKernel, tensor: Tensor, at: Index, stride: int, lanes: int)
 
 
 def _decode_boxes(lowering: Lowering, node: Node) -> Tensor:
-    """Returns [side, box]."""
+    """Adds the launch that decodes the boxes, and returns them as [side, box]."""
     _, count, length = node.input(0).shape
     boxes = lowering.scratch((SIDES, count))
     with lowering.kernel() as k, k.grid(ceil_div(count, lanes := lanes_for(k, count))) as (block,):
@@ -203,7 +206,10 @@ def _best_scores(lowering: Lowering, node: Node) -> ReadScores:
 
 
 class Results:
-    """A detection has several slots. The fast mode fills them with its best classes, in order."""
+    """The filling of a detector's outputs from the picks.
+
+    A detection has several slots. The fast mode fills them with its best classes, in order.
+    """
 
     def __init__(self, node: Node) -> None:
         self._node, self._params = node, node.params_as(DetectionParams)
@@ -245,7 +251,7 @@ class Results:
             k.write(node.outputs[3], Index(), count)
 
     def _pick(self, k: TensorKernel, picks: Tensor, turn: Index) -> tuple[Value, Index, Index]:
-        """Whether there is one, its list and its box."""
+        """Loads a turn's pick: whether there is one, its list and its box."""
         pick, lists = k.load(picks, turn), self._classes if self._regular else 1
         which, box = divmod(Index.from_data(pick, lists * self._count), self._count)
         return pick > NONE, which, box

@@ -39,7 +39,7 @@ def _trimmed_axes(node: Node) -> list[WindowAxis]:
     return [axis.trimmed() for axis in pool_axes(node, node.input(0).shape)]
 
 
-class Pool(Op):
+class Pool2d(Op):
     reducer = SUM
 
     def term(self, x: Number) -> Number:
@@ -74,13 +74,13 @@ class Pool(Op):
 
 
 @register("MAX_POOL_2D")
-class MaxPool(Pool):
+class MaxPool(Pool2d):
     signature = Signature((*REAL, "int16"), same_quantization=True)
     reducer = MAXIMUM
 
 
 @register("AVERAGE_POOL_2D")
-class AveragePool(Pool):
+class AveragePool(Pool2d):
     signature = Signature((*REAL, *SIXTEEN_BIT), same_quantization=True)
 
     def result(self, total: Number, count: Number) -> Number:
@@ -88,7 +88,7 @@ class AveragePool(Pool):
 
 
 @register("L2_POOL_2D")
-class L2Pool(Pool):
+class L2Pool(Pool2d):
     signature = Signature(FLOAT, same_quantization=True)
 
     def term(self, x: Number) -> Number:

@@ -1,4 +1,4 @@
-"""Long sums with few results, which a GPU shares between the threads of a group."""
+"""Split-K: long sums with few results, which a GPU shares between the threads of a group."""
 
 import numpy as np
 import pytest
