@@ -14,6 +14,11 @@ from delegate import gpu_backend
 from delegate.gpu_backend import GpuBackend, parse_name
 from delegate.process import interrupts
 
+CL_ONLY, GL_ONLY, ENABLE_QUANT, ALL_FLAGS = 2, 4, 1, 15
+PRIORITY_AUTO, PRIORITY_MAX_PRECISION, HIGHEST_PRIORITY = 0, 1, 3
+PRIORITY_KEYS = ("inference_priority1", "inference_priority2", "inference_priority3")
+BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
+
 
 class InferencePreference(IntEnum):
     FAST_SINGLE_ANSWER = 0
@@ -127,10 +132,6 @@ def _name_or_index(tensor: object) -> str | int:
     return tensor if isinstance(tensor, str) else int(tensor)
 
 
-CL_ONLY, GL_ONLY, ENABLE_QUANT, ALL_FLAGS = 2, 4, 1, 15
-PRIORITY_AUTO, PRIORITY_MAX_PRECISION, HIGHEST_PRIORITY = 0, 1, 3
-PRIORITY_KEYS = ("inference_priority1", "inference_priority2", "inference_priority3")
-BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
 BOOLEANS |= {"0": False, "false": False, "no": False, "off": False}
 
 

@@ -44,6 +44,9 @@ SYNONYMS = {
     "signature": "signature_to_run_for",
 }
 
+log = logging.getLogger(__name__)
+OFF = "The GPU delegate is off. Turn it on with --use_gpu=true or --backend auto."
+
 
 def _flag(default: Any, text: str) -> Any:
     return field(default=default, metadata={"help": text})
@@ -144,11 +147,6 @@ def benchmark_flags(function: Callable[..., Any]) -> Callable[..., Any]:
         flag = click.option(f"--{each.name}", default=each.default, show_default=shown, **settings)
         function = flag(function)
     return function
-
-
-log = logging.getLogger(__name__)
-
-OFF = "The GPU delegate is off. Turn it on with --use_gpu=true or --backend auto."
 
 
 @subcommand(

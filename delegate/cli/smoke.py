@@ -23,6 +23,8 @@ from delegate.measuring.interpreters import read_model
 
 BUILT_IN = "built-in MobileNet"
 
+log = logging.getLogger(__name__)
+
 
 class Status:
     OK, FAILED = "ok", "failed"
@@ -92,9 +94,6 @@ def write_junit(path: Path, suites: Mapping[str, Sequence[Row]]) -> None:
             suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
     path.parent.mkdir(parents=True, exist_ok=True)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
-
-
-log = logging.getLogger(__name__)
 
 
 def smoke_flags(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -34,6 +34,8 @@ THREAD, GROUP, MEMBER = Name("thread"), Name("group"), Name("member")
 THREADS_PER_WORKER = 16  # where threads loop: enough for a slow worker's share to go to others
 UNROLLED_VECTORS = 4  # a thread that loops takes an axis of up to this many whole
 
+MAX_COPIES = 256  # of one unrolled loop body; beyond this, compiling takes minutes
+
 
 def _require_type(value: Value, wanted: ScalarType) -> None:
     if value.type is not wanted:
@@ -322,9 +324,6 @@ class KernelBuilder:
     def _name(self, prefix: str) -> str:
         self._names += 1
         return f"{prefix}{self._names}"
-
-
-MAX_COPIES = 256  # of one loop body; beyond this, compiling takes minutes
 
 
 def fit_loop_limit(body: list[Statement], limit: int) -> None:

@@ -23,6 +23,9 @@ from delegate.report import Report, devices_in_use
 
 Say = Callable[[str, Report | None], None]
 
+# What the native object raises, and what reading its model again does.
+FAILURES = (MemoryError, OSError, RuntimeError, ValueError)
+
 
 class Announcement:
     """The one line that says what has become of an interpreter.
@@ -69,10 +72,6 @@ class Announcement:
         if self.is_due and text:
             self._say(text, None)
         self.is_due = False
-
-
-# What the native object raises, and what reading its model again does.
-FAILURES = (MemoryError, OSError, RuntimeError, ValueError)
 
 
 class Guard:

@@ -29,6 +29,8 @@ Style = Literal["quiet", "text", "json"]  # of the line for each interpreter
 # What the bridge and the interpreter put around the cause of a failure.
 WRAPPING = re.compile(r"delegate: |Node number \d+ \(GpuDelegate\) failed to \w+\.")
 
+STARTUP = Path(__file__).with_name("startup")
+
 
 class Installer:
     """Adds the delegate to each new interpreter, and says what has become of it."""
@@ -103,9 +105,6 @@ class Installer:
         if cause not in self._warnings:
             self._warnings.add(cause)
             log.warning("delegate: using the stock interpreter: %s", cause)
-
-
-STARTUP = Path(__file__).with_name("startup")
 
 
 def environment_for(options: Options, measure: bool, style: Style) -> Mapping[str, str]:

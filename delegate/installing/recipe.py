@@ -21,6 +21,10 @@ from delegate.tflite.inner_tensors import PRESERVE_ARGUMENT
 
 Native = Any  # the extension's object, which the Python Interpreter keeps as `_interpreter`
 
+CHUNK_BYTES = 1 << 20
+RESOLVER_ARGUMENT = "experimental_op_resolver_type"
+NOT_SETTINGS = ("self", "model_path", "model_content", "experimental_delegates")
+
 
 class AddedDelegate(GpuDelegate):
     """A delegate for an interpreter that has already been made."""
@@ -40,9 +44,6 @@ class AddedDelegate(GpuDelegate):
         The bridge reads the last argument from this frame, as it would from `Interpreter`'s.
         """
         native.ModifyGraphWithDelegate(self._get_native_delegate_pointer())
-
-
-CHUNK_BYTES = 1 << 20
 
 
 class ModelChangedError(InputError):
@@ -95,9 +96,6 @@ ModelBytes = ModelContent | ModelFile
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
-
-RESOLVER_ARGUMENT = "experimental_op_resolver_type"
-NOT_SETTINGS = ("self", "model_path", "model_content", "experimental_delegates")
 
 # A native interpreter does not own its model or its delegates, so they are held for it.
 _held: weakref.WeakKeyDictionary[Native, object] = immortal(weakref.WeakKeyDictionary())

@@ -18,6 +18,8 @@ from delegate.lowering.plan import Allocation
 from delegate.lowering.storage import STORAGE, stored_bytes, to_storage
 from delegate.targets.target import Limits
 
+ALIGNMENT = 64  # bytes, the widest vector
+
 
 class Allocator:
     """Keeps the allocations of one plan's tensors and constants."""
@@ -85,9 +87,6 @@ class Allocator:
         if tensor.dtype == "int8" and self._wants_unsigned and tensor not in self.exposed:
             return Storage.UINT8  # with 128 added
         return Storage.FLOAT16 if tensor in self.float16 else STORAGE[tensor.dtype]
-
-
-ALIGNMENT = 64  # bytes, the widest vector
 
 
 def constant_bytes(data: Array) -> memoryview:

@@ -19,6 +19,8 @@ STORAGE = {storage.value: storage for storage in Storage} | {
     "complex64": Storage.FLOAT32,  # kernels address its floats: each real part, then its imaginary
 }
 
+PER_WORD, BITS = 8, 4  # of int4 elements
+
 
 def stored_size(tensor: Tensor) -> int:
     """A tensor's size in units of its storage type."""
@@ -41,9 +43,6 @@ def to_storage(data: Array) -> Array:
     if data.dtype == np.int64:
         data = np.clip(data, -(2**31), 2**31 - 1)
     return np.asarray(data).astype(STORAGE[data.dtype.name].value, copy=False)
-
-
-PER_WORD, BITS = 8, 4
 
 
 def load_nibbles(

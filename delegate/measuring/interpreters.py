@@ -39,6 +39,9 @@ EXPLANATIONS = {
     ),
 }
 
+Detail = dict[str, Any]  # from get_input_details()
+PACKAGES = ("ai_edge_litert", "tflite_runtime")
+
 
 def read_model(model: Model) -> bytes:
     """Reads a model's bytes. Raises InputError, which says what the file is if it is no model."""
@@ -59,9 +62,6 @@ def read_model(model: Model) -> bytes:
 def explanation(error: Exception) -> str | None:
     """The cause of an interpreter's error, if the file is to blame."""
     return next((why for text, why in EXPLANATIONS.items() if re.search(text, str(error))), None)
-
-
-Detail = dict[str, Any]  # from get_input_details()
 
 
 class SignatureView:
@@ -115,9 +115,6 @@ def view_of(interpreter: Any, signature: str | None) -> Any:
 
 def _named(details: dict[str, Detail]) -> list[Detail]:
     return [{**each, "name": name, "alias": each["name"]} for name, each in details.items()]
-
-
-PACKAGES = ("ai_edge_litert", "tflite_runtime")
 
 
 def stock_module() -> Any:

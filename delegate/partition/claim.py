@@ -21,6 +21,15 @@ from delegate.partition.resources import Accesses, Resources, uses_in
 from delegate.process import interrupts
 from delegate.process.forking import cached_property
 
+# What becomes of a body that no partition has taken in.
+OFFER_AGAIN = "it is judged like any other subgraph"
+CHANGING_LOOP = "its loop's shapes may change from turn to turn, and each would need compiling"
+# Both are in operations that the interpreter could have done in the same time. They are
+# rough and low, so that only a clear loss is left.
+ROUND_TRIP_COST = 50_000
+COST_PER_ELEMENT_COPIED = 4
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Subset:
@@ -32,11 +41,6 @@ class Subset:
 
 # The interpreter's own partitioner, given nodes, and a tensor for some of them to wait for.
 Preview = Callable[[Sequence[int], Mapping[int, int]], list[Subset]]
-
-
-# What becomes of a body that no partition has taken in.
-OFFER_AGAIN = "it is judged like any other subgraph"
-CHANGING_LOOP = "its loop's shapes may change from turn to turn, and each would need compiling"
 
 
 @dataclass(frozen=True)
@@ -225,12 +229,6 @@ def _leave_unwanted_subsets(claim: Claim, subsets: list[Subset], options: Option
     return len(claim.nodes) < before
 
 
-# Both are in operations that the interpreter could have done in the same time. They are
-# rough and low, so that only a clear loss is left.
-ROUND_TRIP_COST = 50_000
-COST_PER_ELEMENT_COPIED = 4
-
-
 def pays_for_its_copies(graph: Graph, variables: Accesses) -> bool:
     """Whether a partition is worth sending to a device, judged by the stored shapes.
 
@@ -250,9 +248,6 @@ def pays_for_its_copies(graph: Graph, variables: Accesses) -> bool:
     work = sum(ops.lookup(node).work(node) for node in graph.nodes)
     copied = sum(tensor.size for tensor in (*graph.inputs, *graph.outputs))
     return work > ROUND_TRIP_COST + COST_PER_ELEMENT_COPIED * copied
-
-
-log = logging.getLogger(__name__)
 
 
 def kept_tensors(offer: Offer, claim: Claim, wanted: Sequence[str | int]) -> set[int]:

@@ -12,6 +12,8 @@ from delegate.process import interrupts
 ROOT = Path("/")
 LITTLE = 0.6  # of the fastest core's capacity
 
+Result = TypeVar("Result")
+
 
 def core_count() -> int:
     """How many cores the process can keep busy.
@@ -64,9 +66,6 @@ def _text(path: Path) -> list[str]:
         return path.read_text(errors="replace").splitlines()
     except OSError:
         return []
-
-
-Result = TypeVar("Result")
 
 
 class Job(Generic[Result]):

@@ -13,6 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 
 PAGE = 4096
 
+Thing = TypeVar("Thing")
+
 
 def aligned_bytes(count: int) -> NDArray[np.uint8]:
     memory = np.zeros(count + PAGE, np.uint8)
@@ -21,9 +23,6 @@ def aligned_bytes(count: int) -> NDArray[np.uint8]:
 
 def aligned_array(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return aligned_bytes(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
-
-
-Thing = TypeVar("Thing")
 
 
 def immortal(thing: Thing) -> Thing:

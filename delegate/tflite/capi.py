@@ -30,6 +30,8 @@ CONSTANT_ALLOCATION, ARENA_ALLOCATION, DYNAMIC_ALLOCATION, CUSTOM_ALLOCATION = 1
 AFFINE_QUANTIZATION, BLOCKWISE_QUANTIZATION = 1, 2
 OPTIONAL_TENSOR = -1
 
+log = logging.getLogger(__name__)
+
 
 class Tensor(Structure):
     _fields_ = (
@@ -196,8 +198,6 @@ def report_error(context: int, message: str) -> None:
 class InterpreterError(Exception):
     """Raised when the interpreter refuses a call, or is not one that we can talk to."""
 
-
-log = logging.getLogger(__name__)
 
 Handler = Callable[[int, int, interrupts.CallAttempt], int]
 

@@ -16,6 +16,11 @@ from delegate.measuring.interpreters import Detail
 
 USUAL = 127.5  # as the mean and the deviation, it gives values from -1 to 1
 
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
+PHOTO_SUFFIXES = ".avif .bmp .gif .heic .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
+SOUND_SUFFIXES = ".aif .aiff .flac .m4a .mp3 .ogg .opus .wav .wave".split()
+LOWEST_RATE = 100  # below this, a header is damaged
+
 
 @dataclass(frozen=True)
 class Normalisation:
@@ -77,9 +82,6 @@ def _numbers(flag: str, text: str | None, channels: int, default: float) -> Arra
 if TYPE_CHECKING:
     from PIL.Image import Image as Photo
 
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
-PHOTO_SUFFIXES = ".avif .bmp .gif .heic .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
-
 
 def open_photo(path: Path) -> Photo:
     """Opens a photo, upright and in RGBA."""
@@ -125,10 +127,6 @@ def photo_as_input(
     pixels = normalisation.of_pixels(pixels, detail, own)
     pixels = pixels.transpose(2, 0, 1) if channels_first else pixels
     return pixels if takes_any_size else pixels.reshape(shape)
-
-
-SOUND_SUFFIXES = ".aif .aiff .flac .m4a .mp3 .ogg .opus .wav .wave".split()
-LOWEST_RATE = 100  # below this, a header is damaged
 
 
 def read_sound(

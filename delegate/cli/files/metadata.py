@@ -26,6 +26,13 @@ Labels = dict[int, str]
 
 NUMBERED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\.?\s+)(.*)")
 
+log = logging.getLogger(__name__)
+NAME, IDENTIFIER = "TFLITE_METADATA", b"M001"
+BOXES, AUDIO = 3, 4  # in the union ContentProperties
+NORMALISATION, THRESHOLD = 1, 3  # in the union ProcessUnitOptions
+LABEL_FILES = 2, 3  # of AssociatedFileType: labels of an axis, and of values
+HIGHEST_RATE = 1_000_000
+
 
 def read_labels(path: Path) -> Labels:
     return parse_labels(path.read_bytes(), str(path))
@@ -49,15 +56,6 @@ def parse_labels(content: bytes, name: str) -> Labels:
     if len(numbered) == len(matches) and min(numbered) <= 1:
         return numbered
     return dict(enumerate(lines))
-
-
-log = logging.getLogger(__name__)
-
-NAME, IDENTIFIER = "TFLITE_METADATA", b"M001"
-BOXES, AUDIO = 3, 4  # in the union ContentProperties
-NORMALISATION, THRESHOLD = 1, 3  # in the union ProcessUnitOptions
-LABEL_FILES = 2, 3  # of AssociatedFileType: labels of an axis, and of values
-HIGHEST_RATE = 1_000_000
 
 
 class BoxKind(IntEnum):

@@ -16,6 +16,10 @@ THRESHOLD = 0.5
 BACKGROUND = "background"
 PICTURE_CHANNELS = 1, 3, 4
 
+# Models overshoot their range a little.
+RANGES = ((0, 1), (-1, 1), (0, 255))
+OVERSHOOT = 0.5
+
 
 def find_mask(outputs: Sequence[Output], context: FindingContext) -> Finding | None:
     """Finds a segmenter's mask.
@@ -72,11 +76,6 @@ def _finding(output: Output, mask: Array, labels: Labels, context: FindingContex
     assert context.photo
     draw = partial(drawing.with_mask, context.photo, mask, shown)
     return Finding([output] if labels else [], {"segments": found}, lines, draw)
-
-
-# Models overshoot their range a little.
-RANGES = ((0, 1), (-1, 1), (0, 255))
-OVERSHOOT = 0.5
 
 
 def find_picture(outputs: Sequence[Output], context: FindingContext) -> Finding | None:

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from delegate.graph import Node
 
-LEARNED_BIAS = 2.0**-7  # a smaller one may be just a guard against zero
+LEARNED_BIAS = 2.0**-7  # a smaller one may be there just to avoid zero
 CANCELLING_BIAS = 64  # such a one takes most of a sum away, and leaves all of its error
 ROUNDED = ("float32", "complex64")  # a spectrum is never halved, but passes its sensitivity on
 
