@@ -22,7 +22,6 @@ from typing import Any
 from delegate.errors import DeviceError, ModelError
 from delegate.process import interrupts
 from delegate.process.memory import immortal
-from delegate.tflite import capi
 
 OK, ERROR = 0, 1
 ALLOW_DYNAMIC_TENSORS = 1
@@ -213,7 +212,7 @@ def callback(result_type: Any, failure: int) -> Callable[[Handler], int]:
         expected = isinstance(error, ModelError | DeviceError | InterpreterError)
         if not expected:
             log.debug("unexpected error in a callback", exc_info=error)
-        capi.report_error(context, f"delegate: {error if expected else repr(error)}")
+        report_error(context, f"delegate: {error if expected else repr(error)}")
         return failure
 
     def wrap(handler: Handler) -> int:
