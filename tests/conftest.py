@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from delegate import BackendUnavailableError, GpuBackend, get_backend
-from delegate.backends.families import family_of
+from delegate import BackendUnavailableError, DeviceKind, GpuBackend, get_backend
+from delegate.backends.base import describe
+from delegate.backends.families import family_of, target_of
 from delegate.codegen.render.glsl import render_shader, render_sliced
 from delegate.targets.target import IntegerProducts, Limits, Target, processor_schedule
 
@@ -18,12 +19,23 @@ TIGHT_LIMITS = Limits(bindings=4, groups_per_axis=200, loop_iterations=65_000)
 OLDER_PROCESSORS = {"avx2": ("avx2", "fma", "f16c"), "sse2": ("sse2",)}
 BACKENDS = ["cpu", "opencl", "opengl", "vulkan"]  # each has a driver for any machine
 VENDOR_BACKENDS = ["cuda", "rocm"]
+# The targets on which a software driver poses as the GPU of a phone or a board, by that GPU's name.
+FAMILY_TARGETS = {
+    "opencl-mali": "Mali-G610 r0p0",
+    "opencl-adreno": "QUALCOMM Adreno(TM) 750",
+    "opengl-adreno": "Adreno (TM) 740",
+    "opengl-v3d": "V3D 7.1.7.0",
+    "vulkan-mali": "Mali-G52 r1",
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a driver is missing")
     parser.addoption("--glslang", action="store_true", help="validate every shader that runs")
     parser.addoption("--oclgrind", action="store_true", help="run OpenCL on that simulator")
+    parser.addoption(
+        "--half-arithmetic", action="store_true", help="fail where float16 arithmetic is missing"
+    )
     parser.addoption("--backends", help="test only these, separated by commas")
     parser.addoption("--simulate-vendors", metavar="HIP_HEADERS", help="see vendors/simulation.py")
     parser.addoption("--graphs", type=int, default=20, help="random graphs for each target")
@@ -34,6 +46,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "emulator: needs a device behind adb")
     config.addinivalue_line("markers", "targets: unpacks shimmed drivers and qemu into build/")
     config.addinivalue_line("markers", "slow: left to make test-all")
+    config.addinivalue_line("markers", "families(only=False): runs on FAMILY_TARGETS too, or only")
     chosen = config.getoption("--backends")
     if headers := config.getoption("--simulate-vendors"):
         from tests.vendors import simulation
@@ -55,7 +68,11 @@ def pytest_generate_tests(metafunc):
         variants = {"cpu": ["numpy", *OLDER_PROCESSORS]}
         for_gpus = ["other", "hardware"]
         others = [f"{name}-{each}" for name in backends for each in variants.get(name, for_gpus)]
-        metafunc.parametrize("target", backends + others, indirect=True)
+        targets = backends + others
+        if mark := metafunc.definition.get_closest_marker("families"):
+            families = [each for each in FAMILY_TARGETS if each.partition("-")[0] in backends]
+            targets = families if mark.kwargs.get("only") else targets + families
+        metafunc.parametrize("target", targets, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)  # ahead of -m
@@ -118,24 +135,40 @@ def _other_target(device):
     return Target.fitting(replace(schedule, workers=1), limits)
 
 
-def hardware_target(device):
-    """A real GPU's schedule, with every optional operation that the device's API has."""
-    own, backend = device.target.limits, device.info.backend
-    if not device.info.is_software:
-        return device.target
-    limits = replace(own, shared_bytes=Limits.shared_bytes)
+def _offered(device):
+    """The limits of a software driver, with every optional operation that its API has."""
+    limits, backend = device.target.limits, device.info.backend
     if backend is GpuBackend.OPENGL:
-        limits = replace(limits, half_arithmetic=device.embedded)
-    elif backend is GpuBackend.OPENCL:  # with no extension, plain arithmetic stands in
-        limits = replace(limits, integer_products=IntegerProducts.SDOT)
-    elif backend is GpuBackend.VULKAN:
-        limits = replace(
-            limits, integer_products=IntegerProducts.SDOT, half_arithmetic=True, subgroup=4
-        )
-    # So few threads fill it that small layers get both large tiles and teams.
-    return Target.fitting(
-        replace(family_of("AMD").schedule, workers=128, truncates_halves=True), limits
-    )
+        return replace(limits, half_arithmetic=device.embedded)
+    if backend is GpuBackend.OPENCL:  # with no extension, plain arithmetic stands in
+        return replace(limits, integer_products=IntegerProducts.SDOT)
+    if backend is GpuBackend.VULKAN:
+        dots = IntegerProducts.SDOT
+        return replace(limits, integer_products=dots, half_arithmetic=True, subgroup=4)
+    return limits
+
+
+def _hardware_target(device):
+    """A desktop GPU's schedule. So few threads fill it that small layers get large tiles."""
+    schedule = replace(family_of("AMD").schedule, workers=128, truncates_halves=True)
+    return Target.fitting(schedule, replace(_offered(device), shared_bytes=Limits.shared_bytes))
+
+
+def _pose_as(request, monkeypatch, backend, name):
+    """Gives the backend's devices the target that the product chooses for a GPU of that name."""
+    if backend is GpuBackend.OPENCL:
+        from delegate.backends.opencl.driver import cl
+
+        # Only the name and the type are false, so the product finds and tries the extensions.
+        monkeypatch.setattr(cl.Device, "name", name)
+        monkeypatch.setattr(cl.Device, "type", cl.device_type.GPU)
+        monkeypatch.setattr(get_backend(backend), "_found", None)
+        devices_of(request, backend)
+        return
+    # llvmpipe keeps its name, from which the product knows its limit on loops.
+    for device in devices_of(request, backend):
+        info = describe(backend, name, device.info.driver, DeviceKind.INTEGRATED_GPU)
+        monkeypatch.setattr(device, "target", target_of(info, _offered(device)))
 
 
 @pytest.fixture
@@ -144,13 +177,18 @@ def target(request, monkeypatch, unchecked):
     name, _, variant = request.param.partition("-")
     chosen = get_backend(name).name
     devices = devices_of(request, chosen)
-    if variant == "numpy":
+    imitates_a_gpu = variant == "hardware" or request.param in FAMILY_TARGETS
+    if imitates_a_gpu and not all(device.info.is_software for device in devices):
+        pytest.skip("a real GPU runs its own schedule in the plain test")
+    if request.param in FAMILY_TARGETS:
+        _pose_as(request, monkeypatch, chosen, FAMILY_TARGETS[request.param])
+    elif variant == "numpy":
         monkeypatch.setattr(get_backend(chosen), "_found", devices[-1:])
     elif variant in OLDER_PROCESSORS:
         monkeypatch.setattr(get_backend(chosen), "_found", [_older_processor(request, variant)])
     elif variant == "hardware":
         for device in devices:
-            monkeypatch.setattr(device, "target", hardware_target(device))
+            monkeypatch.setattr(device, "target", _hardware_target(device))
     elif variant:
         for device in devices:
             monkeypatch.setattr(device, "target", _other_target(device))

@@ -37,6 +37,7 @@ def test_a_processor_without_float16_stays_in_float32(target):
     assert report.partitions[0].precision == "float32"
 
 
+@pytest.mark.families
 def test_memory_halves_and_the_answer_stays_close(target, halving):
     model = ModelBuilder()
     x = convolve(model, model.input((1, 9, 9, 1)), 32)
@@ -53,6 +54,7 @@ def test_memory_halves_and_the_answer_stays_close(target, halving):
     assert gpus[1].report.partitions[0].float32_calls == 0
 
 
+@pytest.mark.families
 @pytest.mark.parametrize("harm", [1e4, 1e-9], ids=["overflow", "underflow"])
 def test_a_tensor_that_does_not_fit_moves_to_float32(target, halving, harm):
     model, scaled = scaled_there_and_back(100.0)
