@@ -8,8 +8,9 @@ from delegate.codegen.render import opencl
 from delegate.codegen.render.cpp import render_program as render_cpp
 from delegate.codegen.render.glsl import render_shader as render_glsl
 from delegate.codegen.render.wgsl import render_shader as render_wgsl
-from delegate.lowering.executable import Executable
-from delegate.targets.target import GPU, Limits, Target
+from delegate.executable import Executable
+from delegate.targets.gpu import GPU
+from delegate.targets.target import Limits, Target
 
 __all__ = [
     "GPU",

@@ -8,15 +8,16 @@ import pytest
 
 from delegate import BackendUnavailableError, DeviceKind, GpuBackend, get_backend
 from delegate.backends.base import describe
-from delegate.backends.families import family_of, target_of
 from delegate.codegen.render.glsl import render_shader, render_sliced
-from delegate.targets.target import IntegerProducts, Limits, Target, processor_schedule
+from delegate.targets.cpu import LEVELS, processor_at, processor_schedule
+from delegate.targets.gpu import family_of, target_of
+from delegate.targets.target import IntegerProducts, Limits
 
 SHARED = Path(__file__).parents[2] / "shared"
 
 # Less than the least that any device offers, so that small tests reach each limit.
 TIGHT_LIMITS = Limits(bindings=4, groups_per_axis=200, loop_iterations=65_000)
-OLDER_PROCESSORS = {"avx2": ("avx2", "fma", "f16c"), "sse2": ("sse2",)}
+OLDER_PROCESSORS = ("avx2", "sse2")
 BACKENDS = ["cpu", "opencl", "opengl", "vulkan"]  # each has a driver for any machine
 VENDOR_BACKENDS = ["cuda", "rocm"]
 # The targets on which a software driver poses as the GPU of a phone or a board, by that GPU's name.
@@ -118,12 +119,10 @@ def _older_processor(request, name):
     from delegate.backends.cpu.device import CompiledDevice
 
     host = devices_of(request, GpuBackend.CPU)[0].processor
-    features = OLDER_PROCESSORS[name]
-    if host.architecture != "x86_64" or not host.has(*features):
+    architecture, features = LEVELS[name]
+    if host.architecture != architecture or not host.has(*features.split()):
         pytest.skip(f"this processor cannot run {name} code")
-    return CompiledDevice(
-        replace(host, name="x86-64", features=",".join(f"+{x}" for x in features))
-    )
+    return CompiledDevice(replace(processor_at(name), triple=host.triple))
 
 
 def _other_target(device):
@@ -132,7 +131,7 @@ def _other_target(device):
     if device.info.backend is GpuBackend.OPENCL:
         schedule = replace(family_of("").schedule, rolls_loops=True)
     limits = replace(TIGHT_LIMITS, float16=own.limits.float16)
-    return Target.fitting(replace(schedule, workers=1), limits)
+    return own.refitted(replace(schedule, workers=1), limits)
 
 
 def _offered(device):
@@ -151,7 +150,8 @@ def _offered(device):
 def _hardware_target(device):
     """A desktop GPU's schedule. So few threads fill it that small layers get large tiles."""
     schedule = replace(family_of("AMD").schedule, workers=128, truncates_halves=True)
-    return Target.fitting(schedule, replace(_offered(device), shared_bytes=Limits.shared_bytes))
+    limits = replace(_offered(device), shared_bytes=Limits.shared_bytes)
+    return device.target.refitted(schedule, limits)
 
 
 def _pose_as(request, monkeypatch, backend, name):
@@ -168,7 +168,8 @@ def _pose_as(request, monkeypatch, backend, name):
     # llvmpipe keeps its name, from which the product knows its limit on loops.
     for device in devices_of(request, backend):
         info = describe(backend, name, device.info.driver, DeviceKind.INTEGRATED_GPU)
-        monkeypatch.setattr(device, "target", target_of(info, _offered(device)))
+        posed = target_of(info, device.target.platform, _offered(device))
+        monkeypatch.setattr(device, "target", posed)
 
 
 @pytest.fixture
@@ -202,7 +203,7 @@ def limit(backend, monkeypatch):
     def apply(**limits):
         for device in get_backend(backend).all_devices()[:1]:
             narrowed = replace(device.target.limits, **limits)
-            monkeypatch.setattr(device, "target", Target.fitting(device.target.schedule, narrowed))
+            monkeypatch.setattr(device, "target", device.target.refitted(limits=narrowed))
 
     return apply
 
@@ -255,7 +256,7 @@ def validate_shaders(request, monkeypatch, tmp_path):
         return render(kernel, embedded)
 
     for render in (render_shader, render_sliced) if request.config.getoption("--glslang") else ():
-        name = f"delegate.backends.opengl.{render.__name__}"
+        name = f"delegate.codegen.render.glsl.{render.__name__}"
         monkeypatch.setattr(name, partial(recording, render))
     yield
     paths = [tmp_path / f"{number}.comp" for number in range(len(sources))]

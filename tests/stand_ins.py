@@ -20,10 +20,9 @@ class StandIn(KernelDevice):
     def start(self):
         self.starts += 1
         own = self._real.target
-        self.target = replace(own, limits=replace(own.limits, narrow_lanes=False))
-
-    def compile(self, kernels):
-        return self._real.compile(kernels)
+        self.target = replace(
+            own, limits=replace(own.limits, narrow_lanes=False, follows_jumps=False)
+        )
 
     def load(self, executable, threads):
         return _Program(self, executable, self._real.load(executable, 1))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import delegate
+from delegate.compiler.emit import Emitter
 from delegate.measuring.interpreters import infer
 from delegate.modelbuilder import ModelBuilder
 
@@ -103,6 +104,13 @@ def deep_model(layers):
         x = convolve(model, x, size=1, seed=seed)
     model.output(x)
     return model
+
+
+def emitted_kernels(monkeypatch):
+    """A list that gains every kernel for which code is generated."""
+    kernels, emit = [], Emitter.emit
+    monkeypatch.setattr(Emitter, "emit", lambda self, x: kernels.extend(x) or emit(self, x))
+    return kernels
 
 
 def run_python(code, **environment):

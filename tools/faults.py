@@ -46,7 +46,7 @@ CALLS: dict[str, list[str]] = {
         for name in ("Context", "Program", "Buffer", "enqueue_nd_range_kernel", "enqueue_copy")
     ],
     "opengl": [
-        "delegate.backends.egl:Context",
+        "delegate.backends.opengl.egl:Context",
         *(
             f"delegate.backends.opengl:moderngl.{name}"
             for name in (
@@ -65,14 +65,12 @@ CALLS: dict[str, list[str]] = {
         )
     ],
     "cpu": [  # it has no driver to launch or read back through
-        f"delegate.backends.cpu.{name}"
-        for name in (
-            *("device:CompiledDevice.start", "device:CompiledDevice.compile"),
-            "program:aligned_bytes",
-        )
+        "delegate.backends.cpu.device:CompiledDevice.start",
+        "delegate.compiler.object_files:ObjectFiles.code_for",
+        "delegate.backends.cpu.program:aligned_bytes",
     ],
-    "cuda": ["delegate.backends.streams.cuda:CudaDevice.call"] * len(STEPS),
-    "rocm": ["delegate.backends.streams.rocm:RocmDevice.call"] * len(STEPS),
+    "cuda": ["delegate.backends.cuda:CudaDevice.call"] * len(STEPS),
+    "rocm": ["delegate.backends.rocm:RocmDevice.call"] * len(STEPS),
 }
 
 

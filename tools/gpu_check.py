@@ -29,7 +29,7 @@ TESTS = (
     "tests/codegen",
     "tests/lowering/test_float16.py",
     "tests/lowering/test_half_sums.py",
-    "tests/runtime/test_tuning.py",
+    "tests/runtime/test_autotuning.py",
 )
 MOST_WORKERS = 8  # each has a context on the GPU
 TESTS_SHARE = 0.5  # of a backend's time. The models get all that the tests leave.

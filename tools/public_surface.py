@@ -31,11 +31,9 @@ RESULTS = (
 )
 # Members that our own modules share, and the docs do not offer.
 INTERNAL = """Backend.all_devices Backend.is_loaded Options.forces_backend Target.alternatives
-Executable.link Executable.parse Executable.serialise KernelDevice.open KernelDevice.target_for
-KernelDevice.shares_host_memory Program.blank_ends Program.released_on_failure
-Program.rebuilt_code KernelDevice.generated_source KernelDevice.source_suffix
-KernelDevice.runs_natively Program.skips_empty_arrays Executable.blocks Executable.own_constants
-Executable.shared_weights KernelDevice.anticipate""".split()
+Target.refitted KernelDevice.open KernelDevice.target_for KernelDevice.shares_host_memory
+KernelDevice.check_platform Program.blank_arrays Program.released_on_failure
+Program.driver_binary Limits.quantizes_dynamically""".split()
 
 
 def lines() -> Iterator[str]:

@@ -12,14 +12,17 @@ from unittest.mock import patch
 import click
 import numpy as np
 
-from delegate import Options, load_delegate
-from delegate.lowering.executable import Executable
+from delegate import DeviceInfo, Options, get_backend, load_delegate
+from delegate.backends.base import KernelDevice
+from delegate.compiler.compile import CompileOptions, compile
 from delegate.measuring import interpreters
 from delegate.measuring.interpreters import read_model
+from delegate.measuring.partitions import read_partitions
 from delegate.measuring.timing import call_of, time_in_turns
 from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet
 from delegate.process.cores import core_count
+from delegate.runtime.executors.compiling import emitter_of
 from tools.measurement import model_files
 
 CACHES = "DELEGATE_CACHE_DIR", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "XDG_CACHE_HOME"
@@ -80,6 +83,17 @@ def start(paths: tuple[Path, ...], backend: str) -> None:
         print(f"{path.name}: {times}; peak {ours:.0f} MB, stock {stock:.0f} MB")
 
 
+def _activation_bytes(content: bytes, shapes: list[tuple[int, ...]], info: DeviceInfo) -> int:
+    """The size of the buffers that hold no constants, in a model's executables for a device."""
+    device = next(x for x in get_backend(info.backend).all_devices() if x.info == info)
+    assert isinstance(device, KernelDevice)
+    total, options = 0, CompileOptions(emitter=emitter_of(device))
+    for partition in read_partitions(content, shapes=shapes):
+        executable = compile(partition.graph, device.target_for(core_count()), options)
+        total += sum(executable.buffer_sizes) - sum(at.nbytes for at, _ in executable.constants)
+    return total
+
+
 @main.command()
 @paths_argument
 @backend_flag
@@ -95,15 +109,10 @@ def batch(paths: tuple[Path, ...], backend: str) -> None:
                 [x.shape for x in inputs],
                 load_delegate({"backend": backend, "cache_allowed": False}),
             )
-            with patch.object(Executable, "link", wraps=Executable.link) as link:
-                for delegates in ([gpu], []):
-                    interpreter = interpreters.load(content, core_count(), delegates, shapes=shapes)
-                    calls.append(call_of(interpreter, inputs))
-            layouts = [call.args[1] for call in link.call_args_list]
-            constants = sum(
-                at.nbytes for x in layouts for each, at in x.places.items() if each.constant
-            )
-            memory.append(sum(sum(x.buffer_sizes) for x in layouts) - constants)
+            for delegates in ([gpu], []):
+                interpreter = interpreters.load(content, core_count(), delegates, shapes=shapes)
+                calls.append(call_of(interpreter, inputs))
+            memory.append(_activation_bytes(content, shapes, gpu.report.device))
         ours, stock, ours_grown, stock_grown = (x.median_ms for x in time_in_turns(calls, 1.5))
         times = f"our time {ours_grown / ours:.1f}, XNNPACK's {stock_grown / stock:.1f}"
         print(f"{name}: {times}, activation memory {memory[1] / memory[0]:.2f}")

@@ -1,26 +1,54 @@
-"""What a backend provides."""
+"""What a backend provides: devices, and the programs that they load."""
 
 import os
+import re
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from delegate.backends.families import target_of
-from delegate.backends.uploads import Uploads
 from delegate.codegen.kernel import Kernel
-from delegate.codegen.render.opencl import render_program
 from delegate.errors import DeviceError
+from delegate.executable import Executable
+from delegate.executable.weights import Blob
 from delegate.gpu_backend import BackendName
 from delegate.graph import Array
-from delegate.lowering.executable import Blob, Executable
 from delegate.process import forking
 from delegate.report import DeviceInfo, DeviceKind
-from delegate.targets.target import Limits, Target
+from delegate.targets.target import Target
+
+
+@dataclass(eq=False)
+class Upload:
+    """Weights in a device's buffer, which is freed when the last program drops them."""
+
+    buffer: Any
+
+
+class Uploads:
+    """Keeps one copy of each set of weights on a device, however many programs read it."""
+
+    def __init__(self) -> None:
+        self._live: weakref.WeakValueDictionary[str, Upload] = weakref.WeakValueDictionary()
+
+    def of(
+        self, executable: Executable, upload: Callable[[Blob], Any], free: Callable[[Any], object]
+    ) -> dict[int, Upload]:
+        """Returns an executable's shared weights, by buffer. `free` may run on any thread."""
+        found = {}
+        contents = {place.buffer: content for place, content in executable.constants}
+        for buffer, digest in executable.digests.items():
+            if (each := self._live.get(digest)) is None:
+                each = self._live[digest] = Upload(upload(contents[buffer]))
+                weakref.finalize(each, free, each.buffer).atexit = False
+            found[buffer] = each
+        return found
+
 
 # Parts of device names, in lower case.
 SOFTWARE_DRIVERS = (
@@ -28,9 +56,6 @@ SOFTWARE_DRIVERS = (
     "fpga emulation",  # Intel's, which calls itself an accelerator
 )
 SLOW_GPUS = ("v3d", "videocore")  # the Raspberry Pi's
-MAX_BUFFER_BYTES = 2**31 - 256  # kernels index with 32-bit integers
-MAX_BINDINGS = 16  # well within the 256 bytes of arguments that every OpenCL device takes
-LLVMPIPE_LOOP_ITERATIONS = 65_000
 
 
 def describe(backend: BackendName, name: str, driver: str, kind: DeviceKind) -> DeviceInfo:
@@ -38,12 +63,6 @@ def describe(backend: BackendName, name: str, driver: str, kind: DeviceKind) -> 
     kind = DeviceKind.CPU if software else kind
     slow = software or any(part in name.lower() for part in SLOW_GPUS)
     return DeviceInfo(backend, name.strip(), " ".join(driver.split()), kind, software, slow)
-
-
-def shader_target(info: DeviceInfo, limits: Limits) -> Target:
-    if "llvmpipe" in info.name:
-        limits = replace(limits, loop_iterations=LLVMPIPE_LOOP_ITERATIONS)
-    return target_of(info, limits)
 
 
 class Device:
@@ -57,8 +76,7 @@ class Device:
 class Program(ABC):
     """An executable, loaded and with its memory allocated."""
 
-    rebuilt_code: Sequence[Blob] | None = None  # to cache, if the executable's own was stale
-    skips_empty_arrays = False  # whether `run` passes over an output for which it gets one
+    driver_binary: Blob = b""  # for the cache, if the driver has just compiled the source
 
     def __init__(self, executable: Executable) -> None:
         self.inputs, self.outputs = executable.inputs, executable.outputs
@@ -68,17 +86,18 @@ class Program(ABC):
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         """Copies in, launches the steps, copies out and waits.
 
-        Either list may be empty, unless the executable has lent buffers.
+        An array of size zero is passed over. Either list may be empty, unless the executable has
+        zero-copy buffers.
         """
 
     def warm_up(self) -> None:
-        """Drivers finish compiling at the first launch, which must not fall inside invoke().
+        """Launches the kernels once, so that a driver finishes compiling before the first invoke().
 
         A backend may launch just one step of each kernel, so kernels must be safe on any data.
         """
-        self.run(*self.blank_ends(), range(self.step_count))
+        self.run(*self.blank_arrays(), range(self.step_count))
 
-    def blank_ends(self) -> tuple[list[Array], list[Array]]:
+    def blank_arrays(self) -> tuple[list[Array], list[Array]]:
         inputs = [np.zeros(place.nbytes, np.uint8) for place in self.inputs]
         return inputs, [np.empty(place.nbytes, np.uint8) for place in self.outputs]
 
@@ -95,7 +114,7 @@ class Program(ABC):
         """Frees the device's memory. The garbage collector may call this from any thread."""
 
 
-class EndType(Enum):
+class IoType(Enum):
     """What the caller's memory for an input or an output holds."""
 
     STORED = "the elements as kernels store them"
@@ -113,18 +132,19 @@ class NativeCall(NamedTuple):
     argument: int
     slots: Sequence[int]  # the words that take the address of each input, and then each output
     memory: object  # that the addresses point into
+    find_in_library: Callable[[str], int]  # gives the address of a runtime library's function
 
 
 class NativeProgram(Program):
-    """One that follows an executable's jumps by itself, and that native code can call."""
+    """A program that follows an executable's jumps by itself, and that native code can call."""
 
     @abstractmethod
     def run_whole(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """After a failure, only the status is copied out."""
+        """Runs every block. After a failure, only the status is copied out."""
 
     @abstractmethod
-    def native_call(self, types: Sequence[EndType]) -> NativeCall:
-        """There is a type for each input and then each output, less the status."""
+    def native_call(self, types: Sequence[IoType]) -> NativeCall:
+        """Prepares a native call, given the type of each input and then of each output."""
 
 
 class KernelDevice(Device, ABC):
@@ -132,8 +152,6 @@ class KernelDevice(Device, ABC):
 
     target: Target  # known once the device is open
     shares_host_memory = False
-    runs_natively = False  # whether it loads NativePrograms
-    source_suffix = ".cl"
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
@@ -152,31 +170,38 @@ class KernelDevice(Device, ABC):
 
     @property
     def identity(self) -> str:
-        """Whatever compiled code depends on, besides the target."""
+        """Text that covers whatever compiled code depends on, besides the target."""
         return repr(self.info)
 
     def target_for(self, threads: int) -> Target:
         return self.target
 
-    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
-        """The texts that `compile` starts from, and the number of each kernel's function.
-
-        Another package's language is not known, so its kernels are shown as OpenCL C.
-        """
-        source, functions = render_program(kernels)
-        return [source], functions
-
-    def anticipate(self, kernel: Kernel) -> None:
-        """May start on a kernel that `compile` will be given, while others are still built."""
-
-    @abstractmethod
     def compile(self, kernels: Sequence[Kernel]) -> tuple[Sequence[Blob], list[int]]:
-        """Code that `load` takes, and the number of each kernel's function in it."""
+        """Returns the code that `load` takes, and the number of each kernel's function in it.
+
+        Only a device whose target names no platform is asked, as another package's is.
+        """
+        raise DeviceError(f"{type(self).__name__} has no compile method")
 
     @abstractmethod
     def load(self, executable: Executable, threads: int) -> Program: ...
 
+    def check_platform(self, executable: Executable) -> None:
+        """Raises if the executable was compiled for another kind of device."""
+        wanted, own = executable.platform, str(self.target.platform or "")
+        if not _runs(own, wanted):
+            raise DeviceError(f"the executable is for {wanted or 'another device'}, not for {own}")
+
     def check_process(self) -> None:
-        """A driver's threads do not survive fork(), so calling it in the child would hang."""
+        """Raises in a forked child, where the driver has no threads and a call would hang."""
         if os.getpid() != self._process:
             raise DeviceError("its driver cannot be used after fork(); start processes with spawn")
+
+
+def _runs(own: str, wanted: str) -> bool:
+    """Whether one platform runs another's code. A processor may have more features than needed."""
+    if "+" not in wanted:
+        return own == wanted
+    triples = own.split()[:1], wanted.split()[:1]
+    has, needs = (set(re.findall(r"\+[^,]+", each)) for each in (own, wanted))
+    return triples[0] == triples[1] and needs <= has

@@ -91,13 +91,13 @@ class _Broken(Backend):
 _BUNDLED = [
     _Bundled(
         GpuBackend.CUDA,
-        "streams.cuda",
+        "cuda",
         50,
         "Install NVIDIA's driver, and this package's [cuda12] or [cuda13] extra to match it",
     ),
     _Bundled(
         GpuBackend.ROCM,
-        "streams.rocm",
+        "rocm",
         40,
         "Install AMD's ROCm 5.5 or later, and set ROCM_PATH if it is not in /opt/rocm",
     ),

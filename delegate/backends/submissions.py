@@ -5,31 +5,24 @@ Mali, Adreno and V3D allow a job about half a second, and Windows two.
 
 from collections.abc import Iterator, Sequence
 
-from delegate.codegen.kernel import Kernel
-from delegate.lowering.executable import Step
-from delegate.report import DeviceKind
+from delegate.executable import Step
 from delegate.sizes import ceil_div
-from delegate.targets.target import Limits
-
-# An estimate of a tenth of a second's work on the slowest GPUs: 0.4 GFLOP of a float product.
-MOST_EFFORT = 50_000_000
-DISCRETE_SPEEDUP = 16
+from delegate.targets.target import GpuApi, Target
 
 
-def most_effort(kind: DeviceKind) -> int:
-    return MOST_EFFORT * (DISCRETE_SPEEDUP if kind is DeviceKind.DISCRETE_GPU else 1)
+def api_of(target: Target) -> GpuApi:
+    assert isinstance(target.platform, GpuApi)
+    return target.platform
 
 
-def is_sliced(work: Kernel | Step, most: int, limits: Limits) -> bool:
-    """Whether it has too much effort or too many groups for one launch."""
-    return work.effort > most or work.groups > limits.groups_per_axis
-
-
-def slices(step: Step, most: int, limits: Limits) -> list[Step]:
+def slices(step: Step, target: Target) -> list[Step]:
     """The launches of a step. If it is sliced, each has its first group as one more argument."""
-    if not is_sliced(step, most, limits):
+    api, limits = api_of(target), target.limits
+    if not api.must_slice(step.effort, step.groups, limits):
         return [step]
-    groups = min(max(step.groups * most // max(step.effort, 1), 1), limits.groups_per_axis)
+    groups = min(
+        max(step.groups * api.most_effort // max(step.effort, 1), 1), limits.groups_per_axis
+    )
     part = step._replace(threads=groups * step.group_size)
     part = part._replace(effort=ceil_div(step.effort * groups, step.groups))
     starts = range(0, step.groups, groups)
@@ -38,9 +31,9 @@ def slices(step: Step, most: int, limits: Limits) -> list[Step]:
     return [x._replace(arguments=(*x.arguments, at)) for x, at in zip(parts, starts, strict=True)]
 
 
-def batches(efforts: Sequence[int], most: int) -> Iterator[slice]:
-    """Runs of launches, of which there is always at least one."""
-    start = total = 0
+def batches(efforts: Sequence[int], target: Target) -> Iterator[slice]:
+    """Divides launches into submissions, of which there is always at least one."""
+    start, total, most = 0, 0, api_of(target).most_effort
     for position, effort in enumerate(efforts):
         if total and total + effort > most:
             yield slice(start, position)

@@ -1,58 +1,134 @@
-"""From a graph to an executable for one device."""
+"""`compile(graph, target)`: from a graph to an executable, for any target and with no device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from delegate import progress
-from delegate.backends.base import KernelDevice
+from delegate.codegen.kernel import Kernel
 from delegate.compiler.debugging import NO_DEBUGGING, Debugging, dump
+from delegate.compiler.emit import Emitter, emitter_for
 from delegate.compiler.lower import fuse, lower_fused
+from delegate.executable import Block, Executable, Place, Step, TensorInfo
 from delegate.executable.weights import WeightStore
-from delegate.graph import Graph, Node
-from delegate.lowering.executable import Executable
-from delegate.lowering.float16.policy import Precision
+from delegate.graph import Graph, Quantization, Tensor, fingerprint
+from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.lowering.memory import plan_memory
-from delegate.lowering.plan import Plan
+from delegate.lowering.pieces import piece_bytes
+from delegate.lowering.plan import Allocation, Plan
+from delegate.lowering.storage import stored_bytes
+from delegate.sizes import ceil_div
 from delegate.targets.target import Schedule, Target
 
+NOT_QUANTIZED = Quantization((), ())
 
-def compile_plan(
-    plan: Plan, device: KernelDevice, lend: bool = False, debugging: Debugging = NO_DEBUGGING
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """The choices that are left once the target is known."""
+
+    precision: Precision = FULL_PRECISION
+    zero_copy: bool = False  # gives each input and output a buffer, which can be the caller's own
+    schedules: Mapping[str, Schedule] = field(default_factory=dict)  # by a layer's fingerprint
+    weight_store: WeightStore | None = None  # takes the large constants, for executables to share
+    emitter: Emitter | None = None  # in place of a new one for the target's platform
+    debugging: Debugging = NO_DEBUGGING
+
+
+DEFAULTS = CompileOptions()
+
+
+def compile(graph: Graph, target: Target, options: CompileOptions = DEFAULTS) -> Executable:
+    """Compiles a graph whose shapes are known. Nothing about this machine affects the result."""
+    emitter = options.emitter or emitter_for(target.platform, target.limits)
+    return link(lower(graph, target, options, emitter.anticipate), target, options, emitter)
+
+
+def lower(
+    graph: Graph,
+    target: Target,
+    options: CompileOptions = DEFAULTS,
+    on_kernel: Callable[[Kernel], None] = lambda kernel: None,
+) -> Plan:
+    """The first half of compiling: fuses the nodes, and builds their kernels."""
+    precision = options.precision if target.limits.float16 else options.precision.in_float32
+    fusion, tuned = options.debugging.fusion, options.schedules
+    fused = fuse(graph, target, precision, fusion)
+    names = {node: fingerprint.of_layer(node) for node in fused.nodes} if tuned else {}
+    schedules = {node: tuned[name] for node, name in names.items() if name in tuned}
+    plan = lower_fused(fused, target, precision, schedules, fusion, options.weight_store, on_kernel)
+    plan.input_tensors = [_described(each, target) for each in graph.inputs]
+    plan.output_tensors = [_described(each, target) for each in graph.outputs]
+    plan.float16 = precision.float16
+    return plan
+
+
+def link(
+    plan: Plan, target: Target, options: CompileOptions = DEFAULTS, emitter: Emitter | None = None
 ) -> Executable:
-    if debugging.dump_dir:  # first, as the driver may reject it
-        dump(plan, device, debugging.dump_dir)
-    layout = plan_memory(plan, device.target.limits.buffer_bytes, lend, debugging.buffer_reuse)
-    progress.tell("compiling the kernels of %d launches for %s", len(plan.launches), device.info)
-    code, functions = device.compile([launch.kernel for launch in plan.launches])
-    return Executable.link(plan, layout, code, functions)
+    """The second half of compiling: gives every allocation a place, and every kernel its code."""
+    emitter = emitter or options.emitter or emitter_for(target.platform, target.limits)
+    debugging, kernels = options.debugging, [launch.kernel for launch in plan.launches]
+    if debugging.dump_dir:  # first, as a compiler may reject it
+        dump(plan, *emitter.sources(kernels), emitter.suffix, debugging.dump_dir)
+    limit = target.limits.buffer_bytes
+    memory = plan_memory(plan, limit, options.zero_copy, debugging.buffer_reuse)
+    progress.tell("generating the code of %d launches", len(kernels))
+    code, places = emitter.emit(kernels), memory.places
 
+    def unpadded(allocations: list[Allocation]) -> list[Place]:
+        return [places[each]._replace(nbytes=each.nbytes) for each in allocations]
 
-class Compiler:
-    """Compiles one graph, perhaps several times with different schedules."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        device: KernelDevice,
-        target: Target,
-        precision: Precision,
-        debugging: Debugging = NO_DEBUGGING,
-        store: WeightStore | None = None,
-    ) -> None:
-        self._store = store
-        self.device, self.target, self.precision = device, target, precision
-        self.graph, self._debugging = fuse(graph, target, precision, debugging.fusion), debugging
-
-    def lower(self, schedules: Mapping[Node, Schedule]) -> Plan:
-        switches = self._debugging.fusion, self.device.runs_natively
-        return lower_fused(
-            self.graph,
-            self.target,
-            self.precision,
-            schedules,
-            *switches,
-            self._store,
-            self.device.anticipate,
+    steps = [
+        Step(
+            function,
+            launch.kernel.threads,
+            launch.kernel.group_size,
+            launch.kernel.effort,
+            [places[allocation] for allocation in launch.allocations],
+            launch.arguments,
         )
+        for launch, function in zip(plan.launches, code.functions, strict=True)
+    ]
+    return Executable(
+        platform=str(target.platform or ""),
+        code=code.blobs,
+        symbols=code.symbols,
+        runtime_library=code.runtime_library,
+        steps=steps,
+        blocks=[*plan.blocks, Block(len(steps), len(plan.blocks) + 1)],
+        buffer_sizes=memory.buffer_sizes,
+        zero_copy_buffers=memory.zero_copy_buffers,
+        constants=[(at, each.constant) for each, at in places.items() if each.constant],
+        digests={at.buffer: each.digest for each, at in places.items() if each.digest},
+        inputs=unpadded(plan.inputs),
+        outputs=unpadded(plan.outputs),
+        input_tensors=plan.input_tensors,
+        output_tensors=plan.output_tensors,
+        errors={word: message for message, word in plan.errors.items()},
+        range_flags=plan.range_flags,
+        float16=plan.float16,
+        is_uneven=plan.is_uneven,
+        layers=plan.layers,
+    )
 
-    def compile(self, schedules: Mapping[Node, Schedule], lend: bool = False) -> Executable:
-        return compile_plan(self.lower(schedules), self.device, lend, self._debugging)
+
+def _described(tensor: Tensor, target: Target) -> TensorInfo:
+    quantization, name, first = tensor.quantization or NOT_QUANTIZED, "", b""
+    if tensor.is_variable and (resource := tensor.resource):
+        name, first = resource.name, resource.first_value
+    elif tensor.is_variable:  # the interpreter resets an int8 one to its zero point, others to 0
+        zero = quantization.zero_points[:1] if tensor.dtype == "int8" else ()
+        name, first = f"tensor {tensor.index}", np.array(zero or 0, tensor.dtype).tobytes()
+    return TensorInfo(
+        tensor.index,
+        tensor.dtype,
+        tensor.shape,
+        quantization.scales,
+        quantization.zero_points,
+        quantization.axis,
+        pieces=ceil_div(stored_bytes(tensor), piece_bytes(target.limits)) or 1,
+        variable=name,
+        first_value=first,
+    )

@@ -6,7 +6,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from delegate.backends.base import KernelDevice
 from delegate.errors import ModelError
 from delegate.lowering.plan import Plan
 from delegate.process import interrupts
@@ -33,10 +32,9 @@ class Debugging:
 NO_DEBUGGING = Debugging()
 
 
-def dump(plan: Plan, device: KernelDevice, parent: Path) -> None:
+def dump(plan: Plan, texts: list[str], functions: list[int], suffix: str, parent: Path) -> None:
     """Writes a plan's source and its list of launches, in a folder named by their digest."""
-    texts, functions = device.generated_source([launch.kernel for launch in plan.launches])
-    files = {f"source{number}{device.source_suffix}": text for number, text in enumerate(texts)}
+    files = {f"source{number}{suffix}": text for number, text in enumerate(texts)}
     files["launches.txt"] = _listing(plan, functions)
     folder = parent / hashlib.sha256(repr(files).encode()).hexdigest()[:12]
     try:

@@ -11,12 +11,14 @@ from delegate.codegen.values import Value
 from delegate.compiler.launches import check_launches
 from delegate.compiler.passes import optimise
 from delegate.compiler.passes.fuse_epilogues import bindings_needed
+from delegate.executable import Layer
 from delegate.executable.weights import WeightStore
 from delegate.graph import Graph, Node, Tensor
+from delegate.lowering.allocator import constant_bytes, padding_after
 from delegate.lowering.context import Lowering
 from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.lowering.pieces import piece_bytes
-from delegate.lowering.plan import Allocation, Layer, Plan
+from delegate.lowering.plan import Allocation, Plan
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.linear.base import Weighted
@@ -36,14 +38,13 @@ def lower_fused(
     precision: Precision,
     schedules: Mapping[Node, Schedule],
     fusion: bool,
-    jumps_are_cheap: bool,
     store: WeightStore | None,
     on_kernel: Callable[[Kernel], None],
 ) -> Plan:
-    """`schedules` has the nodes that do not use the target's own."""
+    """Lowers a graph that has been fused. Nodes that `schedules` lacks take the target's own."""
     check_launches(graph.nodes)
     lowering = _GraphLowering(target, precision, fusion, store)
-    lowering.jumps_are_cheap, lowering.on_kernel = jumps_are_cheap, on_kernel
+    lowering.on_kernel = on_kernel
     constants = {x for node in graph.nodes for x in node.outside_inputs if x.data is not None}
     lowering.constant_bytes = sum(map(stored_bytes, constants))
     lowering.valid_lengths |= graph.valid_lengths
@@ -51,10 +52,10 @@ def lower_fused(
     lowering.choose_storage(graph)
     plan = lowering.plan
     plan.is_uneven = bool(graph.valid_lengths)
-    plan.inputs = lowering.ends(graph.inputs)
+    plan.inputs = lowering.io_bindings(graph.inputs)
     for node in counted(graph.nodes, "generating layer"):
         lowering.lower_layer(node, schedules.get(node, target.schedule))
-    plan.outputs = lowering.ends(graph.outputs)
+    plan.outputs = lowering.io_bindings(graph.outputs)
     return plan
 
 
@@ -102,14 +103,21 @@ class _GraphLowering(Lowering):
                 inner = replace(graph, nodes=tuple(prologues))
                 self.allocator.float16 |= self.precision.activations(inner, lambda node: True)
 
-    def ends(self, tensors: tuple[Tensor, ...]) -> list[Allocation]:
-        """A plan's inputs or outputs."""
+    def io_bindings(self, tensors: tuple[Tensor, ...]) -> list[Allocation]:
+        """The allocations of a plan's inputs or of its outputs, and then the status words."""
         for tensor in tensors:
             # A variable is read and written at one address, and int64 changes its width.
             if tensor.is_variable or tensor.dtype == "int64":
-                self.allocator.of(tensor).lendable = False
-        pieces = (x for each in tensors for x in self.allocator.pieces(self.allocator.of(each)))
-        return [*pieces, self.plan.status]
+                self.allocator.of(tensor).zero_copy = False
+        return [*(x for each in tensors for x in self._pieces_of(each)), self.plan.status]
+
+    def _pieces_of(self, tensor: Tensor) -> list[Allocation]:
+        if tensor.data is None:
+            return self.allocator.pieces(self.allocator.of(tensor))
+        # It is an output that folded away, so it is copied out from among the constants.
+        content, size = bytes(constant_bytes(tensor.data)), self.allocator.piece_bytes
+        parts = [content[start : start + size] for start in range(0, len(content) or 1, size)]
+        return [Allocation(len(x), constant=x + padding_after(x), zero_copy=False) for x in parts]
 
     def lower_layer(self, node: Node, schedule: Schedule) -> None:
         self.target, self.remark = replace(self.target, schedule=schedule), ""

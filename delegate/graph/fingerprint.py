@@ -77,6 +77,9 @@ def of_graph(graph: Graph, with_shapes: bool = True) -> str:
             shape = tensor.shape if with_shapes or tensor.data is not None else None
             kind = tensor.dtype, shape, tensor.index, tensor.is_variable, tensor.data is None
             digest.update(repr(kind).encode())
+            if resource := tensor.resource:
+                digest.update(repr((resource.name, len(resource.first_value))).encode())
+                digest.update(resource.first_value)
             if quantization := tensor.quantization:
                 digest.update(quantization.as_bytes())
             if tensor.data is not None:

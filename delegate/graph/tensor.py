@@ -57,6 +57,14 @@ class Quantization:
         return head.encode() + pairs.tobytes() + blocks
 
 
+@dataclass(frozen=True)
+class Resource:
+    """A resource variable, whose value a tensor carries into or out of a partition."""
+
+    name: str
+    first_value: bytes = b""  # repeated until the variable is full; empty if nothing sets one
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """A tensor's type, shape and quantization, and its data if it is a constant.
@@ -72,6 +80,7 @@ class Tensor:
     is_variable: bool = False
     has_unknown_size: bool = False  # the file marks an axis as one that users resize
     fault: str | None = None  # why the tensor could not be read, if it could not
+    resource: Resource | None = None
 
     @classmethod
     def constant(cls, data: Array) -> Tensor:

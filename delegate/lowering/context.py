@@ -26,7 +26,6 @@ class Lowering(ABC):
         self.target, self.precision = target, precision
         self.plan, self.allocator = Plan(), Allocator(target.limits, store)
         self.node = Node(0, "kernels", (), ())  # the one being lowered
-        self.jumps_are_cheap = False  # whether the device follows them with no help
         self.constant_bytes = 0  # of the whole graph
         self.remark = ""  # on how the present node is scheduled
         self.turn = 0  # how often the present node has called `launch`

@@ -1,39 +1,31 @@
 """Places a plan's allocations in device buffers, reusing memory whose contents are dead."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from delegate.errors import DeviceError
-from delegate.lowering.plan import Allocation, Plan, spans_of
-
-ALIGNMENT = 256  # the most that OpenGL may demand of a binding's offset
-
-
-class Place(NamedTuple):
-    buffer: int
-    offset: int
-    nbytes: int  # padded, and never zero
+from delegate.executable import ALIGNMENT, Place, spans_of
+from delegate.lowering.plan import Allocation, Plan
 
 
 @dataclass(frozen=True)
 class MemoryLayout:
     buffer_sizes: list[int]
     places: dict[Allocation, Place]
-    lent: int = 0  # the first buffers are each one whole input or output
+    zero_copy_buffers: int = 0  # the first buffers are each one whole input or output
 
 
 def plan_memory(
-    plan: Plan, buffer_limit: int, lend: bool = False, reuse: bool = True
+    plan: Plan, buffer_limit: int, zero_copy: bool = False, reuse: bool = True
 ) -> MemoryLayout:
-    """Largest first, each at the lowest address that is free for its whole life.
+    """Places the largest allocation first, each at the lowest address that is free all its life.
 
-    With `lend`, inputs and outputs get buffers of their own, so those can be the caller's memory.
+    With `zero_copy`, inputs and outputs get buffers of their own, which can be the caller's memory.
     """
     lifetimes = _lifetimes(plan)
-    ends = dict.fromkeys([*plan.inputs, *plan.outputs] if lend else [])
-    lent = [each for each in ends if each.nbytes and each.lendable and not each.slack]
-    layout = MemoryLayout([], {}, len(lent))
-    for buffer, allocation in enumerate(lent):
+    exposed = dict.fromkeys([*plan.inputs, *plan.outputs] if zero_copy else [])
+    alone = [each for each in exposed if each.nbytes and each.zero_copy and not each.slack]
+    layout = MemoryLayout([], {}, len(alone))
+    for buffer, allocation in enumerate(alone):
         _assign(layout, allocation, Place(buffer, 0, _padded(allocation, buffer_limit)))
         del lifetimes[allocation]
     live: list[list[Place]] = [[] for _ in range(len(plan.launches) + 2)]
@@ -41,7 +33,7 @@ def plan_memory(
     for allocation in sorted(activations, key=lambda each: -each.nbytes):
         steps = lifetimes[allocation] if reuse else range(1)  # all then live at once
         neighbours = {place for step in steps for place in live[step]}
-        place = _lowest_gap(neighbours, _padded(allocation, buffer_limit), len(lent), buffer_limit)
+        place = _lowest_gap(neighbours, _padded(allocation, buffer_limit), len(alone), buffer_limit)
         _assign(layout, allocation, place)
         for step in steps:
             live[step].append(place)
@@ -60,7 +52,7 @@ def plan_memory(
 
 
 def _lifetimes(plan: Plan) -> dict[Allocation, range]:
-    """The steps are copying in, each launch, and copying out."""
+    """The steps during which each allocation is live, counting the copies in and out as steps."""
     steps = [plan.inputs, *(launch.allocations for launch in plan.launches), plan.outputs]
     lifetimes: dict[Allocation, range] = {}
     for step, allocations in enumerate(steps):

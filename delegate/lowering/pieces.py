@@ -10,8 +10,8 @@ from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage, View
 from delegate.codegen.values import Condition, Value, literal, stack
+from delegate.executable import ALIGNMENT
 from delegate.graph import Array
-from delegate.lowering.memory import ALIGNMENT
 from delegate.lowering.plan import Allocation
 from delegate.targets.target import Limits
 

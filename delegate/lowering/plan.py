@@ -1,10 +1,9 @@
-"""A lowered partition, with nothing left in it about ops."""
+"""A plan is a lowered partition: launches and allocations, with nothing left in it about ops."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from delegate.codegen.kernel import Kernel, Storage
+from delegate.executable import Block, Layer, TensorInfo
 from delegate.executable.weights import Blob
 
 
@@ -16,7 +15,7 @@ class Allocation:
     storage: Storage = Storage.UINT8
     constant: Blob | None = None
     slack: int = 0  # bytes past its end that a kernel reads and ignores
-    lendable: bool = True  # whether the caller's own memory may stand for it
+    zero_copy: bool = True  # whether the caller's own memory may stand for it
     digest: str = ""  # of a constant that other plans may share
 
 
@@ -27,33 +26,6 @@ class Launch:
     arguments: tuple[int, ...]
 
 
-class Layer(NamedTuple):
-    """A node and those fused with it, for the profile."""
-
-    nodes: tuple[int, ...]
-    ops: tuple[str, ...]
-    launches: int
-    operations: int
-    nbytes: int  # of the memory that its launches touch
-    schedule: str
-
-
-class Block(NamedTuple):
-    """The launches from the block before it up to `end`, and what runs after them.
-
-    That is the next block if the condition's status word is set, and otherwise the target.
-    A call ends on the number past its last block.
-    """
-
-    end: int
-    target: int
-    condition: int | None = None
-
-
-def spans_of(blocks: Sequence[Block]) -> list[range]:
-    return list(map(range, [0, *(block.end for block in blocks)], (x.end for x in blocks)))
-
-
 @dataclass
 class Plan:
     launches: list[Launch] = field(default_factory=list)
@@ -62,26 +34,31 @@ class Plan:
     layers: list[Layer] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)  # all but the last
     # Words that start each call as zero, and that kernels set to tell the host something.
-    status: Allocation = field(default_factory=lambda: Allocation(0, Storage.INT32, lendable=False))
-    failures: dict[str, int] = field(default_factory=dict)  # the word of each error message
-    watched: dict[int, int] = field(default_factory=dict)  # each float16 tensor's first word
+    status: Allocation = field(
+        default_factory=lambda: Allocation(0, Storage.INT32, zero_copy=False)
+    )
+    errors: dict[str, int] = field(default_factory=dict)  # the word of each error message
+    range_flags: dict[int, int] = field(default_factory=dict)  # each float16 tensor's first word
     is_uneven: bool = False  # most of a launch's threads may find that they are not needed
+    float16: bool = False  # whether any tensor may be stored that way
+    input_tensors: list[TensorInfo] = field(default_factory=list)
+    output_tensors: list[TensorInfo] = field(default_factory=list)
 
     def add_failure(self, message: str) -> int:
-        if message not in self.failures:
-            self.failures[message] = self._reserve(1)
-        return self.failures[message]
+        if message not in self.errors:
+            self.errors[message] = self._reserve(1)
+        return self.errors[message]
 
     def watch(self, tensor_index: int, words: int) -> int:
-        if tensor_index not in self.watched:
-            self.watched[tensor_index] = self._reserve(words)
-        return self.watched[tensor_index]
+        if tensor_index not in self.range_flags:
+            self.range_flags[tensor_index] = self._reserve(words)
+        return self.range_flags[tensor_index]
 
     def add_condition(self) -> int:
         return self._reserve(1)
 
     def end_block(self, condition: int | None = None) -> int:
-        """Gives the block's number. It leads to the next, until `aim` gives it another target."""
+        """Ends a block and returns its number. It leads to the next, unless `aim` changes that."""
         self.blocks.append(Block(len(self.launches), len(self.blocks) + 1, condition))
         return len(self.blocks) - 1
 

@@ -155,7 +155,7 @@ class While(Control):
             _carry(lowering, state, turn.outputs)
 
         # Reading a condition means waiting for the device, so known turns are laid end to end.
-        turns = None if lowering.jumps_are_cheap else _count_turns(node)
+        turns = None if lowering.target.limits.follows_jumps else _count_turns(node)
         if turns is not None and turns * self.unrolled_launches(node) <= MOST_REPEATED_NODES:
             with lowering.repeat(turns):
                 lower_turn()

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from delegate import ops
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Graph, Tensor, limits
+from delegate.graph.tensor import Resource
 from delegate.options import Options
 from delegate.partition.claim import Preview, claim_nodes
 from delegate.partition.eligibility import assess
@@ -35,6 +37,8 @@ def survey(subgraphs: Sequence[tuple[Graph, Preview]], options: Options) -> Reso
     for index in once - {*found.reasons}:
         with _refusing(found, index, "the variables' first values are not constants: "):
             found.initial[index] = _initial_values(found, graphs[index], options)
+    for name, flat in found.flat.items():
+        found.flat[name] = replace(flat, resource=_resource(name, found))
     initialised = {name for values in found.initial.values() for name in values}
     for key, path, _ in (use for at in entries for use in uses[at]):
         # A loop or a branch is given a variable's value, whether or not it comes to read it.
@@ -55,6 +59,16 @@ def survey(subgraphs: Sequence[tuple[Graph, Preview]], options: Options) -> Reso
                 )
         if len(found.reasons) == before:
             return found
+
+
+def _resource(name: VariableName, found: Resources) -> Resource:
+    """A variable's name and first value, which is one element if they are all the same."""
+    text = "/".join(filter(None, (name.container, name.shared_name)))
+    values = (found.initial[at][name] for at in sorted(found.initial) if name in found.initial[at])
+    if (value := next(values, None)) is None:
+        return Resource(text)
+    whole, first = value.tobytes(), value[:1].tobytes()
+    return Resource(text, first if whole == first * value.size else whole)
 
 
 @contextmanager

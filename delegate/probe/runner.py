@@ -12,7 +12,7 @@ import numpy as np
 from delegate.backends import registry
 from delegate.backends.base import Device, KernelDevice, Program
 from delegate.backends.probing import KernelClass, KernelPanel, ProbeRow
-from delegate.compiler.compile import compile_plan
+from delegate.compiler.compile import link
 from delegate.compiler.lower import lower_kernels
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
@@ -21,6 +21,7 @@ from delegate.lowering.plan import Allocation, Plan
 from delegate.probe.problems import PROBLEMS, Problem
 from delegate.process import interrupts
 from delegate.process.cores import core_count
+from delegate.runtime.executors.compiling import emitter_of
 from delegate.runtime.executors.profiling import repeat_timed
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ def _measure(device: Device, problem: Problem, want: Array) -> ProbeRow:
 
 
 def _load(plan: Plan, device: KernelDevice, cleanup: ExitStack) -> Program:
-    program = device.load(compile_plan(plan, device), core_count())
+    program = device.load(link(plan, device.target, emitter=emitter_of(device)), core_count())
     cleanup.callback(program.release)
     return program
 

@@ -9,7 +9,7 @@ from itertools import islice
 from delegate.compiler.debugging import NO_DEBUGGING, Debugging
 from delegate.errors import DeviceError
 from delegate.graph import Graph
-from delegate.lowering.float16.policy import FULL_PRECISION
+from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.options import InferencePreference, Options
 from delegate.partition.claim import (
     OFFER_AGAIN,
@@ -79,35 +79,35 @@ def _with_environment(options: Options) -> Options:
         raise ValueError(f"DELEGATE_BACKEND: {error}") from None
 
 
-class Runtime:
+def precision_of(claim: Claim, options: Options) -> Precision:
+    storage = claim.float16_precision if options.precision_loss_allowed else FULL_PRECISION
+    return replace(storage, dynamic_quantization=options.dynamic_quantization_allowed)
+
+
+class Claimer:
+    """Claims the nodes of each subgraph that is offered, which needs no device."""
+
     def __init__(self, options: Options) -> None:
-        self.closed, options = False, _with_environment(options)
-        self._debugging = Debugging.from_environment()
-        if self._debugging != NO_DEBUGGING:  # a cached program would hide the switches
-            options = replace(options, cache_allowed=False)
         self.options = options
         self.has_state = False  # whether a model that it was offered remembers its earlier calls
-        self._selector, self._cache = Selector(options), Cache(options)
         self._records: dict[int, _Record] = {}  # by subgraph
-        self._sessions: list[Session] = []
         self._lock = forking.renewed_lock()
 
     def survey(self, subgraphs: Sequence[tuple[Graph, Preview]]) -> Resources:
         return survey(subgraphs, self.options)
 
-    def claim(self, offer: Offer) -> Claim:
-        if self.closed:
-            raise DeviceError("the delegate has been closed")
+    def claim(self, offer: Offer, refusal: str | None = None) -> Claim:
+        """Chooses a subgraph's nodes. With a `refusal`, it leaves them all for that reason."""
         everything, (caller, verdict) = offer.nodes, self._verdict_on(offer)
         if caller is not None:
             reasons = {node.index: verdict for node in everything if verdict}
             claim = Claim(everything, {}, reasons, set())
-        elif self.options.forces_backend or self._selector.first.runs_kernels:
+        elif refusal is None:
             claim = claim_nodes(everything, self.options, offer.preview, offer.resources)
             claim.check_variables()
             claim.kept = kept_tensors(offer, claim, self.options.keep_tensors)
         else:
-            claim = Claim(everything, {}, {node.index: NO_COMPILER for node in everything}, set())
+            claim = Claim(everything, {}, {node.index: refusal for node in everything}, set())
         left = tuple(
             LeftNode(node.index, node.op, claim.reasons[node.index])
             for node in everything
@@ -122,11 +122,10 @@ class Runtime:
             self._records[offer.handle] = _Record(len(everything), left, [], bodies, caller)
             live = {at: each for at, each in self._records.items() if not each.is_finished}
             self._records = {at: x for at, x in live.items() if x.caller in (None, *live)}
-            self._sessions = [session for session in self._sessions if not session.closed]
         return claim
 
     def _verdict_on(self, offer: Offer) -> tuple[int | None, str | None]:
-        """A caller that has settled what becomes of a body, and its reason if the body is left."""
+        """Finds a caller that has settled what becomes of a body, and its reason if it is left."""
         with self._lock:
             callers = {at: x.bodies for at, x in self._records.items() if offer.handle in x.bodies}
         # A record outlives its interpreter, and the next may get the same addresses.
@@ -136,17 +135,37 @@ class Runtime:
             return None, None
         return earlier[0], verdicts.pop()
 
+
+class Runtime(Claimer):
+    """A claimer that runs what it takes, on the device that it selects."""
+
+    def __init__(self, options: Options) -> None:
+        self.closed, options = False, _with_environment(options)
+        self._debugging = Debugging.from_environment()
+        if self._debugging != NO_DEBUGGING:  # a cached program would hide the switches
+            options = replace(options, cache_allowed=False)
+        super().__init__(options)
+        self._selector, self._cache = Selector(options), Cache(options)
+        self._sessions: list[Session] = []
+
+    def claim(self, offer: Offer, refusal: str | None = None) -> Claim:
+        if self.closed:
+            raise DeviceError("the delegate has been closed")
+        with self._lock:
+            self._sessions = [session for session in self._sessions if not session.closed]
+        compiles = self.options.forces_backend or self._selector.first.runs_kernels
+        return super().claim(offer, refusal if compiles else NO_COMPILER)
+
     def open_session(
         self, subgraph: int, claim: Claim, subset: Subset, graph: Graph, threads: int
     ) -> Session:
-        """`threads` is the interpreter's own number."""
+        """Starts a partition's session. `threads` is the interpreter's own number."""
         options = self.options
         sustained = options.inference_preference is InferencePreference.SUSTAINED_SPEED
-        storage = claim.float16_precision if options.precision_loss_allowed else FULL_PRECISION
         settings = Settings(
             self._cache,
             threads=options.num_threads or threads,
-            precision=replace(storage, dynamic_quantization=options.dynamic_quantization_allowed),
+            precision=precision_of(claim, options),
             tuning=sustained,
             auditions=True,
             profiling=options.profiling,
@@ -159,7 +178,7 @@ class Runtime:
         return session
 
     def observe(self, observer: Observer | None) -> None:
-        """Shows it each call of the partitions that exist now."""
+        """Shows the observer each call of the partitions that exist now."""
         for session in self._sessions:
             session.observe(observer)
 

@@ -1,22 +1,22 @@
-"""One partition: compiled for its present shapes on the chosen device, and replayed."""
+"""A session runs one partition: it compiles for the present shapes on the chosen device."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from delegate.backends.base import Device, KernelDevice, NativeCall
 from delegate.compiler.shaping import shaping_inputs
 from delegate.errors import DeviceError, ModelError, reason_for
-from delegate.graph import Array, Graph, Shape
+from delegate.graph import Array, Graph, Shape, Tensor
 from delegate.lowering.float16.policy import FULL_PRECISION
 from delegate.ops.control import may_never_end
 from delegate.process import forking, interrupts
 from delegate.report import LayerProfile
-from delegate.runtime.capacities import Capacities
+from delegate.runtime.buckets import ShapeBuckets
 from delegate.runtime.executors import Executor, Float16History, Settings, build_executor
 from delegate.runtime.executors.padded import PaddedExecutor
 from delegate.runtime.executors.references import ReferenceExecutor
-from delegate.runtime.main_type import main_type
 from delegate.runtime.placement import Placement
 from delegate.runtime.selection import Selector
 from delegate.runtime.variants import Variant, Variants
@@ -26,8 +26,8 @@ PATIENCE = 200  # calls on a padded plan, after which a shape has earned its own
 Observer = Callable[[Graph, Sequence[Array], Sequence[Array]], None]  # sees each call
 
 
-class Shortcut(NamedTuple):
-    """How to answer with no Python. Keys are positions among the inputs, then the outputs."""
+class NativeRoute(NamedTuple):
+    """What the native fast path needs to answer a call. Keys count the inputs, then the outputs."""
 
     call: NativeCall
     slots: dict[int, int]
@@ -35,18 +35,37 @@ class Shortcut(NamedTuple):
     constants: dict[int, Array]  # outputs
 
 
-class Gate(Protocol):
-    """Lets the interpreter take a shortcut."""
+class FastPath(Protocol):
+    """The native fast path, by which the interpreter runs a program with no Python."""
 
-    def open(self, shortcut: Shortcut) -> None: ...
+    def open(self, route: NativeRoute) -> None: ...
 
-    def shut(self) -> None:
-        """Returns once no call is taking it."""
+    def close(self) -> None:
+        """Sends calls back to Python, and returns once none is on the fast path."""
+
+
+class PartitionRunner(Protocol):
+    """What the interpreter's node needs of a session."""
+
+    graph: Graph
+    output_shapes: list[Shape]
+    fast_path: FastPath | None
+
+    @property
+    def needs_input_values(self) -> bool: ...
+
+    def prepare(self, shapes: Sequence[Shape], values: Sequence[Array] = ()) -> None: ...
+
+    def compile(self) -> None: ...
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], may_compile: bool) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Session:
     def __init__(self, graph: Graph, selector: Selector, settings: Settings) -> None:
-        self.gate: Gate | None = None
+        self.fast_path: FastPath | None = None
         self._observer: Observer | None = None
         self.graph, self.placement = graph, Placement(graph, selector, settings)
         self.output_shapes: list[Shape] = []
@@ -57,7 +76,7 @@ class Session:
         self._placed: Variant | None = None  # the one that the device was chosen for
         self._shaping_inputs = shaping_inputs(graph)
         self._variants = Variants()
-        self._capacities = Capacities(graph, self._variants)
+        self._buckets = ShapeBuckets(graph, self._variants)
         self._current: Variant | None = None
         self._lock = forking.renewed_lock()  # close() may come from any thread
 
@@ -69,7 +88,7 @@ class Session:
     @property
     def memory_bytes(self) -> int:
         own = filter(None, [each.executor for each in self._variants])
-        executors = [*own, *self._capacities.executors]
+        executors = [*own, *self._buckets.executors]
         weights = dict(pair for each in executors for pair in each.weight_bytes.items())
         return sum(each.memory_bytes for each in executors) + sum(weights.values())
 
@@ -79,7 +98,7 @@ class Session:
 
     def observe(self, observer: Observer | None) -> None:
         with self._lock:
-            self._shut_gate()
+            self._close_fast_path()
             self._observer = observer
 
     def prepare(self, shapes: Sequence[Shape], values: Sequence[Array] = ()) -> None:
@@ -89,7 +108,7 @@ class Session:
             self._check_open()
             if self._current and self._variants.is_latest(key):
                 return
-            self._shut_gate()
+            self._close_fast_path()
             self._current = None
             variant = self._variants.take(key) or Variant(self.graph, shapes, fixed)
             self._variants.put(key, variant)
@@ -99,12 +118,12 @@ class Session:
         """Does the slow work now, and not in the first `run`."""
         with self._lock:
             self._on_first_working_device(self._prepared(), lambda executor: None, None)
-            self._open_gate()
+            self._open_fast_path()
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], may_compile: bool) -> None:
         with self._lock:
             variant = self._prepared()
-            self._shut_gate()  # running may replace the program
+            self._close_fast_path()  # running may replace the program
             sources = [inputs[position] for position in variant.input_positions]
             pairs = list(zip(variant.outputs, outputs, strict=True))
             sinks = [output for tensor, output in pairs if tensor.data is None]
@@ -121,41 +140,41 @@ class Session:
             for tensor, output in pairs:
                 if tensor.data is not None:
                     output[...] = tensor.data
-            self._open_gate()
+            self._open_fast_path()
 
     def close(self) -> None:
         with self._lock:
-            self._shut_gate()
-            self.closed, self._current, self._placed, self.gate = True, None, None, None
+            self._close_fast_path()
+            self.closed, self._current, self._placed, self.fast_path = True, None, None, None
             self._release_executors()
             self.graph = Graph((), (), ())  # its constants are views of the interpreter's memory
             self.placement.forget_graph()
             self._variants = Variants()
-            self._capacities = Capacities(self.graph, self._variants)
+            self._buckets = ShapeBuckets(self.graph, self._variants)
 
-    def _open_gate(self) -> None:
+    def _open_fast_path(self) -> None:
         variant = self._prepared()
         # While the choice is open, the first answer has to be noticed.
-        if not (self.gate and variant.executor) or self._observer or self.placement.is_open:
+        if not (self.fast_path and variant.executor) or self._observer or self.placement.is_open:
             return
         if call := variant.executor.native_call():
             outputs = list(enumerate(variant.outputs, len(self.graph.inputs)))
-            ends = [*variant.input_positions, *(at for at, x in outputs if x.data is None)]
+            positions = [*variant.input_positions, *(at for at, x in outputs if x.data is None)]
             constants = {at: each.data for at, each in outputs if each.data is not None}
-            slots = dict(zip(ends, call.slots, strict=True))
-            self.gate.open(Shortcut(call, slots, variant.fixed, constants))
+            slots = dict(zip(positions, call.slots, strict=True))
+            self.fast_path.open(NativeRoute(call, slots, variant.fixed, constants))
 
-    def _shut_gate(self) -> None:
-        if self.gate:
-            self.gate.shut()
+    def _close_fast_path(self) -> None:
+        if self.fast_path:
+            self.fast_path.close()
 
     def _build(self, variant: Variant, device: Device) -> Executor:
         settings = self._settings
         found, shares = None, variant.graph.nodes and not variant.fixed and variant.calls < PATIENCE
         if shares and isinstance(device, KernelDevice):
-            # Garbage in the padding would trip the float16 guard, and tuning would time no work.
+            # Garbage in the padding would trip the range check, and autotuning would time no work.
             untuned = replace(settings, tuning=False)
-            found = self._capacities.executor_for(
+            found = self._buckets.executor_for(
                 variant, device, lambda graph: build_executor(graph, device, untuned, None)
             )
         return found or build_executor(variant.graph, device, settings, self.float16)
@@ -206,8 +225,23 @@ class Session:
     def _release_executors(self) -> None:
         for variant in self._variants:
             variant.release()
-        self._capacities.release()
+        self._buckets.release()
 
     def _check_open(self) -> None:
         if self.closed:
             raise DeviceError("the delegate has been closed")
+
+
+def main_type(graph: Graph) -> str:
+    """The commonest type of its results. Indices and flags count only if there is nothing else."""
+    results = list(_results(graph))
+    real = [each for each in results if each.quantization or each.dtype.startswith("float")]
+    counts = Counter(each.dtype for each in real or results)
+    return max(counts, key=counts.__getitem__, default="float32")
+
+
+def _results(graph: Graph) -> Iterator[Tensor]:
+    for node in graph.nodes:
+        yield from (each for each in node.outputs if each.data is None)
+        for body in node.bodies:
+            yield from _results(body)

@@ -10,7 +10,7 @@ from delegate.runtime.executors import Executor
 from delegate.runtime.executors.padded import PaddedExecutor
 
 MAX_PLANS = 8
-MAX_PADDED = 256  # older variants that borrow a capacity's plan, and so hold little
+MAX_PADDED = 256  # older variants that borrow a bucket's plan, and so hold little
 
 
 class Variant:

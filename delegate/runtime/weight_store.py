@@ -12,9 +12,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from delegate.executable import ALIGNMENT
 from delegate.executable.weights import Blob, Weights, digest_of
 from delegate.graph import Array
-from delegate.lowering.memory import ALIGNMENT
 from delegate.process import interrupts
 from delegate.process.memory import aligned_bytes
 from delegate.runtime.cache_folder import CacheFolder

@@ -1,10 +1,14 @@
-"""What code generation knows about a device: its limits, and the schedule that suits it."""
+"""A target is all that the compiler knows of a device: its limits, a schedule and a platform."""
 
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
+from delegate.gpu_backend import GpuBackend
 from delegate.sizes import power_of_two_within
+
+MAX_BUFFER_BYTES = 2**31 - 256  # kernels index with 32-bit integers
+MAX_BINDINGS = 16  # well within the 256 bytes of arguments that every OpenCL device takes
 
 
 class IntegerProducts(Enum):
@@ -24,7 +28,7 @@ class IntegerProducts(Enum):
 
 @dataclass(frozen=True)
 class Limits:
-    """The defaults are what every OpenGL ES 3.1 device offers."""
+    """What a device can do. The defaults are what every OpenGL ES 3.1 device offers."""
 
     bindings: int = 4
     buffer_bytes: int = 1 << 27
@@ -44,6 +48,7 @@ class Limits:
     shuffles: bool = False  # one instruction picks a vector's lanes from two others
     unaligned_loads: bool = False  # a vector may start at any byte, at little cost
     prefetches: bool = False  # a thread can ask for a cache line before it needs it
+    follows_jumps: bool = False  # it runs loops and branches without waiting for the host
 
     @property
     def quantizes_dynamically(self) -> bool:
@@ -53,6 +58,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Schedule:
+    """How to shape loops, tiles and groups for a class of device. It never changes an answer."""
+
     name: str
     lanes: int  # the vector width
     group_size: int
@@ -79,72 +86,58 @@ class Schedule:
 
     @property
     def is_tight(self) -> bool:
-        """The loads of an unrolled loop can push a thread's sums out of its registers."""
+        """Whether the loads of an unrolled loop can push a thread's sums out of its registers."""
         return self.registers <= 12
 
 
-# Other packages' backends have this one, so it asks for nothing beyond independent threads.
-GPU = Schedule(
-    name="gpu",
-    lanes=4,
-    group_size=64,
-    serial_items=1,
-    workers=4096,
-    registers=12,
-    tile_rows=8,
-    min_accumulators=1,
-    load_cost=0.5,
-    depth_lanes=4,
-    patch_blocks=8,
-    shared_depth=0,
-    tile_pixels=4,
-    reduction_chunk=128,
-)
+@dataclass(frozen=True)
+class Processor:
+    """The platform of a CPU target, in LLVM's names."""
 
-# llvmpipe runs threads as vector lanes, and loads for them one at a time unless they all want the
-# same address. So a group shares its weights, and tiles are large.
-SOFTWARE_GPU = replace(
-    GPU,
-    name="software-gpu",
-    group_size=8,
-    workers=32,
-    registers=40,
-    patch_blocks=1,
-    tile_pixels=8,
-    load_cost=2,
-)
+    triple: str
+    name: str
+    features: str  # such as "+avx2,-avx512f"
+
+    def __str__(self) -> str:
+        return " ".join((self.triple, self.name, self.features))
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.architecture == "aarch64"
+
+    def has(self, *features: str) -> bool:
+        return {f"+{feature}" for feature in features} <= set(self.features.split(","))
 
 
-def processor_schedule(
-    lanes: int, registers: int, workers: int = 1, depth_lanes: int = 1
-) -> Schedule:
-    return Schedule(
-        name="processor",
-        lanes=lanes,
-        group_size=1,  # also stops PoCL from vectorising across threads, over our own vectors
-        serial_items=1 << 30,
-        workers=workers,
-        registers=registers,
-        tile_rows=16,
-        min_accumulators=8,
-        load_cost=0.3,
-        depth_lanes=depth_lanes,
-        patch_blocks=1,
-        shared_depth=0,
-        tile_pixels=8,
-        reduction_chunk=1024,
-        lockstep=False,
-        hides_latency=False,
-        has_own_cache=True,
-        cheap_launches=True,
-        fast_integer_multiply=True,
-    )
+@dataclass(frozen=True)
+class GpuApi:
+    """The platform of a GPU target: the API, and the dialect that its driver takes."""
+
+    backend: GpuBackend
+    embedded: bool = False  # OpenGL ES
+    readonly_buffers: bool = True  # whether GLSL's qualifier may be used
+    most_effort: int = 0  # of one shader's launch, which must end before the GPU's watchdog
+
+    def __str__(self) -> str:
+        name = f"{self.backend.name.lower()}{'-es' * self.embedded}"
+        return f"{name} {self.most_effort}" if self.most_effort else name
+
+    def must_slice(self, effort: int, groups: int, limits: Limits) -> bool:
+        """Whether a shader has too much effort or too many groups for one launch."""
+        return effort > self.most_effort or groups > limits.groups_per_axis
 
 
 @dataclass(frozen=True)
 class Target:
+    """A device, as plain data. `cpu.cpu_target` and `gpu.gpu_target` make one."""
+
     limits: Limits
     schedule: Schedule
+    platform: Processor | GpuApi | None = None  # None if the device compiles kernels by itself
 
     @classmethod
     def fitting(cls, schedule: Schedule, limits: Limits) -> "Target":
@@ -154,8 +147,13 @@ class Target:
         lanes = min(schedule.lanes, limits.lanes)
         return cls(limits, replace(schedule, lanes=lanes, group_size=size, split_k=split_k))
 
+    def refitted(self, schedule: Schedule | None = None, limits: Limits | None = None) -> "Target":
+        """The same platform, with another schedule or other limits."""
+        fitted = Target.fitting(schedule or self.schedule, limits or self.limits)
+        return replace(fitted, platform=self.platform)
+
     def alternatives(self) -> list[Schedule]:
-        """Other schedules that may suit some layer better, the likeliest first."""
+        """The other schedules that autotuning tries on each layer, the likeliest first."""
         usual, half = self.schedule, max(self.schedule.lanes // 2, 4)
         changes: dict[str, dict[str, Any]] = {
             "short": {"tile_rows": 4, "tile_pixels": 4},

@@ -20,12 +20,12 @@ from delegate.partition.resources import Resources, uses_in
 from delegate.process.interrupts import CallAttempt
 from delegate.process.memory import immortal
 from delegate.runtime.runtime import Runtime
-from delegate.runtime.session import Session
+from delegate.runtime.session import PartitionRunner
 from delegate.runtime.variables import Variables
 from delegate.tflite import capi
 from delegate.tflite.capi import InterpreterError, callback
 from delegate.tflite.delegate_node import DelegateNode
-from delegate.tflite.gate import NativeGate
+from delegate.tflite.fast_path import NativeFastPath
 from delegate.tflite.inner_tensors import KeptTensors, preserves_all_tensors
 from delegate.tflite.reader import DELEGATE_NAME, Reader
 from delegate.tflite.resources import free_buffer_handle, variables_of
@@ -44,12 +44,12 @@ class Owner(Protocol):
 
     def open_session(
         self, subgraph: int, claim: Claim, subset: Subset, graph: Graph, threads: int
-    ) -> Session: ...
+    ) -> PartitionRunner: ...
 
 
 _handles = itertools.count(1)
 _owners: weakref.WeakValueDictionary[int, Owner] = weakref.WeakValueDictionary()
-# By their gates' addresses. A daemon thread may be running one's code while Python exits.
+# By their fast paths' addresses. A daemon thread may be running one's code while Python exits.
 _nodes: dict[int, DelegateNode] = immortal({})
 _claims_being_applied: dict[int, tuple[Owner, Claim, Variables]] = {}  # by context
 
@@ -105,12 +105,14 @@ def _apply(context: int, delegate: int, call: CallAttempt) -> int:
 def _init(context: int, params: int, _call: CallAttempt) -> int:
     (owner, claim, variables), subgraph = _claims_being_applied[context], Subgraph(context)
     subset = read_subset(capi.DelegateParams.from_address(params))
-    gate = NativeGate(_REGISTRATION, subgraph.registration_offset(subset.nodes[0]))
+    fast_path = NativeFastPath(_REGISTRATION, subgraph.registration_offset(subset.nodes[0]))
     graph, accesses = claim.graph(subset)
     session = owner.open_session(context, claim, subset, graph, subgraph.threads)
     kept = KeptTensors(subgraph, [x.index for x in graph.outputs if x.index in claim.kept])
-    _nodes[gate.address] = DelegateNode(subgraph, session, gate, variables, accesses, kept)
-    return gate.address
+    _nodes[fast_path.address] = DelegateNode(
+        subgraph, session, fast_path, variables, accesses, kept
+    )
+    return fast_path.address
 
 
 @callback(None, capi.OK)
@@ -135,14 +137,14 @@ def _node_of(node: int) -> DelegateNode:
 @callback(c_int, capi.ERROR)
 def _prepare(_context: int, node: int, call: CallAttempt) -> int:
     (found := _node_of(node)).prepare(may_compile=not call.interrupted)
-    found.gate.install(node)
+    found.fast_path.install(node)
     return capi.OK
 
 
 @callback(c_int, capi.ERROR)
 def _invoke(_context: int, node: int, call: CallAttempt) -> int:
     (found := _node_of(node)).invoke(call)
-    found.gate.install(node)
+    found.fast_path.install(node)
     return capi.OK
 
 

@@ -5,31 +5,35 @@ from ctypes import addressof, c_uint64
 
 import numpy as np
 
+from delegate.codegen.native.abi import TensorLink
 from delegate.graph import Array, Shape, Tensor
 from delegate.partition.resources import Accesses
 from delegate.process.interrupts import CallAttempt
 from delegate.process.memory import aligned_array
-from delegate.runtime.session import Session, Shortcut
+from delegate.runtime.session import NativeRoute, PartitionRunner
 from delegate.runtime.variables import Variables
 from delegate.tflite import capi
-from delegate.tflite.gate import Link, NativeGate
+from delegate.tflite.fast_path import NativeFastPath
 from delegate.tflite.inner_tensors import KeptTensors
 from delegate.tflite.subgraph import Subgraph
 
 
 class DelegateNode:
-    """It is also its session's Gate. Resource variables come after the interpreter's tensors."""
+    """One partition's node, which also opens and closes its session's fast path.
+
+    Resource variables come after the interpreter's tensors.
+    """
 
     def __init__(
         self,
         subgraph: Subgraph,
-        session: Session,
-        gate: NativeGate,
+        session: PartitionRunner,
+        fast_path: NativeFastPath,
         variables: Variables,
         accesses: Accesses,
         kept: KeptTensors,
     ) -> None:
-        self.subgraph, self.session, self.gate, self.kept = subgraph, session, gate, kept
+        self.subgraph, self.session, self.fast_path, self.kept = subgraph, session, fast_path, kept
         self._variables, self._accesses = variables, accesses
         self._inputs, self._outputs = session.graph.inputs, session.graph.outputs
         self._held = {x: variables.value(y) for x, y in (accesses.read | accesses.written).items()}
@@ -37,13 +41,13 @@ class DelegateNode:
         self._indices = [x.index for x in (*self._inputs, *self._outputs) if x not in self._held]
         self._addresses: list[int | None] | None = None  # of the tensors when they were viewed
         self._answered: CallAttempt | None = None  # the last whose results were all computed
-        session.gate = self
+        session.fast_path = self
 
     def prepare(self, may_compile: bool) -> None:
-        """Nobody else works out our outputs' shapes."""
+        """Resizes the outputs, as nobody else works out their shapes, and compiles."""
         self._read_shapes()
         if self.session.needs_input_values:
-            self.shut()
+            self.close()
             for tensor in self._outputs:
                 if not tensor.is_variable:
                     self.subgraph.make_dynamic(tensor.index)
@@ -55,7 +59,7 @@ class DelegateNode:
                 self.session.compile()
 
     def invoke(self, call: CallAttempt) -> None:
-        """Commits the variables last: a failed call leaves them, and a repeat sets them once."""
+        """Runs a call. Variables change last, so a failure leaves them and a repeat is safe."""
         if not call.repeats(self._answered):
             self._compute(may_compile=not call.interrupted)
             self._answered = call
@@ -76,7 +80,7 @@ class DelegateNode:
         self.session.run(*self._views, may_compile)
 
     def _view_tensors(self) -> None:
-        """Each variable's new value goes to an array of our own at first."""
+        """Views the tensors as arrays. A variable's new value goes to one of our own at first."""
         outputs = self._arrays(self._outputs, self.session.output_shapes)
         self._updates: list[tuple[Array, Array]] = []
         for position, (tensor, variable) in enumerate(zip(self._outputs, outputs, strict=True)):
@@ -85,31 +89,32 @@ class DelegateNode:
                 self._updates.append((variable, outputs[position]))
         self._views = self._arrays(self._inputs, self._input_shapes), outputs
 
-    def open(self, shortcut: Shortcut) -> None:
-        comparable = not any(each.itemsize % 4 for each in shortcut.expected.values())
+    def open(self, route: NativeRoute) -> None:
+        comparable = not any(each.itemsize % 4 for each in route.expected.values())
         if not (comparable and self._variables.are_settled(self._accesses)):
             return
         expected, constants = (
             {position: np.ascontiguousarray(array) for position, array in each.items()}
-            for each in (shortcut.expected, shortcut.constants)
+            for each in (route.expected, route.constants)
         )
         shapes = [*self._input_shapes, *self.session.output_shapes]
         dims, links = list(map(capi.int_array, shapes)), []
         for position, tensor in enumerate((*self._inputs, *self._outputs)):
             nbytes = math.prod(shapes[position]) * np.dtype(tensor.dtype).itemsize
             data = (x[position].ctypes.data if position in x else 0 for x in (expected, constants))
-            slot = shortcut.slots.get(position, 0)
+            slot = route.slots.get(position, 0)
             if tensor not in self._held:
-                links.append(Link(tensor.index, nbytes, addressof(dims[position]), slot, *data))
+                links.append(
+                    TensorLink(tensor.index, nbytes, addressof(dims[position]), slot, *data)
+                )
             elif not slot and position in constants:  # it must not be set before it has been read
                 return
             elif slot and nbytes:
                 c_uint64.from_address(slot).value = self._held[tensor].ctypes.data
-        call = shortcut.call
-        self.gate.open(call.function, call.argument, links, (call, expected, constants, dims))
+        self.fast_path.open(route.call, links, (expected, constants, dims))
 
-    def shut(self) -> None:
-        self.gate.shut()
+    def close(self) -> None:
+        self.fast_path.close()
 
     def _read_shapes(self) -> None:
         self._addresses = None

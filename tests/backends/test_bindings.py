@@ -4,7 +4,7 @@ import ctypes.util
 
 import pytest
 
-from delegate.backends.bindings import libraries
+from delegate.backends import libraries
 from tests.conftest import devices_of, unavailable
 from tests.support import run_python
 

@@ -1,40 +1,34 @@
 """The compiled CPU backend's threads, and code for processors that this one is not."""
 
 import re
-from unittest import mock
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 from delegate import GpuBackend
-from delegate.backends.cpu import calling, device, pool
-from delegate.backends.cpu.processor import Processor
+from delegate.backends.cpu import device, pool
+from delegate.backends.cpu.host import processor_from
+from delegate.codegen.native.toolchain import machine_for
 from delegate.codegen.render.llvm import render_module
-from delegate.compiler.compile import Compiler
-from delegate.lowering.float16.policy import FULL_PRECISION
+from delegate.compiler.compile import lower
+from delegate.measuring.partitions import read_partitions
 from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet
+from delegate.targets.cpu import cpu_target
+from delegate.targets.target import Processor
 from tests.ops.cases import build, case, w, x
-from tests.runtime.test_tuning import LAYERS
+from tests.runtime.test_autotuning import LAYERS
 from tests.support import assert_same, check, create, infer, load, noise_for, run_python
 
 CPU = GpuBackend.CPU
 
 
 def source_for(processor, cases):
-    """The LLVM IR that the cases would have on another processor."""
-    plans, real = [], Compiler.__init__
-
-    def also_for_it(self, graph, *arguments):
-        other = object.__new__(Compiler)
-        real(other, graph, device.CompiledDevice(processor), processor.target, FULL_PRECISION)
-        plans.append(other.lower({}))
-        real(self, graph, *arguments)
-
-    with mock.patch.object(Compiler, "__init__", also_for_it):
-        load(build(cases)[0], create(CPU, cache_allowed=False))
-    return render_module([launch.kernel for launch in plans[0].launches], processor.is_arm)[0]
+    """The LLVM IR that the cases have on a processor."""
+    (partition,), target = read_partitions(build(cases)[0].build()), cpu_target(processor)
+    kernels = [launch.kernel for launch in lower(partition.graph, target).launches]
+    return render_module(kernels, processor.is_arm)[0]
 
 
 @pytest.mark.parametrize("threads", [2, 3, 7])
@@ -50,15 +44,20 @@ def test_any_number_of_threads_gives_one_answer_every_time(monkeypatch, threads)
 
 
 @pytest.mark.parametrize(
-    ("name", "features", "instruction"),
-    [("cortex-a76", "+neon,+dotprod", "sdot"), ("cortex-a53", "+neon", "fmla")],
+    ("core", "hwcap", "hwcap2", "products"),
+    [
+        ("cortex-a72", 0x887, 0, []),
+        ("cortex-a76", 0x10119FFF, 0, ["sdot"]),
+        ("cortex-a710", 0xEFBFFFFF, 0x6181, ["smmla"]),
+        ("cortex-a710", 0x10119FFF, 0, ["sdot"]),  # beside little cores that have no i8mm
+    ],
 )
-def test_kernels_compile_for_arm(name, features, instruction):
-    """Whether a processor's features are found is tested on the emulated device."""
-    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
-    arm = Processor("aarch64-unknown-linux-gnu", name, features)
-    assert instruction in arm.machine().emit_assembly(llvm.parse_assembly(source_for(arm, LAYERS)))
-    assert arm.compile(calling.source(arm.architecture)).startswith(b"\x7fELF")
+def test_an_arm_core_gets_the_products_that_linux_reports(core, hwcap, hwcap2, products):
+    """LLVM finds no dot product by itself. The emulated device's tests read a real kernel's."""
+    auxiliary_vector = {16: hwcap, 26: hwcap2}
+    arm = processor_from("aarch64-unknown-linux-gnu", core, {"neon": True}, auxiliary_vector.get)
+    code = machine_for(arm).emit_assembly(llvm.parse_assembly(source_for(arm, LAYERS)))
+    assert [each for each in ("sdot", "smmla") if each in code] == products and "fmla" in code
 
 
 # An incomplete model of a core aborts LLVM at an instruction with two results. On Arm these layers
@@ -69,12 +68,11 @@ TWO_RESULTS = [
 ]
 EVERY_CORE = """
     import sys
-    import llvmlite.binding as llvm
-    from delegate.backends.cpu.processor import Processor
-    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+    from delegate.codegen.native.toolchain import compile_module
+    from delegate.targets.target import Processor
     for name in {names}:
         print(name, file=sys.stderr, flush=True)
-        assert Processor({triple!r}, name, {features!r}).compile(open({path!r}).read())
+        assert compile_module(Processor({triple!r}, name, {features!r}), open({path!r}).read())
 """
 
 
@@ -133,7 +131,7 @@ def test_denormals_are_flushed_in_kernels_and_nowhere_else(threads):
 
 def test_kernels_in_several_objects_share_their_helpers(monkeypatch):
     """Each size is a kernel of its own, and a cosine calls a helper for large angles."""
-    monkeypatch.setattr("delegate.backends.cpu.objects.MODULE_CHARACTERS", 1)
+    monkeypatch.setattr("delegate.compiler.object_files.MODULE_CHARACTERS", 1)
     model = ModelBuilder()
     for size in range(21, 24):
         model.output(model.op("COS", model.op("MUL", model.input((size,)), 1e6)))

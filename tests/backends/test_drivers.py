@@ -10,12 +10,14 @@ import pytest
 
 from delegate import BackendUnavailableError, DeviceKind, GpuBackend, get_backend
 from delegate.backends.base import describe
-from delegate.backends.quirks import Quirks, quirks_of
-from delegate.backends.streams.device import StreamDevice
-from delegate.compiler.compile import Compiler, compile_plan
+from delegate.backends.streams import StreamDevice
+from delegate.compiler.compile import CompileOptions, link
 from delegate.compiler.lower import lower_kernels
 from delegate.graph import Tensor
 from delegate.modelbuilder import ModelBuilder
+from delegate.runtime.executors import compiling
+from delegate.targets.gpu import target_of
+from delegate.targets.quirks import Quirks, quirks_of
 from tests.conftest import devices_of, unavailable
 from tests.support import check, convolve, create, deep_model, load, run_python, small_model
 
@@ -85,7 +87,8 @@ def test_opengl_on_an_older_adreno_flushes_after_each_barrier(device_of, monkeyp
 @pytest.mark.parametrize("name", ["Mali-G71", "Adreno (TM) 540"])
 def test_mali_gets_no_readonly_buffers(device_of, monkeypatch, spy, name):
     device = device_of("opengl")
-    monkeypatch.setattr(device, "quirks", quirks_of(name))
+    info, own = replace(device.info, name=name, driver="OpenGL ES 3.2"), device.target
+    monkeypatch.setattr(device, "target", target_of(info, own.platform, own.limits))
     shaders = spy(type(device.gl), "compute_shader")
     check(small_model(), "opengl")
     assert ["readonly" in source for _, source in shaders] == ["Mali" not in name]
@@ -109,7 +112,7 @@ def test_opengl_stages_the_outputs_only_on_a_discrete_gpu(device_of, monkeypatch
 def test_opengl_without_surfaceless_contexts(device_of):
     device_of("opengl")
     run_python("""
-        from delegate.backends import egl
+        from delegate.backends.opengl import egl
         from tests.support import check, small_model
         library = egl._library()
         make_current = library.eglMakeCurrent
@@ -123,7 +126,8 @@ def test_opengl_without_surfaceless_contexts(device_of):
 # The strategy of the context, on a driver that refuses the given ways of asking for one.
 RESET_STRATEGY = """
     from delegate import get_backend
-    from delegate.backends import egl, opengl
+    from delegate.backends import opengl
+    from delegate.backends.opengl import egl
     from tests.support import check, small_model
     library = egl._library()
     create = library.eglCreateContext
@@ -154,7 +158,8 @@ def test_opengl_asks_to_hear_of_a_reset(device_of, version, refused, strategy):
 # As Mesa's drivers do, it drops the work without an error, and reports the reset once.
 RESETTING_GPU = """
     import pytest
-    from delegate.backends import egl, opengl
+    from delegate.backends import opengl
+    from delegate.backends.opengl import egl
     from tests.support import check, create, infer, load, noise_for, small_model
     statuses, names, find = [], [], egl.function
     def function(name, *types):
@@ -238,13 +243,13 @@ def test_an_old_pocl_is_left_out_if_it_builds_nothing(device_of, monkeypatch, kn
 def test_a_refused_opencl_binary_is_rebuilt_once(device_of, monkeypatch, spy):
     device = device_of("opencl")
     monkeypatch.setattr(device, "keeps_binaries", True)
-    compile_ = Compiler.compile
+    compile_ = compiling.compile
 
     def stale(*arguments):
         executable = compile_(*arguments)
-        return replace(executable, code=[executable.code[0], b"from another driver"])
+        return replace(executable, driver_binary=b"from another driver")
 
-    monkeypatch.setattr(Compiler, "compile", stale)
+    monkeypatch.setattr(compiling, "compile", stale)
     check(small_model(), "opencl")
     builds = spy(device, "_build")
     check(small_model(), "opencl")
@@ -254,7 +259,9 @@ def test_a_refused_opencl_binary_is_rebuilt_once(device_of, monkeypatch, spy):
 @pytest.mark.parametrize("api", ["opengl", "vulkan"])
 def test_long_work_is_split_into_submissions(device_of, monkeypatch, spy, api):
     device = device_of(api)
-    monkeypatch.setattr(device, "most_effort", 20_000)
+    most = 20_000
+    platform = replace(device.target.platform, most_effort=most)
+    monkeypatch.setattr(device, "target", replace(device.target, platform=platform))
     model = ModelBuilder()
     y = convolve(model, model.input((1, 37, 41, 8)), 12)
     model.output(model.op("CONCATENATION", *[model.op("SOFTMAX", y)] * 2, axis=3))
@@ -264,9 +271,9 @@ def test_long_work_is_split_into_submissions(device_of, monkeypatch, spy, api):
     subject = load(model, create(api))
     submissions = spy(type(device.gpu.queue), "submit") if api == "vulkan" else spy(device, "flush")
     subject.invoke()
-    assert max(efforts) > 10 * device.most_effort
+    assert max(efforts) > 10 * most
     count = len(submissions) + (api == "opengl")  # the wait submits its last batch
-    assert 1 <= count / (sum(efforts) / device.most_effort) < 2
+    assert 1 <= count / (sum(efforts) / most) < 2
 
 
 def test_vulkan_reads_uncached_memory_with_streaming_loads(device_of, monkeypatch):
@@ -276,8 +283,9 @@ def test_vulkan_reads_uncached_memory_with_streaming_loads(device_of, monkeypatc
     import llvmlite.binding as llvm
 
     from delegate.backends.vulkan import readback
+    from delegate.codegen.native.toolchain import machine_for
 
-    assert "movntdqa" in host.machine().emit_assembly(llvm.parse_assembly(readback.COPY_LINES))
+    assert "movntdqa" in machine_for(host).emit_assembly(llvm.parse_assembly(readback.COPY_LINES))
     monkeypatch.setattr(device, "quirks", quirks_of("Intel(R) Arc(tm) Graphics (MTL)"))
     model = ModelBuilder()  # outputs within a line, across lines, and in a buffer of their own
     model.output(*(model.op("NEG", model.input((size,))) for size in (3, 5, 16, 1001, 100_003)))
@@ -304,7 +312,7 @@ def test_a_jetsons_launches_read_only_memory_that_its_gpu_caches():
 
     device = Jetson(describe(GpuBackend.CUDA, "Orin", "CUDA 12.6", DeviceKind.INTEGRATED_GPU))
     plan = lower_kernels(device.target, Tensor("float32", (1536,)), Tensor("float32", (1024,)), add)
-    device.load(compile_plan(plan, device, lend=True), 1).release()
+    device.load(link(plan, device.target, CompileOptions(zero_copy=True)), 1).release()
     allocated = {call[1]: call[0] for call in calls if call[0].endswith("Alloc")}
     assert allocated == {4 * 1536: "MemAlloc", 4 * 1024: "MemHostAlloc"}
 
@@ -320,7 +328,7 @@ def test_a_jetsons_launches_read_only_memory_that_its_gpu_caches():
 )
 def test_cudas_versions_must_match(request, monkeypatch, driver, compiler, capability, message):
     try:
-        from delegate.backends.streams import cuda
+        from delegate.backends import cuda
     except ImportError:
         unavailable(request, "it needs the [cuda] extra")
     answers = {"DriverGetVersion": driver, "DeviceGetCount": 1, "DeviceGetName": b"A GPU"}
@@ -381,7 +389,7 @@ def test_opencl_in_the_vendors_namespace(build_library, tmp_path, name):
     build_library("libvndksupport.so", helper)
     code = """
         from ctypes import c_int
-        from delegate.backends.bindings.libraries import OPENCL, open_library
+        from delegate.backends.libraries import OPENCL, open_library
         print(open_library("UNSET", OPENCL, {"clFinish": (c_int, c_int)}).clFinish(41))
     """
     assert run_python(code, LD_LIBRARY_PATH=str(tmp_path)).stdout == "42\n"

@@ -8,10 +8,10 @@ import pytest
 
 from delegate import DeviceKind, GpuBackend, get_backend
 from delegate.backends.base import describe
-from delegate.backends.families import family_of, target_of
-from delegate.backends.streams.device import stream_target
+from delegate.backends.streams import stream_target
 from delegate.modelbuilder import ModelBuilder
-from delegate.targets.target import IntegerProducts, Limits
+from delegate.targets.gpu import family_of, target_of
+from delegate.targets.target import GpuApi, IntegerProducts, Limits
 from tests.conftest import devices_of
 from tests.support import check
 
@@ -41,12 +41,14 @@ EVERYTHING = Limits(integer_products=IntegerProducts.SDOT, half_arithmetic=True,
 )
 def test_a_family_takes_only_what_helps_it(name, schedule, dots, halves, subgroup):
     info = describe(GpuBackend.VULKAN, name, "", DeviceKind.INTEGRATED_GPU)
-    target = target_of(info, EVERYTHING)
+    target = target_of(info, GpuApi(info.backend), EVERYTHING)
     limits = target.limits
     has_dots = limits.integer_products is IntegerProducts.SDOT
     assert (target.schedule.name, has_dots) == (schedule, dots)
     assert (limits.half_arithmetic, limits.subgroup) == (halves, subgroup)
-    assert target_of(info, Limits()).limits == Limits()
+    assert target_of(info, GpuApi(info.backend), Limits()).limits == Limits(
+        loop_iterations=limits.loop_iterations
+    )
 
 
 WITH_DOT_PRODUCTS = """

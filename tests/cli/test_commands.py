@@ -7,6 +7,7 @@ import pytest
 from delegate import BackendUnavailableError
 from delegate.backends.cpu.device import CompiledDevice
 from delegate.cli import main
+from delegate.compiler.emit import Emitter
 from delegate.modelbuilder import ModelBuilder
 from tests.support import convolve, create, load, noise, run_python, small_model, unsupported
 
@@ -166,7 +167,7 @@ def test_bench_can_require_every_node(command, save):
 
 def test_warm_leaves_nothing_to_compile(command, save, tmp_path, monkeypatch):
     command("warm", save(small_model()), "--cache-dir", "baked")
-    monkeypatch.setattr(CompiledDevice, "compile", lambda *_: pytest.fail("it compiled"))
+    monkeypatch.setattr(Emitter, "emit", lambda *_: pytest.fail("it compiled"))
     for preference in (0, 1):
         gpu = create("cpu", serialization_dir=tmp_path / "baked", inference_preference=preference)
         assert load(small_model(), gpu) and gpu.report.partitions[0].launches

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from delegate.backends.cpu.device import CompiledDevice
 from delegate.cli.smoke_child import check
+from delegate.compiler.emit import Emitter
 from delegate.modelbuilder import ModelBuilder
 from tests.support import convolve, create, load, noise, small_model
 
@@ -112,7 +112,7 @@ def test_a_signature_is_shaped_run_and_timed(command, save):
 
 def test_warm_prepares_every_signature(command, save, tmp_path, monkeypatch):
     command("warm", save(two_signatures()), "--cache-dir", "baked", *QUICK["warm"])
-    monkeypatch.setattr(CompiledDevice, "compile", lambda *_: pytest.fail("it compiled"))
+    monkeypatch.setattr(Emitter, "emit", lambda *_: pytest.fail("it compiled"))
     gpu = create("cpu", serialization_dir=tmp_path / "baked")
     load(two_signatures(), gpu).get_signature_runner("decode")(input0=noise(1, 6, 6, 2))
     assert all(part.launches for part in gpu.report.partitions)

@@ -1,14 +1,17 @@
 """Each work group runs once, however a launch is laid out in rows or split into parts."""
 
 import pkgutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from delegate import get_backend
-from delegate.backends import submissions
 from delegate.codegen.kernel import Space, Storage
+from delegate.compiler import compile as compiler
 from delegate.lowering.reloading import reload
+from delegate.targets.target import GpuApi
+from tests.codegen import running
 from tests.codegen.running import run_kernels
 from tests.conftest import devices_of
 from tests.ops.cases import case, check_cases, given, x
@@ -22,15 +25,17 @@ def sliced(request, backend, limit, monkeypatch):
     device = get_backend(backend).all_devices()[0]
     if request.param == "too many groups":
         limit(groups_per_axis=10)
-    elif hasattr(device, "most_effort"):
-        compile_ = device.compile
+    elif getattr(device.target.platform, "most_effort", 0):
+        link = compiler.link
 
-        def with_a_watchdog(kernels):
-            longest = max(kernels, key=lambda kernel: kernel.effort)
-            monkeypatch.setattr(device, "most_effort", longest.effort * 11 // longest.groups + 1)
-            return compile_(kernels)
+        def with_a_watchdog(plan, target, options=compiler.DEFAULTS, emitter=None):
+            longest = max((x.kernel for x in plan.launches), key=lambda kernel: kernel.effort)
+            api = replace(target.platform, most_effort=longest.effort * 11 // longest.groups + 1)
+            monkeypatch.setattr(device, "target", replace(target, platform=api))
+            return link(plan, device.target, replace(options, emitter=None))
 
-        monkeypatch.setattr(device, "compile", with_a_watchdog)
+        for module in (compiler, running):
+            monkeypatch.setattr(module, "link", with_a_watchdog)
     return device
 
 
@@ -79,6 +84,6 @@ def test_another_package_may_launch_our_shaders_in_rows(request, monkeypatch, ap
         "vulkan": "wgpu.backends.wgpu_native._api:GPUComputePassEncoder.dispatch_workgroups",
     }[api]
     (owner, name), real = launch.rsplit(".", 1), pkgutil.resolve_name(launch)
-    monkeypatch.setattr(submissions, "is_sliced", lambda *_: False)
+    monkeypatch.setattr(GpuApi, "must_slice", lambda *_: False)
     monkeypatch.setattr(pkgutil.resolve_name(owner), name, lambda x, n: real(x, -(-n // 2), 2))
     check_mirrored_sum(api, 65_537)

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 from delegate import get_backend
-from delegate.backends.cpu.processor import Processor
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage, View
+from delegate.codegen.native.toolchain import machine_for
 from delegate.codegen.permutations import deinterleave, interleave
 from delegate.codegen.render.llvm import render_module
 from delegate.codegen.scalars import INT32
 from delegate.codegen.values import LookUp, convert
+from delegate.targets.cpu import cpu_target, processor_at
 from tests.codegen.running import run_kernel
 
 TABLE = np.random.default_rng(0).permutation(256).astype(np.uint8)
@@ -51,12 +52,11 @@ def test_a_lookup_finds_every_byte(reach, lanes):
 
 
 def test_a_lookup_compiles_for_arm():
-    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
-    arm = Processor("aarch64-unknown-linux-gnu", "cortex-a53", "+neon")
-    k = KernelBuilder(arm.target)
+    arm = processor_at("neon")
+    k = KernelBuilder(cpu_target(arm))
     source, result = (View(k.bind(writable), Storage.INT8) for writable in (False, True))
     for (at,), lanes in k.sweep((1027,), lanes=k.byte_lanes):
         found = LookUp(TABLE.tobytes(), source.load(at, lanes), k.limits.byte_table)
         k.store(result, at, convert(found, INT32))
     module = llvm.parse_assembly(render_module([k.finish()])[0])
-    assert "tbx" in arm.machine().emit_assembly(module)
+    assert "tbx" in machine_for(arm).emit_assembly(module)

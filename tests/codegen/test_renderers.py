@@ -13,7 +13,8 @@ from delegate.codegen.scalars import BOOL, FLOAT32, INT32
 from delegate.codegen.values import apply
 from delegate.errors import RenderError
 from delegate.extension import render_cpp, render_glsl, render_opencl, render_wgsl
-from delegate.targets.target import GPU, Limits, Target
+from delegate.targets.gpu import GPU
+from delegate.targets.target import Limits, Target
 
 RENDERERS = {
     "llvm": lambda kernel: render_module([kernel])[0],

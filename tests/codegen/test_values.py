@@ -14,7 +14,8 @@ from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, Kind
 from delegate.codegen.values import Name, apply, convert, literal, stack
 from delegate.errors import RenderError
-from delegate.targets.target import GPU, Limits, Target
+from delegate.targets.gpu import GPU
+from delegate.targets.target import Limits, Target
 from tests.codegen.running import run_kernel
 
 WHOLE, REAL, FLAG = Name("i"), Name("x", FLOAT32), Name("b", BOOL)

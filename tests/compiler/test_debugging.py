@@ -2,7 +2,7 @@
 
 import pytest
 
-from delegate import get_backend
+from delegate.compiler.emit import Emitter
 from delegate.errors import DeviceError
 from delegate.modelbuilder import ModelBuilder
 from tests.support import check, convolve, create, deep_model, load, small_model
@@ -40,12 +40,12 @@ def test_without_buffer_reuse_each_tensor_has_its_own_memory(backend, monkeypatc
 
 
 def test_the_source_is_written_even_if_it_was_cached_or_is_rejected(backend, monkeypatch, tmp_path):
-    def reject(kernels):
+    def reject(self, kernels):
         raise DeviceError("no")
 
     check(fusable(), backend)
     monkeypatch.setenv("DELEGATE_DEBUG_DUMP_DIR", str(tmp_path / "new" / "dump"))
-    monkeypatch.setattr(get_backend(backend).all_devices()[0], "compile", reject)
+    monkeypatch.setattr(Emitter, "emit", reject)
     with pytest.raises(RuntimeError, match="failed: no"):
         load(fusable(), create(backend))
     (folder,), (suffix, sign) = (tmp_path / "new" / "dump").iterdir(), LANGUAGES[str(backend)]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from delegate import GpuBackend
 from delegate.modelbuilder import ModelBuilder
-from delegate.runtime import capacities
+from delegate.runtime import buckets
 from delegate.runtime.executors.padded import PaddedExecutor
 from tests.runtime.test_lengths import ask
 from tests.support import convolve, create, infer, load, noise, noise_for, unsupported
@@ -148,7 +148,7 @@ def test_random_graphs_give_the_stock_answer(target, request):
 def test_random_graphs_follow_their_inputs_shape(backend, request, monkeypatch):
     padded, run = [], PaddedExecutor.run
     monkeypatch.setattr(PaddedExecutor, "run", lambda *given: padded.append(1) or run(*given))
-    monkeypatch.setattr(capacities, "FIRST_FEW", 2)
+    monkeypatch.setattr(buckets, "FIRST_FEW", 2)
 
     @seeded(request, share=1 if backend is GpuBackend.CPU else 4)
     @given(graphs(), st.sets(st.integers(0, 2), min_size=1, max_size=2))

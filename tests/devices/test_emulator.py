@@ -113,18 +113,20 @@ CONVOLUTION = "CONV_2D", (1, 5, 5, 16), (8, 1, 1, 16)
 DETECT = f"""
 import json
 import llvmlite.binding as llvm
-from delegate.backends.cpu.processor import Processor
+from delegate.backends.cpu.host import host_processor
+from delegate.codegen.native.toolchain import machine_for
+from delegate.compiler import object_files
 from tests.ops.cases import build, run_delegated
 from tests.ops.test_weighted import int8
 
-sources, compile_ = [], Processor.compile
-Processor.compile = lambda self, source: sources.append(source) or compile_(self, source)
+sources, compile_ = [], object_files.compile_module
+object_files.compile_module = lambda cpu, source: sources.append(source) or compile_(cpu, source)
 (answer,) = run_delegated(*build([int8{CONVOLUTION}])[:2], "cpu")
 # Our kernels need no SVE, but LLVM takes it for this division wherever it may.
 sources.append("define <4 x i32> @f(<4 x i32> %a, <4 x i32> %b) {{"
     "%c = sdiv <4 x i32> %a, %b  ret <4 x i32> %c }}")
-host = Processor.host()
-code = "".join(host.machine().emit_assembly(llvm.parse_assembly(each)) for each in sources)
+host = host_processor()
+code = "".join(machine_for(host).emit_assembly(llvm.parse_assembly(each)) for each in sources)
 products = [each for each in ("sdot", "smmla") if each in code]
 print(json.dumps([host.name, products, "ptrue" in code, answer.tolist()]))
 """

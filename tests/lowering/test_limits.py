@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from delegate import get_backend
 from delegate.codegen.kernel import Loop, When
 from delegate.graph import limits
 from delegate.modelbuilder import ModelBuilder
@@ -17,6 +16,7 @@ from tests.support import (
     convolve,
     create,
     deep_model,
+    emitted_kernels,
     infer,
     load,
     noise,
@@ -44,7 +44,7 @@ def test_tensors_past_the_buffer_limit_are_split(backend, limit):
 
 def test_split_tensors_fuse_halve_and_tune(backend, limit, monkeypatch):
     limit(buffer_bytes=2304)
-    monkeypatch.setattr("delegate.runtime.executors.tuning.BUDGET_SECONDS", 0.5)
+    monkeypatch.setattr("delegate.runtime.executors.autotuning.BUDGET_SECONDS", 0.5)
     check(deep_model(3), backend, inference_preference="sustained_speed")
     gpu = create(backend, precision_loss_allowed=True)
     infer(load(deep_model(3), gpu), [noise(1, 16, 16, 4)])
@@ -70,10 +70,8 @@ def iterations(body):
 
 
 def test_loops_are_unrolled_to_fit_a_limit(backend, limit, monkeypatch):
-    model, device, kernels = ModelBuilder(), get_backend(backend).all_devices()[0], []
+    model, kernels = ModelBuilder(), emitted_kernels(monkeypatch)
     model.output(convolve(model, model.input((1, 4, 4, 13))))
-    compile_ = device.compile
-    monkeypatch.setattr(device, "compile", lambda x: kernels.extend(x) or compile_(x))
     check(model, backend)
     limit(loop_iterations=60)
     check(model, backend)

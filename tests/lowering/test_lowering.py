@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delegate import get_backend, ops
+from delegate import ops
+from delegate.compiler.emit import Emitter
 from delegate.lowering.memory import plan_memory
 from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.modelbuilder import ModelBuilder
 from tests.compiler.test_fusion import IMAGE, launches
 from tests.ops.cases import build
 from tests.ops.test_weighted import int8
-from tests.support import check, convolve, create, deep_model, infer, load, noise
+from tests.support import check, convolve, create, deep_model, emitted_kernels, infer, load, noise
 
 
 def test_fusion_stops_at_the_binding_limit(backend, limit):
@@ -57,14 +58,13 @@ def test_live_allocations_never_overlap(uses):
 
 def test_a_models_strings_never_reach_generated_code(backend, monkeypatch):
     """Tensors are read without their names. A custom op's is the one string that nodes carry."""
-    device, compiled = get_backend(backend).all_devices()[0], []
-    compile_ = device.compile
+    compiled, emit = [], Emitter.emit
 
-    def recording(kernels):
-        compiled.append([bytes(blob) for blob in compile_(kernels)[0]])
-        return compile_(kernels)
+    def recording(self, kernels):
+        compiled.append([bytes(blob) for blob in emit(self, kernels).blobs])
+        return emit(self, kernels)
 
-    monkeypatch.setattr(device, "compile", recording)
+    monkeypatch.setattr(Emitter, "emit", recording)
     for text in ("plain", '*/ "; #error \\\n'):
         monkeypatch.setitem(ops.REGISTRY, text, ops.REGISTRY["GATHER_ND"])  # its errors name it
         model, gpu = ModelBuilder(), create(backend, model_token=text, cache_allowed=False)
@@ -76,9 +76,7 @@ def test_a_models_strings_never_reach_generated_code(backend, monkeypatch):
 
 
 def test_only_equal_layers_share_a_kernel(monkeypatch):
-    device, compiled = get_backend("cpu").all_devices()[0], []
-    compile_ = device.compile
-    monkeypatch.setattr(device, "compile", lambda x: compiled.extend(x) or compile_(x))
+    compiled = emitted_kernels(monkeypatch)
     model = ModelBuilder()
     for alpha in (0.0, 0.0, -0.0, 0.5):
         model.output(model.op("LEAKY_RELU", model.input((3, 7)), alpha=alpha))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from delegate.compiler.compile import Compiler
+from delegate.compiler import compile as compiler
 from delegate.modelbuilder import ModelBuilder
 from tests.control import branch, loop, repeat, with_row
 from tests.support import assert_same, check, create, infer, load, noise, unsupported
@@ -74,8 +74,8 @@ def test_a_row_is_written_in_place_unless_the_old_ones_are_needed(monkeypatch, r
             "ADD", total, body.op("MUL", body.op("SUM", flat, 0, keep_dims=True), 0.01)
         )
 
-    plans, lower = [], Compiler.lower
-    monkeypatch.setattr(Compiler, "lower", lambda *given: plans.append(lower(*given)) or plans[-1])
+    plans, lower = [], compiler.lower
+    monkeypatch.setattr(compiler, "lower", lambda *given: plans.append(lower(*given)) or plans[-1])
     model = ModelBuilder()
     model.output(*repeat(model, 4, turn, model.input((500, 8)), noise(1)))
     check_calls(model, "cpu", [noise(500, 8)])

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from delegate import get_backend
-from delegate.backends.families import family_of
 from delegate.kernels import gemm
 from delegate.kernels.gemm.multiply_add import MultiplyAddGemm
-from delegate.targets.target import Limits, Target
+from delegate.targets.gpu import family_of
+from delegate.targets.target import Limits
 from tests.ops.cases import I8, build, case, check_cases, given, q, table, w, x
 from tests.ops.test_weighted import conv, int8, transposed, uint8
-from tests.support import create, load
+from tests.support import create, emitted_kernels, load
 
 
 def test_products_whose_operands_pass_through_shared_memory(backend, monkeypatch):
@@ -21,9 +21,8 @@ def test_products_whose_operands_pass_through_shared_memory(backend, monkeypatch
         pytest.skip("a processor has no shared memory")
     limits = replace(device.target.limits, integer_products=Limits().integer_products)
     sharing = replace(family_of("NVIDIA").schedule, workers=1)
-    monkeypatch.setattr(device, "target", Target.fitting(sharing, limits))
-    compile_ = device.compile
-    monkeypatch.setattr(device, "compile", lambda x: kernels.extend(x) or compile_(x))
+    monkeypatch.setattr(device, "target", device.target.refitted(sharing, limits))
+    kernels = emitted_kernels(monkeypatch)
     layers = [
         case("CONV_2D", x(1, 9, 15, 16), w(60, 3, 2, 16), w(60), activation="RELU"),
         case("BATCH_MATMUL", x(2, 61, 32), x(2, 32, 63)),

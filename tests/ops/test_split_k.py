@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from delegate.backends.families import FAMILIES
 from delegate.modelbuilder import ModelBuilder
+from delegate.targets.gpu import FAMILIES
 from delegate.targets.target import Limits, Target
 from tests.ops.cases import I8, build, case, check_cases, q, table, w, x
 from tests.ops.test_weighted import conv, int8, uint8

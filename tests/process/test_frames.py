@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from delegate import BackendUnavailableError, get_backend
+from delegate.compiler.emit import Emitter
 from delegate.errors import DeviceError
 from delegate.modelbuilder import ModelBuilder
 from tests.stand_ins import plug_in
@@ -55,8 +56,7 @@ def a_failing_driver(monkeypatch):
 
 
 def an_interruption(monkeypatch):
-    device = get_backend("cpu").all_devices()[0]
-    monkeypatch.setattr(device, "compile", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(Emitter, "emit", lambda *_: signal.raise_signal(signal.SIGINT))
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         load(small_model(), create("cpu"))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from delegate import InferencePreference, get_backend
+from delegate.compiler.emit import Emitter
 from delegate.modelbuilder import ModelBuilder
 from tests.support import (
     Interpreter,
@@ -91,29 +92,28 @@ def raising(error):
 
 @pytest.mark.parametrize("preference", list(InferencePreference)[:2])
 def test_during_compiling_or_tuning(backend, preference, monkeypatch, interrupt):
-    device = get_backend(backend).all_devices()[0]
     call = 1 + preference  # tuning compiles its baseline first
-    compiles = interrupt(device, "compile", signal.default_int_handler, call)
-    monkeypatch.setattr("delegate.runtime.executors.tuning.BUDGET_SECONDS", 3600)
+    compiles = interrupt(Emitter, "emit", signal.default_int_handler, call)
+    monkeypatch.setattr("delegate.runtime.executors.autotuning.BUDGET_SECONDS", 3600)
     model, gpu = deep_model(1), create(backend, inference_preference=preference)
     subject = Interpreter(model_content=model.build(), experimental_delegates=[gpu])
     with pytest.raises(KeyboardInterrupt):
         subject.allocate_tensors()
     assert len(compiles) == call
-    monkeypatch.setattr("delegate.runtime.executors.tuning.BUDGET_SECONDS", 0)
+    monkeypatch.setattr("delegate.runtime.executors.autotuning.BUDGET_SECONDS", 0)
     inputs = noise_for(subject)
     assert_same(infer(subject, inputs), infer(load(model), inputs))
 
 
 STEPS = {
-    "listing devices": "delegate.backends.cpu.processor:Processor.host",
+    "listing devices": "delegate.backends.cpu.host:host_processor",
     "starting one": "delegate.backends.cpu.device:CompiledDevice.open",
     "folding constants": "delegate.ops.movement.views:Reshape.views",
     "weighing copies": "delegate.ops.linear.convolution:Convolution.shapes",
     "reading the cache": "pathlib:Path.open",
     "compiling": "delegate.process.cores:Job.wait",
     "writing the cache": "tempfile:mkstemp",
-    "opening the gate": "delegate.tflite.gate:NativeGate.open",
+    "opening the fast path": "delegate.tflite.fast_path:NativeFastPath.open",
 }
 
 
@@ -151,16 +151,16 @@ class Watchdog:
     ids=["an object", "one that removes itself", "a partial"],
 )
 def test_any_kind_of_handler(interrupt, handler):
-    interrupt(get_backend("cpu").all_devices()[0], "compile", handler)
+    interrupt(Emitter, "emit", handler)
     with pytest.raises(TimeoutError):
         load(small_model(), create("cpu"))
 
 
 def test_a_drivers_own_timeout_is_a_failure_even_while_handling_a_signal(monkeypatch, interrupt):
-    def time_out(kernels):
+    def time_out(self, kernels):
         raise TimeoutError("the driver's")
 
-    monkeypatch.setattr(get_backend("cpu").all_devices()[0], "compile", time_out)
+    monkeypatch.setattr(Emitter, "emit", time_out)
     interrupt(sys, "getrecursionlimit", raising(TimeoutError("mine")))
     try:
         sys.getrecursionlimit()
@@ -180,7 +180,7 @@ def test_while_invoke_compiles(interrupt):
     later = model.op("RESHAPE", left, shape, shape=x.shape)
     model.output(model.op("NEG", later))
     subject, inputs = load(model, create("cpu")), [noise(*x.shape)]
-    interrupt(get_backend("cpu").all_devices()[0], "compile", raising(TimeoutError()))
+    interrupt(Emitter, "emit", raising(TimeoutError()))
     with pytest.raises(TimeoutError):
         infer(subject, inputs)
     got = subject.get_tensor(model.outputs[0].index)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from delegate import GpuBackend, Options, get_backend
-from delegate.compiler.compile import Compiler
+from delegate.compiler.emit import Emitter
 from delegate.modelbuilder import ModelBuilder
 from delegate.runtime import cache
 from tests.conftest import devices_of
@@ -20,8 +20,8 @@ CPU = GpuBackend.CPU
 
 @pytest.fixture
 def compilations(monkeypatch):
-    calls, real = [], Compiler.compile
-    monkeypatch.setattr(Compiler, "compile", lambda *a: calls.append(1) or real(*a))
+    calls, real = [], Emitter.emit
+    monkeypatch.setattr(Emitter, "emit", lambda *a: calls.append(1) or real(*a))
     return calls
 
 

@@ -6,7 +6,7 @@ import pytest
 from delegate import get_backend
 from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
-from delegate.runtime import capacities, session
+from delegate.runtime import buckets, session
 from tests import control
 from tests.ops.test_dynamic_range import signs
 from tests.runtime.test_shapes import resize
@@ -127,7 +127,7 @@ def follow(content, backend, shapes, poison=None, **options):
     """`poison` is a shape at which a call leaves NaN in whatever the next does not write."""
     stock, subject = load(content), load(content, gpu := create(backend, **options))
     for number, shape in enumerate(shapes):
-        if poison and number >= capacities.FIRST_FEW:
+        if poison and number >= buckets.FIRST_FEW:
             ask(subject, np.full(poison, np.nan, np.float32))
         for got, want in zip(ask(subject, noise(*shape)), ask(stock, noise(*shape)), strict=True):
             if want.dtype == np.complex64:
@@ -139,7 +139,7 @@ def follow(content, backend, shapes, poison=None, **options):
 
 @pytest.fixture
 def any_waste(monkeypatch):
-    monkeypatch.setattr(capacities, "MOST_WASTE", np.inf)
+    monkeypatch.setattr(buckets, "MOST_WASTE", np.inf)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def any_waste(monkeypatch):
 def test_every_length_shares_one_plan(layers, backend, builds, any_waste):
     poison = None if layers is indices else (1, 64, 32)
     follow(model_of(layers), backend, [(1, n, 32) for n in FIRST + LATER], poison)
-    assert len(builds) == capacities.FIRST_FEW + 1
+    assert len(builds) == buckets.FIRST_FEW + 1
 
 
 def test_batch_and_length_together(backend, builds, any_waste):
@@ -165,7 +165,7 @@ def test_batch_and_length_together(backend, builds, any_waste):
 
     sizes = [(2, 5), (7, 12), (3, 15), (8, 16), (1, 1), (5, 3), (1, 16), (8, 2)]
     follow(model_of(layers), backend, [(*each, 32) for each in sizes], (8, 16, 32))
-    assert len(builds) == capacities.FIRST_FEW + 1
+    assert len(builds) == buckets.FIRST_FEW + 1
 
 
 def flattened(model, x):
@@ -198,7 +198,7 @@ def test_a_tensor_that_is_always_empty_does_not_stop_the_sharing(backend, builds
         return [turned, model.op("CONCATENATION", *parts, backwards, axis=2)]
 
     follow(model_of(layers), backend, [(1, n, 32) for n in FIRST + LATER], (1, 64, 32))
-    assert len(builds) == capacities.FIRST_FEW + 1
+    assert len(builds) == buckets.FIRST_FEW + 1
 
 
 def test_a_longer_input_gets_a_larger_capacity(builds):
@@ -220,13 +220,13 @@ def test_a_device_with_memory_of_its_own_is_not_sent_mostly_padding(backend, bui
 
 
 def test_no_kernel_works_on_rows_far_past_the_length(backend, monkeypatch, any_waste):
-    rooms, keep = [], capacities.Capacities._keep
-    monkeypatch.setattr(capacities.Capacities, "_keep", lambda x, y: rooms.append(y) or keep(x, y))
+    kept, keep = [], buckets.ShapeBuckets._keep
+    monkeypatch.setattr(buckets.ShapeBuckets, "_keep", lambda x, y: kept.append(y) or keep(x, y))
     content = model_of(lambda model, x: [dense(model, model.op("TANH", dense(model, x, 64)), 32)])
     subject = follow(content, backend, [(1, n, 32) for n in (1000, 2, 3)])
     (answer,) = ask(subject, np.ones((1, 7, 32), np.float32))
     ask(subject, np.zeros((1, 1023, 32), np.float32))
-    source, result = rooms[0].rooms
+    source, result = kept[0].staging
     source[...] = 1
     ask(subject, noise(1, 6, 32))
     assert answer.all() and not np.isclose(result[0, 100:], answer[0, 0]).all(axis=1).any()
@@ -244,7 +244,7 @@ def test_lengths_that_keep_their_difference(builds):
                 interpreter.resize_tensor_input(position, each.shape)
             interpreter.allocate_tensors()
         assert_same(infer(subject, values), infer(stock, values))
-    assert len(builds) == capacities.FIRST_FEW + 1
+    assert len(builds) == buckets.FIRST_FEW + 1
 
 
 def test_rows_are_quantized_apart_from_the_padding():
@@ -276,7 +276,7 @@ def test_a_pixel_with_no_data_on_a_padded_plan(builds, any_waste):
     image = noise(1, 41, 16, 32)
     image[0, 40, 5], image[0, 21, 9] = np.nan, np.nan
     assert_same(ask(subject, image), ask(load(content), image))
-    assert len(builds) == capacities.FIRST_FEW + 1
+    assert len(builds) == buckets.FIRST_FEW + 1
 
 
 def test_a_shape_in_steady_use_gets_its_own_plan(builds):

@@ -65,7 +65,7 @@ def test_the_users_own_gl_context_stays_current(backend):
         pytest.skip("its driver has nothing to do with OpenGL")
     run_python(f"""
         import moderngl
-        from delegate.backends import egl
+        from delegate.backends.opengl import egl
         from tests.support import check, small_model
         own = moderngl.create_context(standalone=True, backend="egl")
         buffer, current = own.buffer(b"mine"), egl.function("eglGetCurrentContext", egl.c_void_p)
@@ -141,10 +141,10 @@ def test_after_fork_the_child_works_or_is_told_to_spawn(backend):
 @pytest.mark.parametrize(
     "inside",
     [
-        "delegate.backends.cpu.processor:Processor.host",
+        "delegate.backends.cpu.host:host_processor",
         "delegate.codegen.index:literal",
         "llvmlite.binding:ModuleRef.verify",
-        "delegate.backends.cpu.processor:_emit_object",
+        "delegate.codegen.native.toolchain:_emit_object",
     ],
     ids=["listing devices", "building a kernel", "in llvmlite", "in LLVM"],
 )

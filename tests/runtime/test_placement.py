@@ -19,7 +19,7 @@ from tests.support import (
     small_model,
     unsupported,
 )
-from tests.tflite.test_gate import our_frames_in
+from tests.tflite.test_fast_path import our_frames_in
 
 CPU, OPENCL, OPENGL = GpuBackend.CPU, GpuBackend.OPENCL, GpuBackend.OPENGL
 

@@ -13,6 +13,7 @@ from delegate import (
     get_backend,
 )
 from delegate.backends.base import describe
+from delegate.compiler.emit import Emitter
 from delegate.errors import DeviceError
 from tests.conftest import devices_of
 from tests.stand_ins import StandIn
@@ -104,13 +105,13 @@ def test_auto_keeps_off_vulkan_where_another_api_reaches_the_gpu(machine, others
 
 @pytest.mark.parametrize("choice", [AUTO, UNSET])
 def test_a_failing_cpu_does_not_leave_a_model_on_the_references(machine, monkeypatch, choice):
-    def fail(kernels):
+    def fail(self, kernels):
         raise ZeroDivisionError
 
     machine()
     gpu = create(choice)
     with monkeypatch.context() as patches:
-        patches.setattr(get_backend(CPU).all_devices()[0], "compile", fail)
+        patches.setattr(Emitter, "emit", fail)
         with pytest.raises(RuntimeError, match="ZeroDivisionError"):
             load(small_model(), gpu)
     load(small_model(), gpu)

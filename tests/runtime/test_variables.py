@@ -15,7 +15,7 @@ from delegate.tflite.subgraph import Subgraph
 from tests.control import Variable, branch, repeat, variables
 from tests.ops.recurrent_models import Layers
 from tests.support import assert_same, create, infer, load, noise, noise_for, unsupported
-from tests.tflite.test_gate import assert_native
+from tests.tflite.test_fast_path import assert_native
 
 SHAPE = (1, 2, 2, 3)
 

@@ -136,9 +136,9 @@ def test_a_model_past_the_size_of_the_cache_is_cached(compilations, cache_folder
 def test_another_process_reads_what_this_one_wrote(cache_folder):
     check(dense(), "cpu")
     run_python("""
-        from delegate.compiler.compile import Compiler
+        from delegate.compiler.emit import Emitter
         from tests.runtime.test_weights import check, dense
-        del Compiler.compile
+        del Emitter.emit
         check(dense(), "cpu")
     """)
 

@@ -16,7 +16,8 @@ from delegate.codegen import maths
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import literal
-from delegate.targets.target import GPU, IntegerProducts, Limits, Target
+from delegate.targets.gpu import GPU
+from delegate.targets.target import IntegerProducts, Limits, Target
 from tests.ops.cases import build
 from tests.ops.test_weighted import conv, int8
 from tests.support import ROOT
@@ -109,7 +110,7 @@ def test_auto_sees_through_a_gpu_that_computes_nothing(tmp_path):
 @pytest.mark.parametrize("chosen", [GpuBackend.VULKAN, GpuBackend.OPENGL])
 def test_the_product_starts_on_a_shimmed_gpu(chosen):
     with shimmed.started(gpus.REMBRANDT, chosen.name.lower()) as gpu:
-        info, target, _ = gpu.opened
+        info, target = gpu.opened
     assert (info.backend, info.kind) == (chosen, DeviceKind.INTEGRATED_GPU)
     assert "rembrandt" in info.name.lower() and not info.is_software and not info.is_slow
     limits, by_vulkan = target.limits, chosen is GpuBackend.VULKAN
@@ -150,8 +151,8 @@ def test_the_kernels_on_an_arm_core(core, products, halves):
         import sys
         sys.path.append({str(Path(pytest.__file__).parents[1])!r})
         import pytest
-        from delegate.backends.cpu.processor import Processor
-        limits = Processor.host().target.limits
+        from delegate import get_backend
+        limits = get_backend("cpu").all_devices()[0].target.limits
         assert (limits.integer_products.name, limits.half_arithmetic) == {products, halves}
         chosen = "--backends=cpu", "-k", "not numpy and not avx2 and not sse2"
         sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *chosen, *{tests}]))

@@ -11,7 +11,7 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
-from delegate.backends.streams import cuda, rocm
+from delegate.backends import cuda, rocm
 
 HERE = Path(__file__).parent
 LIBRARY = ["g++", "-std=c++17", "-shared", "-fPIC", "-pthread", "-w"]

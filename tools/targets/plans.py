@@ -1,23 +1,18 @@
-"""Lowers a model for any target, with no device."""
+"""Compiles a model for any target, one launch at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
-from delegate import load_delegate, ops
+from delegate import Options, ops
 from delegate.codegen.kernel import Kernel
-from delegate.compiler.lower import fuse, lower_fused
-from delegate.graph import Graph
-from delegate.lowering.float16.policy import Precision
+from delegate.compiler.compile import CompileOptions, link, lower
+from delegate.executable import Executable
 from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.plan import Plan
-from delegate.measuring import interpreters
+from delegate.measuring.partitions import ModelPartition, read_partitions
 from delegate.ops.linear.base import Weighted
-from delegate.runtime.executors import Settings
-from delegate.runtime.executors.references import ReferenceExecutor
 from delegate.targets.target import Target
 
 
@@ -33,26 +28,24 @@ class Launch:
     def kernel(self) -> Kernel:
         return self.plan.launches[self.number].kernel
 
+    def alone(self, target: Target) -> Executable:
+        """An executable with just this launch, so that a driver prints just its code."""
+        plan = replace(self.plan, launches=[self.plan.launches[self.number]], layers=[], blocks=[])
+        return link(plan, target)
+
+    def source(self, target: Target) -> str:
+        return bytes(self.alone(target).code[0]).decode()
+
 
 @cache
-def _partitions(model: Path, float16: bool) -> tuple[list[tuple[Graph, Precision]], Any]:
-    """And the interpreter, which owns their weights."""
-    found = []
-
-    def note(graph: Graph, device: object, settings: Settings, history: object) -> Any:
-        found.append((graph, settings.precision))
-        return ReferenceExecutor(graph, settings.precision)
-
-    options = {"backend": "cpu", "cache_allowed": False, "precision_loss_allowed": float16}
-    with mock.patch("delegate.runtime.session.build_executor", note):
-        return found, interpreters.load(model.read_bytes(), 1, [load_delegate(options)])
+def _partitions(model: Path, float16: bool) -> list[ModelPartition]:
+    return read_partitions(model.read_bytes(), Options(precision_loss_allowed=float16))
 
 
 def launches_of(model: Path, target: Target, float16: bool) -> Iterator[Launch]:
-    for graph, precision in _partitions(model, float16)[0]:
-        precision = precision if target.limits.float16 else precision.in_float32
-        fused = fuse(graph, target, precision, fusion=True)
-        plan = lower_fused(fused, target, precision, {}, True, False, None, lambda kernel: None)
+    for partition in _partitions(model, float16):
+        graph = partition.graph
+        plan = lower(graph, target, CompileOptions(partition.precision))
         nodes, numbers = {x.index: x for x in graph.nodes}, iter(range(len(plan.launches)))
         for layer in plan.layers:
             members = [nodes[index] for index in layer.nodes if index in nodes]
@@ -67,7 +60,7 @@ def launches_of(model: Path, target: Target, float16: bool) -> Iterator[Launch]:
 
 
 def type_of(model: Path) -> str:
-    """By its layers' inputs: "8-bit", or else "float"."""
-    nodes = (node for graph, _ in _partitions(model, False)[0] for node in graph.nodes)
+    """Says whether a model is "8-bit" or "float", by its layers' inputs."""
+    nodes = (node for each in _partitions(model, False) for node in each.graph.nodes)
     sources = (x.input(0).dtype for x in nodes if isinstance(ops.lookup(x), Weighted))
     return "8-bit" if set(sources) & set(EIGHT_BIT) else "float"

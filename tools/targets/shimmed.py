@@ -15,9 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
-from delegate.codegen.render import glsl, wgsl
-from delegate.lowering.executable import Executable
-from delegate.lowering.memory import plan_memory
+from delegate.executable.format import serialise
 from tools.targets import roots
 from tools.targets.plans import Launch
 from tools.targets.shimmed_worker import Opened
@@ -66,24 +64,17 @@ class ShimmedGpu:
         self.target = self.opened.target
 
     def listing(self, launch: Launch) -> str:
-        kernel, plan = launch.kernel, launch.plan
-        if self._backend == "vulkan":
-            source = wgsl.render_shader(kernel)
-        else:
-            source = glsl.render_shader(kernel, self.opened.embedded)
-        digest = hashlib.sha256(f"{self.opened.info}{source}".encode()).hexdigest()
+        whole = launch.alone(self.target)
+        digest = hashlib.sha256(str(self.opened.info).encode() + whole.code[0]).hexdigest()
         if not (kept := roots.FOLDER / "listings" / digest).exists():
-            alone = replace(plan, launches=[plan.launches[launch.number]], layers=[], blocks=[])
-            layout = plan_memory(alone, self.target.limits.buffer_bytes)
-            whole = Executable.link(alone, layout, [source.encode()], [0])
             blank = [(place, bytes(4)) for place, _ in whole.constants]
-            text = self._ask(replace(whole, constants=blank))[1]
+            text = self._ask(b"".join(serialise(replace(whole, constants=blank))))[1]
             kept.parent.mkdir(exist_ok=True)
             kept.write_text(text)
         return kept.read_text()
 
     def _ask(self, request: object) -> tuple[Any, str]:
-        """The answer, and what the driver printed meanwhile."""
+        """Returns the worker's answer, and what the driver printed meanwhile."""
         assert self._worker.stdin and self._worker.stdout
         start = self._printed.tell()
         pickle.dump(request, self._worker.stdin)

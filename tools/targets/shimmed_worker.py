@@ -7,15 +7,15 @@ import sys
 from typing import NamedTuple
 
 from delegate import DeviceInfo, GpuBackend, get_backend, load_delegate
-from delegate.backends import egl
 from delegate.backends.base import KernelDevice
+from delegate.backends.opengl import egl
+from delegate.executable.format import parse
 from delegate.targets.target import Target
 
 
 class Opened(NamedTuple):
     info: DeviceInfo
     target: Target
-    embedded: bool  # whether it is OpenGL ES
 
 
 def serve() -> None:
@@ -33,9 +33,9 @@ def serve() -> None:
     info = load_delegate({"backend": pickle.load(sys.stdin.buffer)}).report.device
     device = next(x for x in get_backend(info.backend).all_devices() if x.info == info)
     assert isinstance(device, KernelDevice)
-    answer(Opened(info, device.target, getattr(device, "embedded", False)))
+    answer(Opened(info, device.target))
     while True:
-        program = device.load(pickle.load(sys.stdin.buffer), 1)
+        program = device.load(parse(pickle.load(sys.stdin.buffer)), 1)
         if info.backend is GpuBackend.OPENGL:  # it may compile only at the first launch
             program.warm_up()
         program.release()

@@ -2,14 +2,15 @@
 
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from delegate import DeviceKind, GpuBackend
-from delegate.backends.base import MAX_BINDINGS, MAX_BUFFER_BYTES, describe
-from delegate.backends.opencl.abilities import build_options, gpu_target
-from delegate.backends.streams.device import stream_target
-from delegate.codegen.render import cpp, opencl
-from delegate.targets.target import Limits
+from delegate.backends import streams
+from delegate.backends.base import describe
+from delegate.backends.opencl.abilities import build_options, listed_target
+from delegate.targets.gpu import family_of, gpu_target
+from delegate.targets.target import MAX_BINDINGS, MAX_BUFFER_BYTES, GpuApi, Limits
 from tools.targets import roots
 from tools.targets.plans import Launch
 
@@ -18,15 +19,15 @@ class Orin:
     CAPABILITY = 87
 
     def __init__(self) -> None:
-        info = describe(GpuBackend.CUDA, "Orin", "CUDA", DeviceKind.INTEGRATED_GPU)
-        self.target = stream_target(info)
+        offered = replace(streams.LIMITS, half_arithmetic=True)
+        self.target = gpu_target(GpuApi(GpuBackend.CUDA), family_of("NVIDIA Orin"), offered)
 
     def listing(self, launch: Launch) -> str:
-        from delegate.backends.streams import cuda  # only this target needs the [cuda] extra
+        from delegate.backends import cuda
 
         disassembler = next(roots.root("nvdisasm").rglob("nvdisasm"))
         with tempfile.NamedTemporaryFile() as file:
-            file.write(cuda.build(cpp.render_program([launch.kernel])[0], self.CAPABILITY))
+            file.write(cuda.build(launch.source(self.target), self.CAPABILITY))
             file.flush()
             return roots.output_of(disassembler, "--print-code", file.name)
 
@@ -38,11 +39,11 @@ class IrisXe:
         name, kind = "Intel(R) Iris(R) Xe Graphics", DeviceKind.INTEGRATED_GPU
         limits = Limits(MAX_BINDINGS, MAX_BUFFER_BYTES, 512, lanes=16, shared_bytes=1 << 16)
         info = describe(GpuBackend.OPENCL, name, "OpenCL", kind)
-        self.target = gpu_target(info, limits, self.EXTENSIONS)
+        self.target = listed_target(info, limits, self.EXTENSIONS)
 
     def listing(self, launch: Launch) -> str:
         ocloc = roots.within("intel", next(roots.root("intel").glob("usr/bin/ocloc-*")))
-        source, _ = opencl.render_program([launch.kernel])
+        source = launch.source(self.target)
         options = "-options", " ".join(["-w", *build_options(source, "OpenCL 3", self.EXTENSIONS)])
         with tempfile.TemporaryDirectory() as name:
             folder, device = Path(name), ("-device", self.DEVICE)

@@ -1,4 +1,4 @@
-"""The processor: kernels compiled by llvmlite, or else the ops' NumPy references."""
+"""The CPU backend, which runs kernels compiled by llvmlite, or else the ops' NumPy references."""
 
 import logging
 import platform
@@ -18,9 +18,9 @@ def find_devices() -> list[Device]:
     references = Device(describe(GpuBackend.CPU, name, driver, DeviceKind.CPU))
     try:
         from delegate.backends.cpu.device import CompiledDevice
-        from delegate.backends.cpu.processor import Processor
+        from delegate.backends.cpu.host import host_processor
     except (ImportError, OSError) as error:
         interrupts.reraise(error)
         log.info("no compiled CPU kernels: %s", str(error))
         return [references]
-    return [CompiledDevice(Processor.host()), references]
+    return [CompiledDevice(host_processor()), references]

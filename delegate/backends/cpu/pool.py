@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_int, c_int64, c_long, c_void_p, sizeof
 from functools import cache
 
-from delegate.backends.cpu import calling
-from delegate.backends.cpu.resident import Resident
-from delegate.backends.cpu.shared_state import Call, Pool, PoolList, Worker
+from delegate.backends.cpu.host import load_for_ever
+from delegate.codegen.native.abi import Call, Pool, PoolList, Worker
+from delegate.codegen.native.toolchain import MachineCode
 from delegate.errors import DeviceError
+from delegate.executable.weights import Blob
 from delegate.process import forking
 from delegate.process.cores import big_cores, core_count
 from delegate.process.memory import aligned_bytes, immortal
@@ -18,9 +19,6 @@ from delegate.process.memory import aligned_bytes, immortal
 
 def _address(function: object) -> int:
     return ctypes.cast(function, c_void_p).value or 0  # type: ignore[arg-type]
-
-
-_native = Resident("scheduler", calling.source)
 
 
 @contextmanager
@@ -42,8 +40,8 @@ def _on_big_cores(workers: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def _start_pool(workers: int) -> int:
-    """Python's own thread and lock functions are there on every system, and need no GIL."""
+def _start_pool(library: MachineCode, workers: int) -> int:
+    """Starts a pool's threads through Python's C functions, which every system has."""
     python = ctypes.pythonapi
     allocate = PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", python))
     acquire = PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", python))
@@ -59,7 +57,7 @@ def _start_pool(workers: int) -> int:
         helper.lock, helper.pool, helper.number = allocate(), addressof(pool), number
         acquire(helper.lock, 1)
         with _on_big_cores(workers):
-            if start(_native.address_of("help"), addressof(helper)) == -1:
+            if start(library.address_of("help"), addressof(helper)) == -1:
                 raise DeviceError("the system refused to start a thread")
     return addressof(pool)
 
@@ -67,21 +65,22 @@ def _start_pool(workers: int) -> int:
 class Pools:
     """The pools of one size. Calls made at the same time each take one, while cores last."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, library: MachineCode, workers: int) -> None:
+        self.library = library
         self._workers, self._starting = workers, forking.renewed_lock()
-        self.run_call = _native.address_of("run_call")
+        self.run_call = library.address_of("run_call")
         self._run_call = CFUNCTYPE(c_int64, c_void_p)(self.run_call)
-        capacity = max(core_count() // workers, 1)
-        memory = immortal(aligned_bytes(sizeof(PoolList) + capacity * sizeof(c_int64)))
+        most = max(core_count() // workers, 1)
+        memory = immortal(aligned_bytes(sizeof(PoolList) + most * sizeof(c_int64)))
         self.address = memory.ctypes.data
         self._list = PoolList.from_address(self.address)
-        self._list.capacity = capacity
-        self._pools = (c_int64 * capacity).from_address(self.address + sizeof(PoolList))
+        self._list.most = most
+        self._pools = (c_int64 * most).from_address(self.address + sizeof(PoolList))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
 
     def run(self, call: Call) -> bool:
-        """Returns whether an alarm stopped it."""
+        """Runs a call, and returns whether an error flag stopped it."""
         if call.pools:
             self.keep_one_idle()
         return bool(self._run_call(addressof(call)))
@@ -90,12 +89,20 @@ class Pools:
         with self._starting:
             count = self._list.started
             busy = all(Pool.from_address(pool).taken for pool in self._pools[:count])
-            if busy and count < self._list.capacity:
-                self._pools[count] = _start_pool(self._workers)
+            if busy and count < self._list.most:
+                self._pools[count] = _start_pool(self.library, self._workers)
                 self._list.started = count + 1
 
     def _forget(self) -> None:
         self._list.started = 0
 
 
-pools_of = cache(Pools)
+_libraries: list[MachineCode] = []
+_pools = cache(Pools)
+
+
+def pools_of(runtime_library: Blob, workers: int) -> Pools:
+    """The process's pools of that size. The first executable's runtime library serves them all."""
+    if not _libraries:
+        _libraries.append(load_for_ever(bytes(runtime_library)))
+    return _pools(_libraries[0], workers)

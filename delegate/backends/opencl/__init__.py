@@ -4,30 +4,25 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from delegate.backends import mesa
-from delegate.backends.base import (
-    MAX_BINDINGS,
-    MAX_BUFFER_BYTES,
-    Device,
-    KernelDevice,
-    Program,
-    describe,
-)
+from delegate.backends.base import Device, KernelDevice, Program, describe
 from delegate.backends.opencl import abilities
 from delegate.backends.opencl.driver import cl, driver_errors
 from delegate.backends.opencl.program import OpenClProgram
-from delegate.backends.quirks import quirks_of
-from delegate.codegen.kernel import Kernel
-from delegate.codegen.render.opencl import render_program
 from delegate.errors import DeviceError
+from delegate.executable import Executable
 from delegate.gpu_backend import GpuBackend
-from delegate.lowering.executable import Blob, Executable
 from delegate.report import DeviceKind
-from delegate.targets.target import Limits, Target
+from delegate.targets.quirks import quirks_of
+from delegate.targets.target import (
+    MAX_BINDINGS,
+    MAX_BUFFER_BYTES,
+    Limits,
+    Target,
+)
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +84,7 @@ class OpenClDevice(KernelDevice):
 
     @property
     def identity(self) -> str:
-        """Mali's driver version is just "3.0". Its release is in the other two versions."""
+        """Covers all three versions, as Mali's driver version is just "3.0" in every release."""
         return repr((self.info, self._versions))
 
     def start(self) -> None:
@@ -105,30 +100,23 @@ class OpenClDevice(KernelDevice):
             group_size=device.max_work_group_size,
             shared_bytes=device.local_mem_size,
         )
-        target = abilities.gpu_target(self.info, limits, device.extensions)
+        target = abilities.listed_target(self.info, limits, device.extensions)
         return replace(target, limits=abilities.confirmed(target.limits, self.context, self._build))
-
-    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
-        self.check_process()
-        source, functions = render_program(kernels)
-        if not (self.keeps_binaries and kernels):
-            return [source.encode(), b""], functions
-        with driver_errors():
-            return [source.encode(), bytes(self._build(source).binaries[0])], functions
 
     def load(self, executable: Executable, threads: int) -> Program:
         self.check_process()
-        source, binary = map(bytes, executable.code)
+        self.check_platform(executable)
         with driver_errors():
-            if binary:
+            if executable.driver_binary:
                 try:
-                    return OpenClProgram(self, executable, self._build(binary))
+                    built = self._build(bytes(executable.driver_binary))
+                    return OpenClProgram(self, executable, built)
                 except cl.Error as error:  # a driver may change and keep its versions
                     log.info("building from source, as the binary is refused: %s", str(error))
-            built = self._build(source.decode()) if executable.steps else None
+            built = self._build(bytes(executable.code[0]).decode()) if executable.steps else None
             program = OpenClProgram(self, executable, built)
-            if binary and built:
-                program.rebuilt_code = [source, bytes(built.binaries[0])]
+            if built and self.keeps_binaries:
+                program.driver_binary = bytes(built.binaries[0])
             return program
 
     def _build(self, code: str | bytes) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from delegate.backends.families import target_of
 from delegate.backends.opencl.driver import cl
 from delegate.codegen.render.opencl import DOT_PRODUCTS, HALVES
+from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
 from delegate.report import DeviceInfo
-from delegate.targets.target import IntegerProducts, Limits, Target
+from delegate.targets.gpu import target_of
+from delegate.targets.target import GpuApi, IntegerProducts, Limits, Target
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +26,16 @@ DOT_TRIAL = "x[2] = DOT4_S8(7, x[0], x[1]); x[3] = DOT4_U8(7, x[0], x[1]);"
 HALF_TRIAL = "x[0] = as_int(as_half2(x[2]) * as_half2(x[3]) + as_half2(x[2]));"
 
 
-def gpu_target(info: DeviceInfo, limits: Limits, extensions: str) -> Target:
-    """By what the driver says that it has."""
+def listed_target(info: DeviceInfo, limits: Limits, extensions: str) -> Target:
+    """The target that a device would have, if all the extensions that it lists worked."""
     names = set(extensions.split())
     products = IntegerProducts.SDOT if names & DOT_EXTENSIONS else IntegerProducts.PLAIN
     offered = replace(limits, integer_products=products, half_arithmetic="cl_khr_fp16" in names)
-    return target_of(info, offered)
+    return target_of(info, GpuApi(GpuBackend.OPENCL), offered)
 
 
 def build_options(source: str, version: str, extensions: str) -> list[str]:
-    """Those that choose the dot product which the device lists."""
+    """The compiler's options that choose whichever dot product the device lists."""
     names = extensions.split() if DOT_PRODUCTS in source else []
     if ARM_DOT in names:
         return ["-DARM_DOT"]
@@ -45,7 +46,7 @@ def build_options(source: str, version: str, extensions: str) -> list[str]:
 
 
 def confirmed(limits: Limits, context: Any, build: Callable[[str], Any]) -> Limits:
-    """Less whatever does not build, or gives another answer than plain arithmetic."""
+    """The limits, less any operation that does not build or that gives a wrong answer."""
 
     def answers(prelude: str, body: str, wanted: Array) -> bool:
         got = WORDS.copy()

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from delegate.backends import bindings
+from delegate.backends import libraries
 from delegate.errors import DeviceError
 
-cl = bindings.choose("pyopencl", "opencl", "DELEGATE_OPENCL_LIBRARY")
+cl = libraries.choose_binding(
+    "pyopencl", "delegate.backends.opencl.binding", "DELEGATE_OPENCL_LIBRARY"
+)
 
 
 @contextmanager

@@ -6,14 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from delegate.backends.base import Program
+from delegate.backends.base import Program, Uploads
 from delegate.backends.opencl.driver import cl, driver_errors
-from delegate.backends.quirks import Quirks
-from delegate.backends.uploads import Uploads
+from delegate.executable import Executable, Place
+from delegate.executable.weights import Blob
 from delegate.graph import Array
-from delegate.lowering.executable import Blob, Executable
-from delegate.lowering.memory import Place
 from delegate.progress import counted
+from delegate.targets.quirks import Quirks
 
 VECTOR_ALIGNMENT = 64
 
@@ -27,8 +26,6 @@ class OpenDevice(Protocol):
 
 
 class OpenClProgram(Program):
-    skips_empty_arrays = True
-
     def __init__(self, device: OpenDevice, executable: Executable, program: Any) -> None:
         super().__init__(executable)
         self._device, self._queue = device, cl.CommandQueue(device.context)
@@ -43,18 +40,20 @@ class OpenClProgram(Program):
         # A buffer is freed with its last reference.
         self._weights = device.uploads.of(executable, upload, lambda buffer: None)
         # A kernel's arguments do not keep its buffers alive.
-        self._buffers: list[Any] = [None] * executable.lent
-        for i, size in list(enumerate(executable.buffer_sizes))[executable.lent :]:
+        self._buffers: list[Any] = [None] * executable.zero_copy_buffers
+        for i, size in list(enumerate(executable.buffer_sizes))[executable.zero_copy_buffers :]:
             shared = self._weights.get(i)
             self._buffers.append(
                 shared.buffer if shared else cl.Buffer(context, flags.READ_WRITE, size)
             )
-        for place, content in executable.own_constants:
+        for place, content in executable.constants:
+            if place.buffer in self._weights:
+                continue
             cl.enqueue_copy(
                 self._queue, self._buffers[place.buffer], content, dst_offset=place.offset
             )
-        self._lenders: list[Array | None] = [None] * executable.lent
-        self._lent_uses: list[list[tuple[Any, int]]] = [[] for _ in self._lenders]
+        self._hosts: list[Array | None] = [None] * executable.zero_copy_buffers
+        self._zero_copy_uses: list[list[tuple[Any, int]]] = [[] for _ in self._hosts]
         self._launches: list[Any] = []
         self._prepare_launches(executable, program)
 
@@ -71,8 +70,8 @@ class OpenClProgram(Program):
             self._launches.append((function, (step.groups * step.group_size,), (step.group_size,)))
 
     def _bind(self, function: Any, position: int, buffer: int) -> None:
-        if buffer < len(self._lenders):
-            self._lent_uses[buffer].append((function, position))
+        if buffer < len(self._hosts):
+            self._zero_copy_uses[buffer].append((function, position))
         else:
             function.set_arg(position, self._buffers[buffer])
 
@@ -89,9 +88,9 @@ class OpenClProgram(Program):
         sinks = [pair for pair in zip(outputs, self.outputs, strict=False) if pair[0].size]
         queue, events = self._queue, []  # dropping a copy's event would wait for it
         with driver_errors():
-            self._borrow(sources + sinks)
+            self._wrap(sources + sinks)
             try:
-                # A driver skips a copy between a lent buffer and its own host memory.
+                # A driver skips a copy between a zero-copy buffer and its own host memory.
                 for data, (buffer, at, _) in sources:
                     memory = self._buffers[buffer]
                     events.append(
@@ -109,28 +108,28 @@ class OpenClProgram(Program):
                 event.wait()  # a failed launch shows only in the events that follow it
 
     def warm_up(self) -> None:
-        """One launch at a time, to heed Ctrl-C: PoCL compiles each kernel at its first."""
-        self.run(*self.blank_ends(), range(0))  # lent buffers need memory
+        """Launches each kernel by itself, to heed Ctrl-C: PoCL compiles one at its first launch."""
+        self.run(*self.blank_arrays(), range(0))  # zero-copy buffers need memory
         for step in counted(self._one_of_each, "warming up kernel"):
             with driver_errors():
                 self._enqueue(range(step, step + 1))
                 self._queue.finish()
 
-    def _borrow(self, ends: list[tuple[Array, Place]]) -> None:
-        """Puts each lent buffer in the memory of the first array that is copied to or from it."""
-        firsts = {place.buffer: array for array, place in reversed(ends)}
-        for buffer, lender in enumerate(self._lenders):
-            if (array := firsts[buffer]) is not lender:
+    def _wrap(self, bindings: list[tuple[Array, Place]]) -> None:
+        """Puts each zero-copy buffer in the memory of the first array that is bound to it."""
+        firsts = {place.buffer: array for array, place in reversed(bindings)}
+        for buffer, host_array in enumerate(self._hosts):
+            if (array := firsts[buffer]) is not host_array:
                 flags, context = cl.mem_flags.READ_WRITE, self._device.context
                 if array.ctypes.data % VECTOR_ALIGNMENT or not array.flags.writeable:
                     memory = cl.Buffer(context, flags, array.nbytes)
                 else:
                     host = np.frombuffer(array, np.uint8)
                     memory = cl.Buffer(context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
-                for function, position in self._lent_uses[buffer]:
+                for function, position in self._zero_copy_uses[buffer]:
                     function.set_arg(position, memory)
-                self._buffers[buffer], self._lenders[buffer] = memory, array
+                self._buffers[buffer], self._hosts[buffer] = memory, array
 
     def release(self) -> None:
-        self._launches, self._lent_uses, self._buffers, self._lenders = [], [], [], []
+        self._launches, self._zero_copy_uses, self._buffers, self._hosts = [], [], [], []
         self._weights = {}

@@ -3,39 +3,27 @@
 wgpu aborts the process when its device is lost, so no submission may run into a watchdog.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from delegate.backends import mesa, submissions
-from delegate.backends.base import (
-    MAX_BINDINGS,
-    MAX_BUFFER_BYTES,
-    Device,
-    KernelDevice,
-    Program,
-    describe,
-    shader_target,
-)
-from delegate.backends.quirks import quirks_of
+from delegate.backends import mesa
+from delegate.backends.base import Device, KernelDevice, Program, describe
 from delegate.backends.vulkan.program import VulkanProgram
 from delegate.backends.worker import Worker
-from delegate.codegen.kernel import Kernel, render_distinct
-from delegate.codegen.render.wgsl import (
-    MOST_HALF_VIEWS,
-    render_shader,
-    render_sliced,
-)
+from delegate.codegen.render.wgsl import MOST_HALF_VIEWS
 from delegate.errors import DeviceError
+from delegate.executable import Executable
 from delegate.gpu_backend import GpuBackend
-from delegate.lowering.executable import Blob, Executable
 from delegate.process import interrupts
 from delegate.progress import counted
 from delegate.report import DeviceKind
-from delegate.targets.target import IntegerProducts, Limits
+from delegate.targets.gpu import target_of
+from delegate.targets.quirks import quirks_of
+from delegate.targets.target import MAX_BINDINGS, MAX_BUFFER_BYTES, GpuApi, IntegerProducts, Limits
 
 MAPPABLE = "mappable-primary-buffers"
 LARGEST_SUBGROUP = 128  # wgpu does not tell the size, so the family does
@@ -59,8 +47,6 @@ def find_devices() -> list[Device]:
 
 
 class VulkanDevice(KernelDevice):
-    source_suffix = ".wgsl"
-
     def __init__(self, adapter: Any) -> None:
         info, offered = adapter.info, adapter.limits
         kind = KINDS.get(info["adapter_type"], DeviceKind.OTHER)
@@ -80,8 +66,8 @@ class VulkanDevice(KernelDevice):
             half_arithmetic=halves,
             subgroup=LARGEST_SUBGROUP * ("subgroup" in adapter.features),
         )
-        self.target, self._adapter = shader_target(self.info, limits), adapter
-        self.most_effort = submissions.most_effort(kind)
+        self.target = target_of(self.info, GpuApi(GpuBackend.VULKAN), limits)
+        self._adapter = adapter
         self.shares_host_memory = (
             kind is not DeviceKind.DISCRETE_GPU and MAPPABLE in adapter.features
         )
@@ -100,19 +86,8 @@ class VulkanDevice(KernelDevice):
         except (wgpu.GPUError, RuntimeError) as error:
             raise DeviceError(str(error)) from error
 
-    def generated_source(self, kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
-        def render(kernel: Kernel) -> str:
-            sliced = submissions.is_sliced(kernel, self.most_effort, self.target.limits)
-            return (render_sliced if sliced else render_shader)(kernel)
-
-        return render_distinct(kernels, render)
-
-    def compile(self, kernels: Sequence[Kernel]) -> tuple[list[Blob], list[int]]:
-        """Drivers keep their own caches of compiled shaders."""
-        texts, functions = self.generated_source(kernels)
-        return [text.encode() for text in texts], functions
-
     def load(self, executable: Executable, threads: int) -> Program:
+        self.check_platform(executable)
         program = VulkanProgram(self, executable)
         with program.released_on_failure():
             self.call(lambda: program.allocate(executable))

@@ -8,22 +8,42 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import wgpu
+from wgpu.backends.wgpu_native import _api as api
 
 from delegate.backends import submissions
-from delegate.backends.base import Program
-from delegate.backends.quirks import Quirks
-from delegate.backends.uploads import Upload, Uploads
+from delegate.backends.base import Program, Upload, Uploads
 from delegate.backends.vulkan import readback
-from delegate.backends.vulkan.shaders import shader_module
 from delegate.backends.worker import Worker
 from delegate.codegen.render.wgsl import (
     HALF_SLOTS,
     half_views,
 )
+from delegate.executable import ALIGNMENT, Executable, Step
+from delegate.executable.weights import Blob
 from delegate.graph import Array
-from delegate.lowering.executable import Blob, Executable, Step
-from delegate.lowering.memory import ALIGNMENT
+from delegate.targets.quirks import Quirks
 from delegate.targets.target import Target
+
+NO_CHECKS = 0
+
+
+def shader_module(gpu: Any, code: str) -> Any:
+    """Makes a shader module without the checks that wgpu adds for a web page's untrusted code.
+
+    On Mali they cost five instructions a load. Our kernels keep within their buffers and always
+    end, as they must on every other API. Only wgpu's C library can leave the checks out.
+    """
+    if not hasattr(api.libf, "wgpuDeviceCreateShaderModuleTrusted"):  # an older wgpu
+        return gpu.create_shader_module(code=code)
+    text = api.ffi.new("char[]", code.encode())
+    source = api.ffi.new("WGPUShaderSourceWGSL *")
+    source.chain.sType = api.lib.WGPUSType_ShaderSourceWGSL
+    source.code.data, source.code.length = text, len(text) - 1
+    descriptor = api.ffi.new("WGPUShaderModuleDescriptor *")
+    descriptor.nextInChain = api.ffi.cast("WGPUChainedStruct *", source)
+    made = api.libf.wgpuDeviceCreateShaderModuleTrusted(gpu._internal, descriptor, NO_CHECKS)
+    return api.GPUShaderModule("", made, gpu)
+
 
 USAGE = wgpu.BufferUsage
 FEWEST_MAPPED_BYTES = 1 << 16  # mapping a buffer costs about as much as copying that many
@@ -31,7 +51,6 @@ FEWEST_MAPPED_BYTES = 1 << 16  # mapping a buffer costs about as much as copying
 
 class OpenDevice(Protocol):
     gpu: Any
-    most_effort: int
     quirks: Quirks
     target: Target
     uploads: Uploads
@@ -46,7 +65,7 @@ def _whole_words(nbytes: int) -> int:
 
 @contextmanager
 def _mapping(buffer: Any, mode: str) -> Iterator[Any]:
-    """Waits for the device to be done with it."""
+    """Maps a buffer, once the device is done with it."""
     buffer.map_sync(mode)
     try:
         yield buffer
@@ -68,8 +87,6 @@ class _Launch(NamedTuple):
 
 
 class VulkanProgram(Program):
-    skips_empty_arrays = True
-
     def __init__(self, device: OpenDevice, executable: Executable) -> None:
         super().__init__(executable)
         self._device, self._gpu = device, device.gpu
@@ -77,16 +94,15 @@ class VulkanProgram(Program):
         self._owned: list[Any] = []
         self._weights: dict[int, Upload] = {}
         self._pipelines: dict[int, _Pipeline] = {}
-        self._slices = [
-            submissions.slices(step, device.most_effort, device.target.limits)
-            for step in executable.steps
-        ]
+        self._slices = [submissions.slices(step, device.target) for step in executable.steps]
         self._launches: list[list[_Launch]] = []  # by step
         self._constant_buffers = {place.buffer for place, _ in executable.constants}
         # Kernels and the host both use these buffers, with no staging in between.
-        ends = (*self.inputs, *self.outputs)
+        places = (*self.inputs, *self.outputs)
         self._mapped = {
-            x.buffer for x in ends if x.buffer < executable.lent and x.nbytes >= FEWEST_MAPPED_BYTES
+            x.buffer
+            for x in places
+            if x.buffer < executable.zero_copy_buffers and x.nbytes >= FEWEST_MAPPED_BYTES
         }
         sizes = (_whole_words(x.nbytes) * (x.buffer not in self._mapped) for x in self.outputs)
         self._staged_at = list(itertools.accumulate(sizes, initial=0))
@@ -115,7 +131,9 @@ class VulkanProgram(Program):
         count = sum(bool(step.arguments) for step in itertools.chain(*self._slices))
         self._uniforms = self._buffer(ALIGNMENT * max(count, 1), USAGE.UNIFORM | USAGE.COPY_DST)
         self._uniform_offsets = itertools.count(0, ALIGNMENT)
-        for place, content in executable.own_constants:
+        for place, content in executable.constants:
+            if place.buffer in self._weights:
+                continue
             self._gpu.queue.write_buffer(self._buffers[place.buffer], place.offset, content)
 
     def _buffer(self, size: int, usage: int) -> Any:
@@ -193,9 +211,9 @@ class VulkanProgram(Program):
             self._gpu.queue.submit([encoder.finish()])  # wgpu leaks one that is finished, not run
 
     def _record(self, launches: Sequence[_Launch], copies_out: bool) -> list[Any]:
-        """An encoder for each submission."""
+        """Records the launches, and returns an encoder for each submission."""
         encoders = []
-        for batch in submissions.batches([x.effort for x in launches], self._device.most_effort):
+        for batch in submissions.batches([x.effort for x in launches], self._device.target):
             encoders.append(encoder := self._gpu.create_command_encoder())
             compute = encoder.begin_compute_pass()
             for launch in launches[batch]:

@@ -14,7 +14,6 @@ import numpy as np
 
 from delegate.graph import Array
 from delegate.process import interrupts
-from delegate.process.memory import immortal
 
 log = logging.getLogger(__name__)
 
@@ -44,21 +43,22 @@ declare void @llvm.x86.sse2.mfence()
 
 
 def copier(uncached: bool) -> Copy:
-    """The fastest way that this process has to read such memory."""
+    """The fastest function that this process has for reading mapped memory."""
     return (_streaming_copy() if uncached else None) or np.copyto
 
 
 @cache
 def _streaming_copy() -> Copy | None:
     try:
-        host = interrupts.import_late("delegate.backends.cpu.processor").Processor.host()
+        host = interrupts.import_late("delegate.backends.cpu.host")
     except (ImportError, OSError) as error:
         interrupts.reraise(error)
         log.info("no streaming loads: %s", error)
         return None
-    if not host.has("sse4.1"):
+    if not (processor := host.host_processor()).has("sse4.1"):
         return None
-    address = immortal(host.load(host.compile(COPY_LINES))).address_of("copy_lines")
+    code = host.load_for_ever(host.toolchain.compile_module(processor, COPY_LINES))
+    address = code.address_of("copy_lines")
     copy_lines = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(address)
 
     def copy(sink: Array, source: Array) -> None:

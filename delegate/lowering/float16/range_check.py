@@ -1,7 +1,6 @@
 """Finds the float16 tensors whose values did not fit, as kernels store them."""
 
 from collections.abc import Mapping
-from enum import IntEnum
 
 import numpy as np
 
@@ -11,23 +10,13 @@ from delegate.codegen.index import Index
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value, Variable, literal
+from delegate.executable import RangeFlag
 from delegate.graph import Array, Tensor
 from delegate.lowering.addressing import StatusWriter
 
 LARGEST = 65504.0
 SMALLEST_HEALTHY = 2.0**-14  # below this, float16 loses digits, and some GPUs flush it to zero
 HEALTH_SAMPLES = 61  # how many of a launch's threads vouch for a tensor's magnitude
-
-
-class Flag(IntEnum):
-    """The error flags of one stored tensor, each a status word.
-
-    Each says what some thread's largest value was.
-    """
-
-    OVERFLOWED = 0
-    TINY = 1
-    HEALTHY = 2
 
 
 class RangeCheck:
@@ -52,15 +41,15 @@ class RangeCheck:
         """
         k, set_when, arguments = self._k, self._status.set_when, []
         for tensor, magnitudes in self._largest.items():
-            arguments.append(self._status.plan.watch(tensor.index, len(Flag)))
+            arguments.append(self._status.plan.watch(tensor.index, len(RangeFlag)))
             flags, largest = k.argument(2**30), _largest_lane(magnitudes)
             # If every thread stored this flag they would all fight over one cache line.
             stride = k.threads // HEALTH_SAMPLES | 1  # odd, so as not to line up with a tile
             sampled = Index.bounded(THREAD, 0, k.threads - 1) % stride < 1
             healthy = largest >= SMALLEST_HEALTHY
-            set_when(largest > LARGEST, flags + Flag.OVERFLOWED)
-            set_when(~healthy & (largest > 0), flags + Flag.TINY)
-            set_when(healthy & sampled, flags + Flag.HEALTHY)
+            set_when(largest > LARGEST, flags + RangeFlag.OVERFLOWED)
+            set_when(~healthy & (largest > 0), flags + RangeFlag.TINY)
+            set_when(healthy & sampled, flags + RangeFlag.HEALTHY)
         return arguments
 
 
@@ -76,8 +65,8 @@ def damaged_tensors(status: list[int], watched: Mapping[int, int]) -> set[int]:
     return {
         index
         for index, at in watched.items()
-        if status[at + Flag.OVERFLOWED]
-        or (status[at + Flag.TINY] and not status[at + Flag.HEALTHY])
+        if status[at + RangeFlag.OVERFLOWED]
+        or (status[at + RangeFlag.TINY] and not status[at + RangeFlag.HEALTHY])
     }
 
 

@@ -3,11 +3,10 @@
 from delegate.backends.base import Device, KernelDevice
 from delegate.graph import Graph
 from delegate.lowering.float16.policy import Precision
-from delegate.runtime.executors.base import Executor
+from delegate.runtime.executors.base import Executor, Settings
 from delegate.runtime.executors.kernels import KernelExecutor
 from delegate.runtime.executors.references import ReferenceExecutor
 from delegate.runtime.executors.safe_float16 import Float16History, SafeFloat16Executor
-from delegate.runtime.executors.settings import Settings
 
 __all__ = ["Executor", "Float16History", "Settings", "build_executor"]
 
@@ -17,7 +16,7 @@ def build_executor(
 ) -> Executor:
     def build(precision: Precision) -> Executor:
         # Where everything has folded away, there is nothing to send to a device.
-        if isinstance(device, KernelDevice) and (graph.nodes or device.runs_natively):
+        if isinstance(device, KernelDevice) and (graph.nodes or device.target.limits.follows_jumps):
             return KernelExecutor(graph, device, settings, precision)
         return ReferenceExecutor(graph, precision)
 

@@ -2,10 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from delegate.backends.base import NativeCall
+from delegate.compiler.debugging import NO_DEBUGGING, Debugging
 from delegate.graph import Array
+from delegate.lowering.float16.policy import FULL_PRECISION, Precision
+from delegate.options import Options
 from delegate.report import LayerProfile
+from delegate.runtime.cache import Cache
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache: Cache
+    threads: int = 1
+    precision: Precision = FULL_PRECISION
+    tuning: bool = False
+    auditions: bool = False  # whether a GPU is checked, and under AUTO timed, before it answers
+    profiling: bool = False
+    debugging: Debugging = NO_DEBUGGING
+
+    @property
+    def uncached(self) -> "Settings":
+        """The same, for a program that no other run will want."""
+        return replace(self, cache=Cache(Options(cache_allowed=False)))
 
 
 class Executor(ABC):

@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from delegate.backends.base import Program
+from delegate.executable import Executable, spans_of
 from delegate.graph import Array
-from delegate.lowering.executable import Executable
-from delegate.lowering.plan import spans_of
 
 
 class Jumps:
     def __init__(self, executable: Executable, program: Program) -> None:
         self._blocks, self._spans = executable.blocks, spans_of(executable.blocks)
-        self._failures, self._program = list(executable.failures.values()), program
+        self._errors, self._program = list(executable.errors), program
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """It waits for the device after each block."""
+        """Runs the whole program, and waits for the device after each block."""
         if len(self._blocks) == 1:
             self._program.run(inputs, outputs, self._spans[0])
             return
@@ -26,10 +25,9 @@ class Jumps:
         self._program.run((), outputs, range(0))
 
     def walk(self, outputs: Sequence[Array]) -> Iterator[tuple[range, Sequence[Array]]]:
-        """The steps to run next, and the outputs to fetch after them for the sake of the status."""
+        """Yields the steps to run next, and outputs that fetch just the status after them."""
         status, number = outputs[-1].view(np.int32), 0
-        if self._program.skips_empty_arrays:
-            outputs = [*[np.empty(0, np.uint8)] * (len(outputs) - 1), outputs[-1]]
+        outputs = [*[np.empty(0, np.uint8)] * (len(outputs) - 1), outputs[-1]]
         while number < len(self._blocks):
             block = self._blocks[number]
             if block.condition is None:
@@ -37,6 +35,6 @@ class Jumps:
                 number = block.target
                 continue
             yield self._spans[number], outputs
-            if status[self._failures].any():  # the loop might never end
+            if status[self._errors].any():  # the loop might never end
                 return
             number = number + 1 if status[block.condition] else block.target

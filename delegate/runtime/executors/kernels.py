@@ -6,21 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from delegate.backends.base import EndType, KernelDevice, NativeCall, NativeProgram
+from delegate.backends.base import IoType, KernelDevice, NativeCall, NativeProgram
 from delegate.compiler.tables import with_tables_as_inputs
 from delegate.errors import require
-from delegate.graph import Array, Graph, Tensor, fingerprint
-from delegate.lowering.executable import Executable
+from delegate.executable import Executable, TensorInfo
+from delegate.executable.format import FormatError, parse, serialise
+from delegate.graph import Array, Graph, fingerprint
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.float16.range_check import damaged_tensors
 from delegate.lowering.pieces import cut_arrays, piece_bytes
-from delegate.lowering.storage import stored_bytes, to_storage
+from delegate.lowering.storage import to_storage
 from delegate.process import interrupts
 from delegate.report import LayerProfile
-from delegate.runtime.executors.base import Executor
+from delegate.runtime.cache import Cache
+from delegate.runtime.executors.base import Executor, Settings
 from delegate.runtime.executors.jumps import Jumps
 from delegate.runtime.executors.profiling import run_timed
-from delegate.runtime.executors.settings import Settings
+from delegate.targets.target import Processor
 
 
 class KernelExecutor(Executor):
@@ -28,32 +30,44 @@ class KernelExecutor(Executor):
         self, graph: Graph, device: KernelDevice, settings: Settings, precision: Precision
     ) -> None:
         self._tables, self._input_count = list[Array](), len(graph.inputs)
-        if device.runs_natively and _lends(graph, device, settings):
+        zero_copy, cache = _is_zero_copy(graph, device, settings), settings.cache
+        if zero_copy and isinstance(device.target.platform, Processor):  # it reads any address
             graph, self._tables = with_tables_as_inputs(graph)
-        key, executable = _obtain(graph, device, settings, precision)
-        self.launches = len(executable.steps)
-        self.weight_bytes = {name: executable.buffer_sizes[at] for at, name in executable.digests}
-        everything = sum(executable.buffer_sizes[executable.lent :])
-        self.memory_bytes = everything - sum(self.weight_bytes.values())
-        self._failures, self._watched = executable.failures, executable.watched
-        self._layers, self._profiling = executable.layers, settings.profiling
-        self._seconds, self._calls = np.zeros(len(self._layers)), 0
-        ends = (*graph.inputs, *graph.outputs)
-        self._narrows = any(each.dtype == "int64" for each in ends)
-        self._piece_bytes = piece_bytes(device.target.limits)
-        self._cuts = any(stored_bytes(x) > self._piece_bytes for x in ends)
-        self._clear_status = np.zeros(executable.inputs[-1].nbytes, np.uint8).view(np.int32)
-        self._status = self._clear_status.copy()
-        self._end_types = [
-            *(_end_type(each, finite=False) for each in graph.inputs),
-            *(_end_type(each, finite=precision.float16) for each in graph.outputs),
-        ]
+        digest, target = fingerprint.of_graph(graph), device.target_for(settings.threads)
+        choices = device.identity, target, precision, zero_copy, settings.tuning
+        key = repr(("program", digest, *choices))
+        if not (executable := (cached := _cached(cache, key))):
+            compiling = interrupts.import_late("delegate.runtime.executors.compiling")
+            executable = compiling.compile_for(graph, device, settings, precision, zero_copy)
+        self._describe(executable, settings)
+        self._piece_bytes = piece_bytes(target.limits)
         self._program = device.load(executable, settings.threads)
         with self._program.released_on_failure():
             self._jumps = Jumps(executable, self._program)
             self._program.warm_up()
-            if key and (code := self._program.rebuilt_code):
-                settings.cache.write(key, replace(executable, code=code).serialise())
+            binary = self._program.driver_binary
+            # If the model's file has been overwritten, the key names other weights than these.
+            if binary if cached else cache.is_enabled and fingerprint.afresh(graph) == digest:
+                kept = replace(executable, driver_binary=binary)
+                cache.write(key, serialise(kept, with_weights=False))
+
+    def _describe(self, executable: Executable, settings: Settings) -> None:
+        sizes, self.launches = executable.buffer_sizes, len(executable.steps)
+        self.weight_bytes = {name: sizes[at] for at, name in executable.digests.items()}
+        everything = sum(sizes[executable.zero_copy_buffers :])
+        self.memory_bytes = everything - sum(self.weight_bytes.values())
+        self._errors, self._range_flags = executable.errors, executable.range_flags
+        self._layers, self._profiling = executable.layers, settings.profiling
+        self._seconds, self._calls = np.zeros(len(self._layers)), 0
+        self._io_types = [
+            *(_io_type(each, finite=False) for each in executable.input_tensors),
+            *(_io_type(each, finite=executable.float16) for each in executable.output_tensors),
+        ]
+        self._narrows = IoType.INT64 in self._io_types
+        tensors = (*executable.input_tensors, *executable.output_tensors)
+        self._cuts = any(each.pieces > 1 for each in tensors)
+        self._clear_status = np.zeros(executable.inputs[-1].nbytes, np.uint8).view(np.int32)
+        self._status = self._clear_status.copy()
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
         if not self._narrows:
@@ -82,15 +96,15 @@ class KernelExecutor(Executor):
         if not status.size:
             return set()
         flags = status.tolist()
-        damaged = damaged_tensors(flags, self._watched)
-        for message, word in self._failures.items():
+        damaged = damaged_tensors(flags, self._range_flags)
+        for word, message in self._errors.items():
             require(damaged or not flags[word], message)  # damage may be what caused it
         return damaged
 
     def native_call(self) -> NativeCall | None:
         if not isinstance(self._program, NativeProgram) or self._profiling or self._cuts:
             return None
-        call = self._program.native_call(self._end_types)
+        call = self._program.native_call(self._io_types)
         slots = list(call.slots)
         for table in self._tables:
             c_uint64.from_address(slots.pop(self._input_count)).value = table.ctypes.data
@@ -107,34 +121,20 @@ class KernelExecutor(Executor):
         self._program.release()
 
 
-def _end_type(tensor: Tensor, finite: bool) -> EndType:
+def _io_type(tensor: TensorInfo, finite: bool) -> IoType:
     if tensor.dtype == "int64":
-        return EndType.INT64
-    return EndType.FINITE if finite and tensor.dtype == "float32" else EndType.STORED
+        return IoType.INT64
+    return IoType.FINITE if finite and tensor.dtype == "float32" else IoType.STORED
 
 
-def _lends(graph: Graph, device: KernelDevice, settings: Settings) -> bool:
-    """A program that runs by ranges of steps is not given the caller's memory each time."""
-    by_ranges = any(node.bodies for node in graph.nodes) and not device.runs_natively
+def _is_zero_copy(graph: Graph, device: KernelDevice, settings: Settings) -> bool:
+    """Whether kernels use the caller's memory. They cannot if a call runs by ranges of steps."""
+    by_ranges = any(x.bodies for x in graph.nodes) and not device.target.limits.follows_jumps
     return device.shares_host_memory and not (by_ranges or settings.profiling)
 
 
-def _obtain(
-    graph: Graph, device: KernelDevice, settings: Settings, precision: Precision
-) -> tuple[str | None, Executable]:
-    """The graph's executable, from the cache or newly compiled, after its key if it has one."""
-    target = device.target_for(settings.threads)
-    lend = _lends(graph, device, settings)
-    choices = device.identity, target, precision, lend, settings.tuning
-    digest = fingerprint.of_graph(graph)
-    key = repr(("program", digest, *choices))
-    cache = settings.cache
-    if (content := cache.read(key)) and (found := Executable.parse(content, cache.weights.find)):
-        return key, found
-    compiling = interrupts.import_late("delegate.runtime.executors.compiling")
-    executable = compiling.compile_graph(graph, device, settings, precision, lend)
-    # If the model's file has been overwritten, the key names other weights than were compiled.
-    if not cache.is_enabled or fingerprint.afresh(graph) != digest:
-        return None, executable
-    cache.write(key, executable.serialise())
-    return key, executable
+def _cached(cache: Cache, key: str) -> Executable | None:
+    content = cache.read(key)
+    with interrupts.suppress(FormatError):  # its weights may have been cleared away
+        return parse(content, cache.weights.find) if content else None
+    return None

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from delegate.backends.base import Program
+from delegate.executable import Layer
 from delegate.graph import Array, Tensor
-from delegate.lowering.plan import Layer
 from delegate.process import interrupts
 from delegate.runtime.executors.jumps import Jumps
 

@@ -1,1 +1,0 @@
-"""CUDA and ROCm, whose APIs mirror each other. `device` is what they share."""

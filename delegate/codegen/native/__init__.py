@@ -1,0 +1,1 @@
+"""Native code besides kernels: the runtime library of CPU executables, and LLVM to compile it."""

@@ -1,0 +1,146 @@
+"""The structs that a host shares with the runtime library. Every field is a 64-bit word."""
+
+import ctypes
+from enum import IntEnum
+from typing import Any
+
+LINE_WORDS = 16  # 128 bytes
+
+
+def words(*names: str) -> list[tuple[str, Any]]:
+    return [(name, ctypes.c_uint64) for name in names]
+
+
+def _line(*names: str) -> list[tuple[str, Any]]:
+    """Fields with a cache line to themselves, so that writing them slows no other."""
+    return [*words(*names), (f"_after_{names[0]}", ctypes.c_uint64 * (LINE_WORDS - len(names)))]
+
+
+class Step(ctypes.Structure):
+    _fields_ = words(
+        "function",  # runs one work item, given the table and the item's number
+        "table",
+        "items",
+        "shared",  # 0 unless helpers take part. Each then claims 1 in this many of what is left.
+    )
+
+
+class Pool(ctypes.Structure):
+    """A thread pool. A Worker for each thread follows it in memory, and the caller's is first."""
+
+    _fields_ = (
+        # These never change. The last three are the system's functions.
+        *_line("workers", "acquire", "release", "give_way"),
+        # The posted job. `steps` is null between jobs, and `serial` counts them.
+        *_line("steps", "step_count", "float_mode", "serial"),
+        *_line("finished"),  # how many of the job's items
+        *_line("inside"),  # how many helpers may be reading its steps
+        *_line("taken"),  # by a call
+    )
+
+
+class Worker(ctypes.Structure):
+    _fields_ = (
+        *_line("cursor"),  # the end of what has been claimed from its share
+        # It sleeps by acquiring its lock, which is otherwise always held.
+        *_line("asleep", "lock", "pool", "number"),
+    )
+
+
+class PoolList(ctypes.Structure):
+    """The head of a list of pools. The address of each that has been started follows it."""
+
+    _fields_ = words("started", "most")
+
+
+class Block(ctypes.Structure):
+    """An executable's basic block, with addresses in place of its numbers."""
+
+    _fields_ = words("steps", "step_count", "shared", "condition", "target")
+
+
+class Transfer(IntEnum):
+    COPY = 0
+    ZERO_COPY = 1  # the caller's memory becomes the buffer
+    INT64 = 2  # the caller's elements are twice as wide as ours
+
+
+class IoBinding(ctypes.Structure):
+    """An input or an output of a call: the caller's memory, and the place that kernels use."""
+
+    _fields_ = words(
+        "external",  # the caller's memory, or null to pass over it
+        "base",  # the word that holds our buffer's address
+        "offset",
+        "nbytes",  # of ours
+        "transfer",
+        "finite",  # whether it holds floats that must all be finite
+    )
+
+
+class ErrorFlag(ctypes.Structure):
+    """The addresses of two status words, which stop a call if only the first is set."""
+
+    _fields_ = words("raised", "unless")
+
+
+class Relocation(ctypes.Structure):
+    """A word of a step's table that points into a zero-copy buffer."""
+
+    _fields_ = words("word", "base", "offset")
+
+
+class Call(ctypes.Structure):
+    _fields_ = words(
+        *("inputs", "input_count", "outputs", "output_count", "blocks", "block_count"),
+        *("error_flags", "error_flag_count", "relocations", "relocation_count"),
+        "pools",  # null if no step is shared
+        "waits_for_pools",  # whether to stop, and not run alone, when another could be started
+    )
+
+
+class TensorLink(ctypes.Structure):
+    """One of the node's tensors. The last four are addresses, of which only the first is sure."""
+
+    _fields_ = words(
+        "index",
+        "nbytes",
+        "dims",  # a TfLiteIntArray
+        "slot",  # takes the address of its data
+        "expected",  # what it must hold
+        "constant",  # what it is given
+    )
+
+
+class FastPathState(ctypes.Structure):
+    """The state of one node's fast path, which is that node's `user_data`."""
+
+    _fields_ = words(
+        *("is_open", "inside"),  # each side sets its own before it looks at the other's
+        *("function", "argument", "links", "link_count"),
+        *("prepare", "invoke"),  # the host's own
+    )
+
+
+HOST_OK = 0  # kTfLiteOk
+
+
+class HostNode(ctypes.Structure):
+    """The start of a TfLiteNode."""
+
+    _fields_ = words("inputs", "outputs", "intermediates", "temporaries", "user_data")
+
+
+class HostContext(ctypes.Structure):
+    """The start of a TfLiteContext."""
+
+    _fields_ = words("tensor_count", "get_execution_plan", "tensors")
+
+
+class HostTensor(ctypes.Structure):
+    """A TfLiteTensor, with names for the words up to the last that the fast path reads."""
+
+    _fields_ = (
+        *words("type", "data", "dims", "params", "allocation_type", "bytes"),
+        ("_rest", ctypes.c_uint64 * 8),
+    )

@@ -1,0 +1,141 @@
+"""The runtime library, which runs a whole call: it copies in, runs the blocks and copies out.
+
+Every CPU executable carries it, compiled for that executable's processor. It uses nothing of
+Python's, so the interpreter can run it without the GIL.
+"""
+
+from ctypes import sizeof
+
+from delegate.codegen.native import fast_path
+from delegate.codegen.native.abi import (
+    Block,
+    Call,
+    ErrorFlag,
+    IoBinding,
+    Pool,
+    PoolList,
+    Relocation,
+    Transfer,
+)
+from delegate.codegen.native.builder import Function, Order, Record, Word
+from delegate.codegen.native.scheduler import Scheduler
+from delegate.graph.interval import INT32
+
+WORD_BYTES = 8
+EXPONENTS, CARRIES, SIGNS = 0x7F8000007F800000, 0x0080000000800000, -0x7FFFFFFF80000000
+
+
+def source(architecture: str) -> str:
+    scheduler = Scheduler(architecture)
+
+    def run_call(f: Function, address: Word) -> Word:
+        """Runs a call, and returns whether it stopped short and so copied nothing out."""
+        call = Record(Call, address)
+        pool, stopped = _take_pool(f, call)
+        result = f.variable(stopped)
+        with f.when(stopped.equals(0)):
+            _copy_in(f, call)
+            result.store(_run_blocks(f, scheduler, call, pool) | _is_not_finite(f, call))
+            with f.when(pool):
+                Record(Pool, pool).taken.store(0, Order.RELEASE)
+            with f.when(result.load().equals(0)):
+                _copy_out(f, call)
+        return result.load()
+
+    functions = (Function.define(each, 1) for each in (run_call, scheduler.help))
+    return "\n".join([*functions, fast_path.source()])
+
+
+def _take_pool(f: Function, call: Record) -> tuple[Word, Word]:
+    """Returns an idle thread pool or null, and whether to stop so that Python can start one."""
+    found, stops = f.variable(0), f.variable(0)
+    with f.when(address := call.pools.load()):
+        pools = Record(PoolList, address)
+        started = pools.started.load(Order.SEQ_CST)
+        with f.each(0, started) as number, f.when(found.load().equals(0)):
+            pool = (address + sizeof(PoolList) + number * WORD_BYTES).cell.load()
+            with f.when(Record(Pool, pool).taken.exchange(1, Order.SEQ_CST).equals(0)):
+                found.store(pool)
+        can_grow = started.differs_from(pools.most.load())
+        stops.store(found.load().equals(0) & can_grow & call.waits_for_pools.load())
+    return found.load(), stops.load()
+
+
+def _run_blocks(f: Function, scheduler: Scheduler, call: Record, pool: Word) -> Word:
+    """Runs the blocks, and returns whether an error flag stopped them."""
+    number, failed = f.variable(0), f.variable(0)
+    with scheduler.flushing_denormals(f) as mode, f.loop() as leave_if:
+        leave_if((number.load() >= call.block_count.load()) | failed.load())
+        block = Record.at(Block, call.blocks.load(), number.load())
+        steps, count = block.steps.load(), block.step_count.load()
+        together = block.shared.load() & pool.differs_from(0)
+        with f.when(together):
+            scheduler.run_together(f, Record(Pool, pool), steps, count, mode)
+        with f.when(together.equals(0)):
+            scheduler.run_alone(f, steps, count)
+        with f.records(ErrorFlag, call.error_flags, call.error_flag_count) as flag:
+            raised, unless = (x.load().cell.load_int32() for x in (flag.raised, flag.unless))
+            failed.store(failed.load() | (raised.differs_from(0) & unless.equals(0)))
+        following = number.load() + 1
+        number.store(block.target.load())
+        with f.when(block.condition.load().cell.load_int32()):
+            number.store(following)
+    return failed.load()
+
+
+def _copy_in(f: Function, call: Record) -> None:
+    moved = f.variable(0)
+    for bindings in ((call.inputs, call.input_count), (call.outputs, call.output_count)):
+        with f.records(IoBinding, *bindings) as io:
+            address, base = io.external.load(), io.base.load().cell
+            zero_copy = io.transfer.load().equals(Transfer.ZERO_COPY.value) & address.differs_from(
+                0
+            )
+            with f.when(zero_copy & address.differs_from(base.load())):
+                base.store(address)
+                moved.store(1)
+    with f.when(moved.load()), f.records(Relocation, call.relocations, call.relocation_count) as x:
+        x.word.load().cell.store(x.base.load().cell.load() + x.offset.load())
+    with f.records(IoBinding, call.inputs, call.input_count) as io:
+        _transfer(f, io, inwards=True)
+
+
+def _copy_out(f: Function, call: Record) -> None:
+    with f.records(IoBinding, call.outputs, call.output_count) as io:
+        _transfer(f, io, inwards=False)
+
+
+def _transfer(f: Function, io: Record, inwards: bool) -> None:
+    external, ours, nbytes = io.external.load(), _own_address(io), io.nbytes.load()
+    wide = io.transfer.load().equals(Transfer.INT64.value)
+    with f.when(external.differs_from(0) & external.differs_from(ours)):
+        with f.when(wide.equals(0)):
+            f.copy(*((ours, external) if inwards else (external, ours)), nbytes)
+        with f.when(wide), f.each(0, nbytes // 4) as position:
+            long, short = (external + position * 8).cell, (ours + position * 4).cell
+            if inwards:  # as storage.to_storage does
+                short.store_int32(long.load().clamped(INT32.low, INT32.high))
+            else:
+                long.store(short.load_int32())
+
+
+def _is_not_finite(f: Function, call: Record) -> Word:
+    """Whether an output that must be finite is not.
+
+    Adding one to an exponent of all ones carries into the sign. A word holds two floats.
+    """
+    signs = f.variable(0)
+
+    def add(floats: Word) -> None:
+        signs.store(signs.load() | ((floats & EXPONENTS) + CARRIES))
+
+    with f.records(IoBinding, call.outputs, call.output_count) as io, f.when(io.finite.load()):
+        first, nbytes = _own_address(io), io.nbytes.load()
+        with f.each(0, nbytes // WORD_BYTES) as pair:
+            add((first + pair * WORD_BYTES).cell.load())
+        add((first + nbytes - 4).cell.load_int32() & 0xFFFFFFFF)
+    return (signs.load() & SIGNS).differs_from(0)
+
+
+def _own_address(io: Record) -> Word:
+    return io.base.load().cell.load() + io.offset.load()

@@ -1,0 +1,213 @@
+"""The work-stealing scheduler, with which several threads replay a list of steps.
+
+1. The caller posts the steps as a job, and wakes any helper that sleeps.
+2. Each thread goes through the steps by itself. It starts one when all earlier items are finished.
+3. It takes items from its own share of the step, then steals from the others'. So a fast core does
+   more, and a late thread is not waited for.
+4. The caller withdraws the job, and returns when no helper is still reading it.
+
+Items are numbered across all of a job's steps. So counters only grow, and need no reset in between.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import sizeof
+
+from delegate.codegen.native.abi import Pool, Step, Worker
+from delegate.codegen.native.builder import Function, Operand, Order, Record, Word
+
+
+class Architecture:
+    """The few instructions that differ between processors. These defaults suit any of them."""
+
+    flush_bits = 0  # of the floating-point mode, which flush denormals to zero
+
+    def pause(self, f: Function) -> None:
+        """Waits a moment, inside a spin."""
+
+    def float_mode(self, f: Function) -> Word:
+        return f.variable(0).load()
+
+    def set_float_mode(self, f: Function, mode: Word) -> None:
+        """Sets the floating-point mode of the thread that runs the code."""
+
+
+class _X86(Architecture):
+    flush_bits = 1 << 15 | 1 << 6  # MXCSR's FTZ and DAZ
+
+    def pause(self, f: Function) -> None:
+        f.emit("call void @llvm.x86.sse2.pause()")
+
+    def float_mode(self, f: Function) -> Word:
+        mode = f.variable(0)
+        f.emit(f"call void @llvm.x86.sse.stmxcsr(ptr {mode.pointer})")
+        return mode.load()
+
+    def set_float_mode(self, f: Function, mode: Word) -> None:
+        f.emit(f"call void @llvm.x86.sse.ldmxcsr(ptr {f.variable(mode).pointer})")
+
+
+class _Arm(Architecture):
+    flush_bits = 1 << 24  # FPCR's FZ
+
+    def pause(self, f: Function) -> None:
+        f.emit("call void @llvm.aarch64.isb(i32 15)")
+
+    def float_mode(self, f: Function) -> Word:
+        return f.compute("call i64 @llvm.aarch64.get.fpcr()")
+
+    def set_float_mode(self, f: Function, mode: Word) -> None:
+        f.emit(f"call void @llvm.aarch64.set.fpcr(i64 {mode})")
+
+
+def architecture_named(name: str) -> Architecture:
+    return {"x86_64": _X86, "aarch64": _Arm}.get(name, Architecture)()
+
+
+SPINS_BEFORE_SLEEP = 20_000  # under a millisecond, which bridges calls made in a loop
+SPINS_BEFORE_YIELD = 2_000
+RELAXED, RELEASE, SEQ_CST = Order
+
+
+class Scheduler:
+    """The generator of the scheduler. Its methods run once, to write the code."""
+
+    def __init__(self, architecture: str) -> None:
+        self._cpu = architecture_named(architecture)
+
+    def run_alone(self, f: Function, steps: Word, count: Word) -> None:
+        with f.each(0, count) as position:
+            step = Record.at(Step, steps, position)
+            _run_items(f, step, 0, step.items.load())
+
+    def run_together(self, f: Function, pool: Record, steps: Word, count: Word, mode: Word) -> None:
+        """Runs the steps on a pool, whose helpers take the floating-point `mode`."""
+        _post(f, pool, steps, count, mode)
+        total = self._take_part(f, pool, _worker(pool, 0).number.load(), steps, count)
+        self._wait(f, pool, until=lambda: pool.finished.load(SEQ_CST) >= total)
+        # The steps may be freed once we return. A helper that enters after this finds none.
+        pool.steps.store(0, SEQ_CST)
+        self._wait(f, pool, until=lambda: pool.inside.load(SEQ_CST).equals(0))
+
+    def help(self, f: Function, address: Word) -> None:
+        """Serves one job after another, as the main function of a helper thread."""
+        own, served = Record(Worker, address), f.variable(0)
+        pool = Record(Pool, own.pool.load())
+        with f.loop():
+            served.store(self._next_job(f, pool, own, served.load()))
+            pool.inside.add(1, SEQ_CST)
+            with f.when(steps := pool.steps.load(SEQ_CST)):
+                self._cpu.set_float_mode(f, pool.float_mode.load())
+                self._take_part(f, pool, own.number.load(), steps, pool.step_count.load())
+            pool.inside.add(-1, SEQ_CST)
+
+    def _take_part(self, f: Function, pool: Record, me: Word, steps: Word, count: Word) -> Word:
+        """Runs one thread's part of every step, and returns the number of items in them all."""
+        numbered = f.variable(0)
+        with f.each(0, count) as position:
+            step, base = Record.at(Step, steps, position), numbered.load()
+            items, shared = step.items.load(), step.shared.load()
+            with f.when(shared | me.equals(0)):
+                self._wait(f, pool, until=lambda: pool.finished.load(SEQ_CST) >= base)
+                with f.when(shared):
+                    _share_step(f, pool, me, step, base)
+                with f.when(shared.equals(0)):
+                    _run_items(f, step, 0, items)
+                    pool.finished.add(items, RELEASE)
+            numbered.store(base + items)
+        return numbered.load()
+
+    def _wait(self, f: Function, pool: Record, until: Callable[[], Word]) -> None:
+        spins = f.variable(0)
+        with f.loop() as leave_if:
+            leave_if(until())
+            self._cpu.pause(f)
+            spins.store(spun := spins.load() + 1)
+            with f.when(spun >= SPINS_BEFORE_YIELD):  # the awaited thread may need this core
+                f.call(pool.give_way.load())
+
+    def _next_job(self, f: Function, pool: Record, own: Record, last: Word) -> Word:
+        """Spins, then sleeps, until there is another serial number."""
+        spins = f.variable(0)
+        with f.loop() as leave_if:
+            serial = pool.serial.load(SEQ_CST)
+            leave_if(serial.differs_from(last))
+            self._cpu.pause(f)
+            spins.store(spun := spins.load() + 1)
+            with f.when(spun >= SPINS_BEFORE_SLEEP):
+                _sleep(f, pool, own, last)
+                spins.store(0)
+        return serial
+
+    @contextmanager
+    def flushing_denormals(self, f: Function) -> Iterator[Word]:
+        """Flushes denormals to zero inside the block, as one can cost a hundred times as much."""
+        before = self._cpu.float_mode(f)
+        self._cpu.set_float_mode(f, flushing := before | self._cpu.flush_bits)
+        yield flushing
+        self._cpu.set_float_mode(f, before)
+
+
+def _post(f: Function, pool: Record, steps: Word, count: Word, float_mode: Word) -> None:
+    workers = pool.workers.load()
+    pool.finished.store(0)
+    with f.each(0, workers) as number:
+        _worker(pool, number).cursor.store(0)
+    pool.step_count.store(count)
+    pool.float_mode.store(float_mode)
+    pool.steps.store(steps, SEQ_CST)
+    pool.serial.add(1, SEQ_CST)
+    with f.each(1, workers) as number:
+        helper = _worker(pool, number)
+        with f.when(helper.asleep.exchange(0, SEQ_CST)):
+            f.call(pool.release.load(), helper.lock.load())
+
+
+def _sleep(f: Function, pool: Record, own: Record, last: Word) -> None:
+    """Sleeps until the next job.
+
+    It raises its flag before it looks again, so it sees the job or the caller sees the flag.
+    """
+    own.asleep.store(1, SEQ_CST)
+    waits = f.variable(1)
+    with f.when(pool.serial.load(SEQ_CST).differs_from(last)):
+        # A caller that has taken the flag will release the lock, which must then be taken again.
+        waits.store(own.asleep.exchange(0, SEQ_CST).equals(0))
+    with f.when(waits.load()):
+        f.call(pool.acquire.load(), own.lock.load(), 1)
+
+
+def _share_step(f: Function, pool: Record, me: Word, step: Record, base: Word) -> None:
+    """Drains the thread's own share, then steals from the others' until the step is finished."""
+    workers, items, turn = pool.workers.load(), step.items.load(), f.variable(0)
+    with f.loop() as leave_if:
+        owner = (me + turn.load()) % workers
+        first, end = (base + items * edge // workers for edge in (owner, owner + 1))
+        with f.when(ran := _drain(f, _worker(pool, owner), step, base, first, end)):
+            pool.finished.add(ran, RELEASE)
+        turn.store(tried := turn.load() + 1)
+        leave_if((tried >= workers) | (pool.finished.load(RELAXED) >= base + items))
+
+
+def _drain(f: Function, owner: Record, step: Record, base: Word, first: Word, end: Word) -> Word:
+    """Runs what is left of one thread's share, and returns how many items that was."""
+    ran = f.variable(0)
+    with f.loop() as leave_if:
+        cursor = owner.cursor.load(RELAXED)
+        start = cursor.at_least(first)
+        leave_if(start >= end)
+        taken = (end - start - 1) // step.shared.load() + 1
+        with f.when(owner.cursor.compare_exchange(cursor, start + taken)):
+            _run_items(f, step, start - base, start - base + taken)
+            ran.store(ran.load() + taken)
+    return ran.load()
+
+
+def _run_items(f: Function, step: Record, first: Operand, end: Word) -> None:
+    function, table = step.function.load(), step.table.load()
+    with f.each(first, end) as item:
+        f.call(function, table, item)
+
+
+def _worker(pool: Record, number: Operand) -> Record:
+    return Record(Worker, pool.address + sizeof(Pool) + number * sizeof(Worker))
