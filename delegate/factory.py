@@ -45,7 +45,7 @@ class GpuDelegate:
         self.close()
 
     def _get_native_delegate_pointer(self) -> int:
-        """The one thing that the interpreter asks of a delegate."""
+        """The native delegate's address, which is all that the interpreter asks for."""
         if self._runtime.closed:
             raise RuntimeError("the delegate has been closed")
         return self._address

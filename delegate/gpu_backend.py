@@ -10,7 +10,10 @@ ENTRY_POINT_GROUP = "delegate.backends"
 
 
 class GpuBackend(IntEnum):
-    """UNSET and AUTO let the delegate choose. Any other member forces that backend."""
+    """A backend, or a way to choose one.
+
+    UNSET and AUTO let the delegate choose. Any other member forces that backend.
+    """
 
     UNSET = 0
     OPENCL = 1
@@ -47,7 +50,7 @@ BackendName = GpuBackend | str  # a string names a backend that another package 
 
 @cache
 def entry_points() -> dict[str, Any]:
-    """Those of the backends that other packages add, by name. None is loaded yet."""
+    """The entry points of the backends that other packages add, by name. None is loaded yet."""
     # It is slow to import, and our own backends do not need it.
     find = interrupts.import_late("importlib.metadata").entry_points
     points = interrupts.shielded(lambda: find(group=ENTRY_POINT_GROUP))

@@ -121,7 +121,10 @@ class SubgraphReport:
 
 @dataclass(frozen=True)
 class Report:
-    """A snapshot. Subgraphs are in the order in which the interpreter offered them."""
+    """A snapshot of what a delegate has done.
+
+    Subgraphs are in the order in which the interpreter offered them.
+    """
 
     device: DeviceInfo
     attempts: tuple[Attempt, ...]
@@ -144,7 +147,7 @@ class Report:
         return sum(part.memory_bytes for part in self.partitions)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that `json.dumps` accepts."""
+        """The report as plain data that `json.dumps` accepts."""
         return {"backend": str(self.backend), **as_plain_data(self)}
 
     def __str__(self) -> str:
@@ -190,7 +193,10 @@ def describe(report: Report, most: int | None = LISTED, layers: bool = True) -> 
 
 
 def _groups(subgraphs: Sequence[SubgraphReport], most: int | None) -> list[list[int]]:
-    """Of many, the largest stay apart, unless they are alike, as a model's repeated blocks are."""
+    """Groups the partitions for the text.
+
+    Of many, the largest stay apart, unless they are alike, as a model's repeated blocks are.
+    """
     if most is None or len(subgraphs) <= most:
         return [[number] for number in range(len(subgraphs))]
     alike = defaultdict(list)
@@ -223,7 +229,10 @@ def _partition_lines(parts: Sequence[Partition], most: int | None, layers: bool)
 
 
 def _left_lines(left: Sequence[LeftNode], most: int | None, numbered: bool) -> list[str]:
-    """Of many reasons, those that differ only in their numbers share a line."""
+    """Describes the nodes that are left.
+
+    Of many reasons, those that differ only in their numbers share a line.
+    """
     is_long = most is not None and len({(node.op, node.reason) for node in left}) > most
     groups = defaultdict(list)
     for node in left:

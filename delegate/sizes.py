@@ -6,12 +6,12 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def power_of_two_from(number: int) -> int:
-    """The least that is no smaller."""
+    """The least power of two that is no smaller than the number."""
     return 1 << max(number - 1, 0).bit_length()
 
 
 def power_of_two_within(number: int) -> int:
-    """The greatest that is no larger, or zero."""
+    """The greatest power of two that is no larger than the number, or zero."""
     return 1 << number.bit_length() >> 1
 
 

@@ -29,6 +29,10 @@ def test_no_modules_import_each_other_even_lazily():
         ("lowering/plan.py", "from delegate import Options", "lowering is not allowed"),
         ("ops/linear/dense.py", "import delegate.codegen.render.glsl", "ops is not allowed"),
         ("kernels/sort.py", "def f(): import delegate.ops.base", "kernels is not allowed"),
+        ("compiler/emit.py", "import delegate.backends.base", "compiler is not allowed"),
+        ("executable/format.py", "import delegate.lowering.plan", "executable is not allowed"),
+        ("targets/cpu.py", "import delegate.codegen.kernel", "targets is not allowed"),
+        ("backends/cpu/host.py", "import delegate.backends.opengl.egl", "cpu is not allowed"),
         ("loose.py", "", "delegate.loose"),
     ],
 )

@@ -1,1 +1,1 @@
-"""One module for each API: list devices, allocate, copy, compile, launch and wait."""
+"""The drivers, in a folder for each API: they list devices, load executables and run them."""

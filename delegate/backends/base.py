@@ -123,7 +123,7 @@ class IoType(Enum):
 
 
 class NativeCall(NamedTuple):
-    """`function(argument)` runs a program with no Python, and gives zero if it has answered.
+    """A native call of a program: `function(argument)` gives zero if it has answered.
 
     Otherwise it has changed no input, and running the program from Python deals with the cause.
     """

@@ -36,7 +36,7 @@ VENDORS = (
 
 
 def may_have_gpu(backend: GpuBackend) -> bool:
-    """False only if the system is sure to have no GPU that this backend could reach."""
+    """Whether this backend might reach a GPU. It is false only if the system surely has none."""
     return _nodes(backend) != []
 
 
@@ -56,7 +56,10 @@ def may_be_same_gpu(one: DeviceInfo, other: DeviceInfo) -> bool:
 
 
 def _nodes(backend: GpuBackend) -> list[str] | None:
-    """None where they cannot be listed, as on Android, or are not how GPUs are reached."""
+    """The backend's device nodes.
+
+    It is None where they cannot be listed, as on Android, or are not how GPUs are reached.
+    """
     names = [name for each in FOLDERS for name in glob.glob(each, root_dir=DEVICES)]
     if sys.platform != "linux" or not names:
         return None

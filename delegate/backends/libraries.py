@@ -36,7 +36,7 @@ GLES = ("/system/lib64/libGLESv2.so", "libGLESv2.so.2", "libGLESv2.so")
 
 
 def open_library(variable: str, usual: Sequence[str], signatures: Signatures) -> Any:
-    """The one that the environment variable names, or the first that has all the functions."""
+    """Opens the library that the variable names, or the first that has all the functions."""
     named, problems = os.environ.get(variable), []
     for path in [named] if named else usual:
         try:
@@ -66,7 +66,7 @@ def _open(path: str) -> ctypes.CDLL:
 
 
 def _through_pixel_wrapper(library: ctypes.CDLL, signatures: Signatures) -> SimpleNamespace:
-    """A Pixel's library must be switched on, and then gives each function's address."""
+    """Switches a Pixel's OpenCL library on, and asks it for each function's address."""
     library.enableOpenCL()
     find, functions = CFUNCTYPE(c_void_p, c_char_p)(("loadOpenCLPointer", library)), {}
     for name, types in signatures.items():

@@ -6,7 +6,7 @@ from functools import cache
 
 
 def note_driver(description: str) -> None:
-    """Call it for every driver that has been loaded, whether it is then used or not."""
+    """Defuses a driver's exit handler. Call it for each that is loaded, used or not."""
     if "Mesa" in description:
         _skip_exit_handlers_in_children()
 

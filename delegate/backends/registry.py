@@ -19,13 +19,13 @@ _probe: Probe
 
 
 def install_probe(probe: Probe) -> None:
-    """The probe compiles kernels, so it stands above the backends and hands itself down."""
+    """Takes the probe's function, as the probe compiles kernels and so stands above the backends."""
     global _probe
     _probe = probe
 
 
 class Backend(ABC):
-    """One API. Its devices are found once, and then serve the whole process."""
+    """One API, whose devices are found once and then serve the whole process."""
 
     name: BackendName
     priority = 0  # AUTO tries the highest first
@@ -34,7 +34,7 @@ class Backend(ABC):
 
     @abstractmethod
     def find_devices(self) -> list[Device]:
-        """Raises, with the cause, if there are none."""
+        """Returns the backend's devices, or raises with the cause if there are none."""
 
     @property
     def is_loaded(self) -> bool:
@@ -42,7 +42,10 @@ class Backend(ABC):
         return bool(self._found)
 
     def all_devices(self) -> list[Device]:
-        """Its devices, which `open` makes ready. Raises BackendUnavailableError if it has none."""
+        """Returns the devices, which `open` makes ready.
+
+        Raises BackendUnavailableError for none.
+        """
         with forking.IMPORTING:
             try:
                 self._found = self._found or self.find_devices()
@@ -55,7 +58,10 @@ class Backend(ABC):
             return self._found
 
     def devices(self) -> list[DeviceInfo]:
-        """In the order in which `Options.device` counts them. May raise BackendUnavailableError."""
+        """Describes the devices, in the order of `Options.device`.
+
+        May raise BackendUnavailableError.
+        """
         return [device.info for device in self.all_devices()]
 
     def available(self) -> bool:
@@ -148,5 +154,5 @@ def get_backend(name: BackendName) -> Backend:
 
 
 def list_backends() -> list[Backend]:
-    """All of them, available or not, with the highest priority first."""
+    """Returns every backend, available or not, with the highest priority first."""
     return sorted([*_BUNDLED, *map(_added, entry_points())], key=lambda each: -each.priority)

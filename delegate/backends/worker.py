@@ -11,10 +11,12 @@ Reply = queue.SimpleQueue[tuple[Any, BaseException | None]]
 
 
 class Worker:
-    """An OpenGL context is current on one thread, where it would displace the user's own.
+    """A thread that runs jobs one after another.
 
-    ThreadPoolExecutor would not do: it refuses work during exit, and takes a lock that the
-    garbage collector could ask for again.
+    An OpenGL context is current on one thread, where it would displace the user's own.
+
+    ThreadPoolExecutor would not do: it refuses work during exit, and takes a lock that the garbage
+    collector could ask for again.
     """
 
     def __init__(self, name: str) -> None:

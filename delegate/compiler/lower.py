@@ -81,7 +81,7 @@ def _free_bindings(graph: Graph, target: Target, precision: Precision) -> int:
 
 
 def _operations(node: Node) -> int:
-    """A multiply-add counts as two."""
+    """A node's arithmetic operations, where a multiply-add counts as two."""
     op = ops.lookup(node)
     return op.work(node) * (2 if isinstance(op, Weighted) else 1)
 

@@ -5,7 +5,7 @@ from delegate.graph import Graph, Node, Tensor
 
 
 def shaping_inputs(graph: Graph) -> list[int]:
-    """By position."""
+    """The positions of the inputs whose values decide a shape."""
     needed: set[Tensor | None] = set()
     for node in reversed(graph.nodes):
         op = ops.lookup(node)
@@ -20,7 +20,10 @@ def shaping_inputs(graph: Graph) -> list[int]:
 
 
 def _for_bodies(node: Node) -> list[Tensor]:
-    """A body takes the node's last inputs. An IF that must fold needs its condition."""
+    """The inputs whose values a node's bodies need.
+
+    A body takes the node's last inputs. An IF that must fold needs its condition.
+    """
     needed = [node.input(0)] if node.must_fold else []
     for body in node.bodies:
         needed += (

@@ -21,10 +21,12 @@ class ChangingShapesError(ModelError):
 
 
 def specialise(graph: Graph, inputs: Mapping[Tensor, Tensor], peeling: bool = True) -> Graph:
-    """`inputs` replaces each input by one with its present shape, and its data if that is fixed.
+    """Gives a graph the shapes that follow from its inputs', and folds its constants.
 
-    Stored shapes are never trusted: converters leave wrong ones on inner tensors. With `peeling`,
-    a counted loop whose shapes change runs as a copy of its body for each turn, until they settle.
+    `inputs` replaces each input by one with its present shape, and its data if that is fixed.
+
+    Stored shapes are never trusted: converters leave wrong ones on inner tensors. With `peeling`, a
+    counted loop whose shapes change runs as a copy of its body for each turn, until they settle.
     """
     known, specialiser = dict(inputs), _Specialiser(set(graph.outputs), peeling)
     for node in graph.nodes:

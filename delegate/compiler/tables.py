@@ -10,7 +10,7 @@ TABLE_POSITIONS = {"GATHER": 0, "EMBEDDING_LOOKUP": 1}
 
 
 def with_tables_as_inputs(graph: Graph) -> tuple[Graph, list[Array]]:
-    """They come last, and the arrays are their values."""
+    """Makes a graph's large tables its last inputs, and returns it with their values."""
     inputs: dict[Tensor, Tensor] = {}
     nodes, arrays = list(graph.nodes), list[Array]()
     for number, node in enumerate(nodes):

@@ -30,7 +30,10 @@ class NeedsInputsError(Exception):
 
 
 class Audition:
-    """One graph, with its shapes known. `inputs` are those of a call, if there has been one."""
+    """A trial of one graph on devices, which times or checks it.
+
+    `inputs` are those of a call, if there has been one.
+    """
 
     def __init__(
         self, graph: Graph, inputs: Sequence[Array] | None, settings: Settings, cpu_competes: bool
@@ -101,7 +104,7 @@ class Audition:
 
     @cached_property
     def _inputs(self) -> Sequence[Array]:
-        """Seeded ones where they will do, since a program's first call is often all zeros."""
+        """The inputs to try: seeded ones where they will do, as a first call is often all zeros."""
         if self._given is None and may_never_end(self._graph):
             raise NeedsInputsError
         with Runner(self._graph, self._oracle, self._on_cpu) as runner:

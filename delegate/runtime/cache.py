@@ -43,7 +43,10 @@ def _own_code() -> bytes:
 
 
 class Cache:
-    """An entry is a SHA-256 digest of its key and content, followed by the content."""
+    """A store of entries by key.
+
+    An entry is a SHA-256 digest of its key and content, followed by the content.
+    """
 
     def __init__(self, options: Options) -> None:
         self.is_enabled = options.cache_allowed and not os.environ.get("DELEGATE_NO_CACHE")

@@ -100,7 +100,10 @@ def serve(name: str) -> None:
 
 
 def _try(candidate: Candidate) -> dict[str, Any]:
-    """A slow device is seldom chosen, and not worth the time that starting it takes."""
+    """Starts a device, to learn whether it works.
+
+    A slow device is seldom chosen, and not worth the time that starting it takes.
+    """
     entry = {"info": as_plain_data(candidate.info), "identity": None, "problem": None}
     try:
         return entry if candidate.info.is_slow else {**entry, "identity": candidate.identity}
@@ -113,7 +116,10 @@ def _identity(device: Device) -> str:
 
 
 def _ask_child(name: GpuBackend) -> dict[str, Any] | None:
-    """None if no other Python can be started. A frozen or embedded one would start its program."""
+    """Asks another Python, or gives None if there is none to start.
+
+    A frozen or embedded one would start its program.
+    """
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.startswith("python"):
         return None
     subprocess = interrupts.import_late("subprocess")

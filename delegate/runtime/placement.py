@@ -17,7 +17,10 @@ LAUNCH_SECONDS, LAUNCH_WORK = 200e-6, 1_000_000
 
 
 class Placement:
-    """Where one partition runs. Once it has answered it stays, so one input has one answer."""
+    """The choice of a device for one partition.
+
+    Once it has answered it stays, so one input has one answer.
+    """
 
     def __init__(self, whole: Graph, selector: Selector, settings: Settings) -> None:
         self.candidate = selector.first
@@ -44,7 +47,10 @@ class Placement:
         return True
 
     def settle(self) -> None:
-        """The partition has answered. A resize may make it anew, so the delegate remembers."""
+        """Makes the choice final.
+
+        The delegate remembers it, as a resize may make the partition anew.
+        """
         if self.is_open and not self._is_idle:
             self._selector.settled[self._identity] = self.candidate
             self.is_open = False
@@ -62,7 +68,10 @@ class Placement:
         return fingerprint.of_graph(self._whole, with_shapes=False)
 
     def _is_in_doubt(self) -> bool:
-        """The CPU needs no audition, and nor does a software driver that the options have taken."""
+        """Whether the candidate needs an audition.
+
+        The CPU needs no audition, and nor does a software driver that the options have taken.
+        """
         self.candidate = first = self._selector.first
         trusted = first.is_cpu or (first.info.is_software and not self._selector.is_auto)
         return self._settings.auditions and first.runs_kernels and not trusted
@@ -81,7 +90,7 @@ class Placement:
         return False
 
     def _fastest(self, audition: Audition) -> Candidate | None:
-        """None if one has failed, and has been given up."""
+        """Finds the fastest candidate, or gives None if one has failed and been given up."""
         selector, times = self._selector, dict[Candidate, float]()
         if self.work < LAUNCH_WORK and (cpu := selector.cpu()):
             selector.pass_over(selector.first, "the work is too small to pay for a launch")

@@ -9,7 +9,10 @@ from delegate.runtime.executors import Float16History, Settings, build_executor
 
 
 class Runner:
-    """What it learns of float16's limits stays here, as its inputs may be made up."""
+    """A graph that is built for one device.
+
+    What it learns of float16's limits stays here, as its inputs may be made up.
+    """
 
     def __init__(self, graph: Graph, device: Device, settings: Settings) -> None:
         history = Float16History(is_rehearsal=True) if settings.precision.float16 else None

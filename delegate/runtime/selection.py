@@ -42,7 +42,7 @@ class Selector:
         self._adopt(first)
 
     def remaining(self) -> list[Candidate]:
-        """All that run kernels and have not failed."""
+        """The candidates that run kernels and have not failed."""
         with self._lock:
             return [each for each in self._usable() if each.runs_kernels]
 
@@ -86,7 +86,10 @@ class Selector:
             )
 
     def _usable(self) -> Iterator[Candidate]:
-        """AUTO starts a GPU only when it has a model to try on it."""
+        """Whether a candidate may be chosen.
+
+        AUTO starts a GPU only when it has a model to try on it.
+        """
         for each in self._in_order():
             if each.problem:
                 self.pass_over(each, f"it did not start: {each.problem}")
@@ -170,7 +173,9 @@ class Selector:
         return sorted(matching, key=_rank)
 
     def _list(self, name: BackendName) -> list[Candidate]:
-        """Only a backend that we may yet reject is worth another process.
+        """Lists a backend's devices.
+
+        Only a backend that we may yet reject is worth another process.
 
         Another package's backend is listed here, as its devices do nothing until they are started.
         """

@@ -8,7 +8,7 @@ from delegate.partition.resources import Accesses, Resources, VariableName
 
 
 class Variables:
-    """Each is an array that never moves."""
+    """The variables' values, each in an array that never moves."""
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
@@ -23,7 +23,7 @@ class Variables:
         return self._values[name]
 
     def before(self, accesses: Accesses) -> None:
-        """A partition is about to run."""
+        """Sets the first values that a partition is due to set, and checks those that it reads."""
         for subgraph in accesses.calls:
             if subgraph not in self._called:
                 for name, initial in self.resources.initial[subgraph].items():

@@ -15,7 +15,7 @@ MAX_PADDED = 256  # older variants that borrow a bucket's plan, and so hold litt
 
 class Variant:
     def __init__(self, whole: Graph, shapes: Sequence[Shape], fixed: dict[int, Array]) -> None:
-        """`fixed` has the inputs whose values it is compiled for, by position."""
+        """Specialises a partition. `fixed` has the inputs whose values count too, by position."""
         self._whole, self.shapes, self.fixed = whole, tuple(shapes), fixed
         self.executor: Executor | None = None
         self.calls = 0
@@ -23,7 +23,7 @@ class Variant:
 
     @property
     def graph(self) -> Graph:
-        """Without the inputs and outputs whose values are fixed."""
+        """The specialised graph, without the inputs and outputs whose values are fixed."""
         self._graph = self._graph or self._specialise()
         return self._graph
 

@@ -164,7 +164,7 @@ class CompiledProgram(NativeProgram):
         )
 
     def _locate(self, place: Place) -> tuple[int, int]:
-        """The word that holds its buffer's address, and its offset."""
+        """The address of the word that holds a place's buffer, and the place's offset."""
         return self._bases.ctypes.data + place.buffer * WORD_BYTES, place.offset
 
     def _word(self, number: int) -> int:

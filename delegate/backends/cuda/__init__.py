@@ -1,4 +1,4 @@
-"""CUDA, through NVIDIA's bindings for the driver API and NVRTC."""
+"""The CUDA backend, which uses NVIDIA's bindings for the driver API and NVRTC."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ def _driver_version() -> tuple[int, int]:
 
 
 def _check_driver() -> None:
-    """A driver loads the machine code of any NVRTC up to its own major version."""
+    """Raises if NVRTC's major version is past the driver's, which could not load its code."""
     (major, minor), (compiler, _) = _driver_version(), _compiler("Version")
     if major < compiler:
         instead = f", or {USE_CUDA_12}" if major == 12 else ""
@@ -43,7 +43,7 @@ def _check_driver() -> None:
 
 
 def _architecture_for(capability: int) -> int:
-    """The newest that NVRTC knows, and that such a GPU can run."""
+    """The newest architecture that NVRTC knows, and that such a GPU can run."""
     known = [each for each in _compiler("GetSupportedArchs") if each <= capability]
     if not known:
         (major, _), own = _compiler("Version"), capability / 10
@@ -75,7 +75,7 @@ def _fetch(program: Any, what: str) -> bytes:
 
 
 def build(source: str, capability: int) -> bytes:
-    """Machine code if NVRTC knows the GPU. For a newer one, PTX that the driver finishes."""
+    """Compiles to machine code, or for a GPU newer than NVRTC to PTX that the driver finishes."""
     architecture = _architecture_for(capability)
     form, prefix = ("CUBIN", "sm") if architecture == capability else ("PTX", "compute")
     options = [f"--gpu-architecture={prefix}_{architecture}".encode(), b"--disable-warnings"]

@@ -1,4 +1,4 @@
-"""OpenCL, through pyopencl or our stand-in for it."""
+"""The OpenCL backend, which goes through pyopencl or our stand-in for it."""
 
 import logging
 import re

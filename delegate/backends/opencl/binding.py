@@ -206,7 +206,10 @@ def enqueue_copy(
     src_offset: int = 0,
     is_blocking: bool = True,
 ) -> Event:
-    """Unless it blocks, the caller keeps the host's memory alive until the queue has finished."""
+    """Copies between the host and a buffer.
+
+    Unless it blocks, the caller keeps the host's memory alive until the queue has finished.
+    """
     upload = isinstance(sink, Buffer)
     buffer, host = (sink, source) if upload else (source, sink)
     data, event = np.frombuffer(host, np.uint8), c_void_p()

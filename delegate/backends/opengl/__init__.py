@@ -1,4 +1,4 @@
-"""OpenGL 4.3 and OpenGL ES 3.1 compute shaders, through moderngl or our stand-in for it."""
+"""The backend for OpenGL 4.3 and OpenGL ES 3.1, through moderngl or our stand-in for it."""
 
 import itertools
 import re

@@ -33,7 +33,7 @@ class Error(Exception):
 
 
 class Context:
-    """For whichever context is current."""
+    """The OpenGL context that is current on the calling thread."""
 
     def __init__(self) -> None:
         entries = (entry.split(":") for entry in _SIGNATURES.split())

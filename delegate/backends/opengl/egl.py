@@ -84,7 +84,7 @@ def displays() -> Iterator[list[int]]:
 
 
 class Context:
-    """Desktop OpenGL 4.3 or else OpenGL ES 3.1, current on the thread that creates it."""
+    """A context for OpenGL 4.3 or else OpenGL ES 3.1, current on the thread that creates it."""
 
     def __init__(self, display: int) -> None:
         egl = _library()
@@ -143,7 +143,7 @@ EGL_LIBRARIES = ("libEGL_mesa.so.0", "libEGL.so.1")  # behind libglvnd, and with
 
 @contextmanager
 def private_drivers() -> Iterator[None]:
-    """The OpenGL drivers that Mesa loads during the block keep their symbols to themselves.
+    """Makes the OpenGL drivers that Mesa loads during the block keep their symbols private.
 
     Mesa 22 opens a driver with RTLD_GLOBAL, where later releases use RTLD_LOCAL. A library that is
     imported afterwards and has an LLVM of its own, as Triton does, then calls Mesa's and crashes.

@@ -1,4 +1,4 @@
-"""ROCm, through ctypes: HIP and hiprtc."""
+"""The ROCm backend, which calls HIP and hiprtc through ctypes."""
 
 import ctypes
 import ctypes.util

@@ -1,4 +1,4 @@
-"""Vulkan, through wgpu.
+"""The Vulkan backend, which goes through wgpu.
 
 wgpu aborts the process when its device is lost, so no submission may run into a watchdog.
 """

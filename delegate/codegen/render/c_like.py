@@ -125,7 +125,7 @@ class CLikeRenderer(ABC):
     def store(self, access: Access, value: str) -> None: ...
 
     def load_halves(self, access: Access) -> str | None:
-        """With no conversion to float32 and back, if the language can say that."""
+        """Loads float16 elements with no conversion to float32 and back, if the language can."""
         return None
 
     def type_name(self, type_: ScalarType, lanes: int) -> str:

@@ -29,7 +29,7 @@ class _Parts(NamedTuple):
 
 
 def divide(a: Value, b: Value) -> Number:
-    """Correctly rounded, unless an operand or the result is denormal."""
+    """The correctly rounded quotient, unless an operand or the result is denormal."""
     return _quotient(a, b)[0]
 
 
@@ -41,7 +41,10 @@ def floor_divide(a: Value, b: Value) -> Number:
 
 
 def fmod(a: Value, b: Value) -> Number:
-    """With mantissas m and n, and exponents that differ by d, it is m * 2**d modulo n."""
+    """The exact remainder.
+
+    With mantissas m and n, and exponents that differ by d, it is m * 2**d modulo n.
+    """
     top, bottom = _Parts.of(a), _Parts.of(b)
     distance, modulus = maths.maximum(top.exponent - bottom.exponent, 0), bottom.mantissa
     # The high four bits of d give a small power of two. Each low bit squares it, and may double it.

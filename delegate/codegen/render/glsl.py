@@ -21,7 +21,10 @@ HALF_TYPES = {"float_": "float", "hvec_2": "vec2", "hvec_4": "vec4"}
 
 
 def render_shader(kernel: Kernel, embedded: bool) -> str:
-    """`embedded` chooses OpenGL ES. Each binding is bound as a range of a buffer."""
+    """Renders a kernel as a GLSL compute shader.
+
+    `embedded` chooses OpenGL ES. Each binding is bound as a range of a buffer.
+    """
     return _Renderer(kernel).shader(embedded, sliced=False)
 
 

@@ -76,7 +76,10 @@ def _assigned(statements: list[Statement]) -> list[str]:
 
 
 def _narrowed_load(value: Value) -> Load | None:
-    """Its load, if it only undoes some of that load's widening. In a loop, Arm would do both."""
+    """A value's load, if the value only undoes some of that load's widening.
+
+    In a loop, Arm would do both.
+    """
     if not (isinstance(value, Apply) and value.operation is Operation.CONVERT):
         return None
     (load,) = value.args

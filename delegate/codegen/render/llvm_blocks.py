@@ -53,14 +53,14 @@ class FunctionBody:
             }
 
     def pure(self, type_: str, expression: str, *operands: Operand) -> Operand:
-        """An expression that is safe to compute early."""
+        """Computes an expression that is safe to compute early."""
         return self._compute(type_, expression, max((x.depth for x in operands), default=0))
 
     def here(self, type_: str, expression: str) -> Operand:
         return self._compute(type_, expression, len(self._scopes) - 1)
 
     def afresh(self, type_: str, expression: str) -> Operand:
-        """An expression whose value may have changed since it was last computed."""
+        """Computes an expression whose value may have changed since it was last computed."""
         result = Operand(type_, "%" + self._name("t"), len(self._scopes) - 1)
         self.emit(f"{result.text} = {expression}")
         return result

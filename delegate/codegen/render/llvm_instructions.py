@@ -156,7 +156,10 @@ class Instructions(PackedInstructions):
         return spell(formula(*known))
 
     def _trigonometric(self, value: Apply, x: Operand) -> Operand:
-        """A huge angle takes hundreds of bits of pi. It is rare, so the C library has it."""
+        """Computes a sine or a cosine.
+
+        A huge angle takes hundreds of bits of pi. It is rare, so the C library has it.
+        """
         body, lanes, name = self._body, value.lanes, value.operation.name.lower()
         body.variables[name] = usual = self._formula(FORMULAS[value.operation], value, [x])
         huge = self._formula(lambda x: abs(x) > processor_maths.LARGEST_ANGLE, value, [x])

@@ -59,7 +59,7 @@ class PackedInstructions(BasicInstructions):
     def _split_dot(
         self, operation: Operation, total: Operand, source: Operand, weights: Operand
     ) -> Operand:
-        """Eight products an instruction, in 16 bits, whose neighbours then add into 32."""
+        """A dot product in two steps: eight 16-bit products, whose neighbours then add into 32 bits."""
         sign, pairs, eight = SPLIT_DOT4[operation], vector_of("i16", 8), vector_of("i8", 8)
         inputs = self.cast("bitcast", source, pairs)
         weights = self.cast("bitcast", weights, vector_of("i8", 16))

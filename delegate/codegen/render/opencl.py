@@ -72,7 +72,10 @@ def _suffix(lanes: int) -> str:
 
 
 def _half(access: Access) -> str:
-    """How the names of float16's loads and stores end. Only an aligned one moves a whole vector."""
+    """The ending of the names of float16's loads and stores.
+
+    Only an aligned one moves a whole vector.
+    """
     aligned = access.lanes > 1 and access.index.is_multiple_of(access.lanes)
     return f"{'a' * aligned}_half{_suffix(access.lanes)}"
 

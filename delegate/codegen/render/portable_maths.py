@@ -35,7 +35,10 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Number:
 
 
 def _keeping_nan(result: Number, x: Value) -> Number:
-    """A shader compiler may assume that no float is NaN, but cannot ignore its bits."""
+    """Gives NaN where the operand is NaN.
+
+    A shader compiler may assume that no float is NaN, but cannot ignore its bits.
+    """
     if x.kind is not Kind.FLOAT:
         return result
     # Without its sign, only a NaN has larger bits than infinity.
@@ -43,7 +46,10 @@ def _keeping_nan(result: Number, x: Value) -> Number:
 
 
 def _extreme(operation: Operation, a: Value, b: Value) -> Number:
-    """A clamp is NaN only where its operand is, so one test serves both its limits."""
+    """A minimum or a maximum that keeps NaN.
+
+    A clamp is NaN only where its operand is, so one test serves both its limits.
+    """
     origin = a
     if operation is Operation.SMALLER and isinstance(a, Apply) and a.operation is Operation.MAXIMUM:
         origin, a = a.args[0], maths.larger(*a.args)
@@ -53,7 +59,7 @@ def _extreme(operation: Operation, a: Value, b: Value) -> Number:
 
 
 def _exp(x: Value) -> Number:
-    """A result under 1.7e-38, which is all but denormal, is zero."""
+    """The exponential function. A result under 1.7e-38, which is all but denormal, is zero."""
     x = maths.clamp(x, -87.5, 89.0)  # past these the result is 0 or infinite anyway
     # It is twice the polynomial times 2 ** (power - 1), since 2 ** 128 is out of range.
     rounder = maths.ROUNDER + 126  # the sum's low bits are then that factor's exponent field

@@ -25,13 +25,13 @@ LOGARITHM = (
 
 
 def sin(x: Value) -> Number:
-    """Up to LARGEST_ANGLE."""
+    """The sine of an angle up to LARGEST_ANGLE."""
     shifted = maths.multiply_add(x, 1 / math.pi, maths.ROUNDER)
     return _sine_past(x, shifted - maths.ROUNDER, shifted)
 
 
 def cos(x: Value) -> Number:
-    """Up to LARGEST_ANGLE. It is the sine a quarter turn later."""
+    """The cosine of an angle up to LARGEST_ANGLE, which is the sine a quarter turn later."""
     shifted = maths.multiply_add(x, 1 / math.pi, 0.5) + maths.ROUNDER
     return _sine_past(x, shifted - maths.ROUNDER - 0.5, shifted)
 
@@ -53,7 +53,7 @@ def _split(x: Value) -> tuple[Value, Value]:
 
 
 def _logarithm_or_limit(x: Value, result: Value) -> Number:
-    """`result` holds only for positive finite numbers."""
+    """A logarithm's `result` for positive finite numbers, and its limit or NaN for others."""
     result = where(x < math.inf, result, x)
     return where(x <= 0, where(x < 0, math.nan, -math.inf), result)
 
@@ -66,7 +66,10 @@ def log(x: Value) -> Number:
 
 
 def power(base: Value, exponent: Value) -> Number:
-    """The exponent magnifies the logarithm's error, so that is taken in float64."""
+    """Raises a base to an exponent.
+
+    The exponent magnifies the logarithm's error, so that is taken in float64.
+    """
     size = abs(base)
     octaves, mantissa = (convert(each, FLOAT64) for each in _split(size))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)

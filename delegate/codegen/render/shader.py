@@ -18,7 +18,10 @@ LANE_NAMES = "xyzw"
 
 
 def _words_in_element(binding: Binding) -> int:
-    """An array of vectors lets one memory access move several words."""
+    """The width of an array's elements.
+
+    An array of vectors lets one memory access move several words.
+    """
     accesses = binding.accesses
     if binding.writable:  # writing part of a vector may rewrite all of it, over a neighbour's
         return next((n for n in (4, 2) if all(x.covers_whole(n * WORD_BYTES) for x in accesses)), 1)
@@ -51,7 +54,7 @@ class ShaderRenderer(CLikeRenderer):
             self.emit(f"if (group >= {self.kernel.groups}) {{ return; }}")
 
     def array_of(self, array: Binding) -> tuple[str, int]:
-        """The type and the number of its elements."""
+        """The type and the number of the elements of the array that stands for some memory."""
         return self.word_types[self.width[array]], array.nbytes // WORD_BYTES // self.width[array]
 
     def type_name(self, type_: ScalarType, lanes: int) -> str:

@@ -18,12 +18,15 @@ DOT_PRODUCTS = {
 
 
 def render_shader(kernel: Kernel) -> str:
-    """Any integer arguments are in a uniform buffer, bound after the kernel's own bindings."""
+    """Renders a kernel as a WGSL compute shader.
+
+    Any integer arguments are in a uniform buffer, bound after the kernel's own bindings.
+    """
     return _Renderer(kernel).shader(sliced=False)
 
 
 def render_sliced(kernel: Kernel) -> str:
-    """For launching some of its groups at a time. One more argument says which is the first."""
+    """A shader for some of a kernel's groups at a time. One more argument gives the first."""
     return _Renderer(kernel).shader(sliced=True)
 
 
@@ -33,7 +36,10 @@ def half_views(source: str) -> list[int]:
 
 
 def _access(binding: Binding) -> str:
-    """A buffer that a launch writes must be writable in all that launch's bindings."""
+    """The access mode of a binding.
+
+    A buffer that a launch writes must be writable in all that launch's bindings.
+    """
     return "read" if binding.constant else "read_write"
 
 
@@ -154,7 +160,10 @@ class _Renderer(ShaderRenderer):
         return super().operation(value, operands)
 
     def load_halves(self, access: Access) -> str | None:
-        """wgpu cannot cast a word to halves, and Mali's compiler keeps a round trip by float32."""
+        """Loads float16 elements as they are.
+
+        wgpu cannot cast a word to halves, and Mali's compiler keeps a round trip by float32.
+        """
         binding = access.view.binding
         if access.lanes != 4 or not access.index.is_multiple_of(4) or binding.writable:
             return None

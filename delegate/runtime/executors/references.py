@@ -47,7 +47,10 @@ class ReferenceExecutor(Executor):
         self._graph, self._dead_after = Graph((), (), ()), []
 
     def _peak_bytes(self) -> int:
-        """Of the tensors between ops. What NumPy allocates inside an op is not counted."""
+        """The most memory that the tensors between ops take.
+
+        What NumPy allocates inside an op is not counted.
+        """
         live: dict[Tensor, int] = {}
         total = peak = 0
         for node, dead in zip(self._graph.nodes, self._dead_after, strict=True):
