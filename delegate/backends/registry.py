@@ -19,7 +19,7 @@ _probe: Probe
 
 
 def install_probe(probe: Probe) -> None:
-    """Takes the probe's function, as the probe compiles kernels and so stands above the backends."""
+    """Takes the probe's function, as the probe compiles kernels and stands above the backends."""
     global _probe
     _probe = probe
 

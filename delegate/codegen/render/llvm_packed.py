@@ -59,7 +59,7 @@ class PackedInstructions(BasicInstructions):
     def _split_dot(
         self, operation: Operation, total: Operand, source: Operand, weights: Operand
     ) -> Operand:
-        """A dot product in two steps: eight 16-bit products, whose neighbours then add into 32 bits."""
+        """A dot product in two steps: eight 16-bit products, then 32-bit sums of neighbours."""
         sign, pairs, eight = SPLIT_DOT4[operation], vector_of("i16", 8), vector_of("i8", 8)
         inputs = self.cast("bitcast", source, pairs)
         weights = self.cast("bitcast", weights, vector_of("i8", 16))
