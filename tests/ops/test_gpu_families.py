@@ -76,6 +76,7 @@ def test_float_products(schedules_of, algorithms):
         case("FULLY_CONNECTED", x(1, 1283), w(1001, 1283), w(1001)),
         matmul((3, 130, 36), (3, 36, 133)),
         matmul((3, 1, 203), (3, 301, 203), adj_y=True),
+        matmul((3, 1, 203), (3, 203, 301)),
     )
     assert re.search(r"\b[2-8]x\d+ tile$", tiled)
     assert any("depth in" in each for each in schedules)
@@ -90,6 +91,8 @@ def test_integer_products(schedules_of, algorithms, target, family):
         uint8("CONV_2D", (1, 27, 29, 22), (50, 3, 3, 22)),
         int8("FULLY_CONNECTED", (2, 1283), (301, 1283)),
         matmul((2, 70, 38), (2, 67, 38), adj_y=True, kind=q(0.02, 9)),
+        matmul((2, 70, 23), (23, 37), kind=q(0.02)),
+        int8("CONV_2D", (1, 29, 27, 7), (3, 3, 3, 7)),
         four_bit(int8("FULLY_CONNECTED", (3, 520), (301, 520))),
         test_int16.weighted("FULLY_CONNECTED", (3, 1283), (101, 1283)),
     )
@@ -107,6 +110,7 @@ def test_depthwise(schedules_of, family):
         depthwise((1, 57, 42, 66), (1, 3, 3, 66), activation="RELU6"),
         depthwise((1, 55, 57, 72), (1, 5, 5, 72), stride=2),
         depthwise((1, 7, 7, 130), (1, 3, 3, 130), dilation=2),
+        depthwise((2, 211, 1, 8), (1, 13, 1, 8)),
         depthwise((1, 3, 211, 6), (1, 1, 11, 12)),
         int8("DEPTHWISE_CONV_2D", (1, 57, 42, 66), (1, 3, 3, 66), axis=3),
         uint8("DEPTHWISE_CONV_2D", (1, 29, 27, 20), (1, 5, 5, 20), axis=3, stride=2),
@@ -126,6 +130,11 @@ def test_reductions(target, family):
         case("SUM", x(2101, 7), [1]),
         case("REDUCE_MAX", x(4100, 2), [0]),
         case("ARG_MAX", x(2, 1001), 1, dtype="int32", output_type="int32"),
+        case("LOG_SOFTMAX", x(2101, 3)),
+        case("ARG_MAX", x(1, 47, 45, 21), 3, dtype="int32", output_type="int32"),
+        case("ARG_MIN", x(21, 2101), 0, dtype="int32", output_type="int32"),
+        case("AVERAGE_POOL_2D", x(1, 7, 7, 150, **I8), filter=7, padding="VALID"),
+        case("AVERAGE_POOL_2D", x(1, 17, 19, 9), filter=5),
         case("MAX_POOL_2D", x(1, 29, 27, 18), filter=3, stride=2),
     ]
     check_cases(layers, target)

@@ -55,6 +55,7 @@ def test_int4(cases, target):
     check_cases(cases, target)
 
 
+@pytest.mark.families
 def test_float_inputs_give_the_answer_of_float_weights(target):
     """The stock kernels also quantize the inputs, so the same weights in float are the judge."""
     layers = [
