@@ -40,7 +40,7 @@ def broken(*_arguments):
 @pytest.fixture
 def through_python(monkeypatch):
     """Calls on the CPU otherwise go round `Session.run`."""
-    monkeypatch.setattr(Session, "_open_gate", lambda _: None)
+    monkeypatch.setattr(Session, "_open_fast_path", lambda _: None)
 
 
 def resized(interpreter):
@@ -229,7 +229,7 @@ def test_measuring_happens_once_and_decides(monkeypatch, timings, caplog, wins):
     model, run = slow_for_the_stock_kernels(), Session.run
     if not wins:
         model = counter()
-        monkeypatch.setattr(Session, "_open_gate", lambda _: None)
+        monkeypatch.setattr(Session, "_open_fast_path", lambda _: None)
         monkeypatch.setattr(Session, "run", lambda *given: (time.sleep(0.02), run(*given)))
     stock = load(model)
     want = [infer(stock, [noise(4)]) for _ in range(2)]
