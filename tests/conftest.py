@@ -122,7 +122,7 @@ def _older_processor(request, name):
     architecture, features = LEVELS[name]
     if host.architecture != architecture or not host.has(*features.split()):
         pytest.skip(f"this processor cannot run {name} code")
-    return CompiledDevice(replace(processor_at(name), triple=host.triple))
+    return CompiledDevice(processor_at(name))
 
 
 def _other_target(device):

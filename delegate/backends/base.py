@@ -199,9 +199,12 @@ class KernelDevice(Device, ABC):
 
 
 def _runs(own: str, wanted: str) -> bool:
-    """Whether one platform runs another's code. A processor may have more features than needed."""
+    """Whether one platform runs another's code.
+
+    A processor may have more features than are needed, and another vendor in its triple.
+    """
     if "+" not in wanted:
         return own == wanted
-    triples = own.split()[:1], wanted.split()[:1]
+    triples = [re.sub(r"-[^-]*", "", x.partition(" ")[0], count=1) for x in (own, wanted)]
     has, needs = (set(re.findall(r"\+[^,]+", each)) for each in (own, wanted))
     return triples[0] == triples[1] and needs <= has

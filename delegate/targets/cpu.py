@@ -84,7 +84,7 @@ def processor_schedule(
     return Schedule(
         name="processor",
         lanes=lanes,
-        group_size=1,  # also stops PoCL from vectorising across threads, over our own vectors
+        group_size=1,
         serial_items=1 << 30,
         workers=workers,
         registers=registers,

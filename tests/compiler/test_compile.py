@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from delegate import GpuBackend
+from delegate import DeviceKind, GpuBackend
 from delegate.compiler.compile import compile
 from delegate.errors import DeviceError, ModelError
 from delegate.executable.format import parse, serialise
@@ -26,6 +26,7 @@ from tests.support import (
     assert_same,
     infer,
     load,
+    mismatch,
     noise,
     noise_for,
     run_python,
@@ -54,6 +55,14 @@ def compiled(model, target):
 def machines_in(content):
     """The architecture of every object file that lies anywhere in the bytes."""
     return [struct.unpack_from("<H", each, 14)[0] for each in content.split(b"\x7fELF")[1:]]
+
+
+def assert_answers(content, device):
+    """The executable of `layers` gives the stock answer, in which bytes may be one step off."""
+    model, inputs = layers()
+    got, want = Standalone(content, device).run(inputs), infer(load(model), inputs)
+    assert_same(got[:1], want[:1])
+    assert not mismatch(got[1], want[1], quantized=True)
 
 
 @pytest.fixture
@@ -106,15 +115,13 @@ def test_what_was_compiled_before_makes_no_difference():
 
 
 def test_a_mali_executable_gives_the_stock_answer(request):
-    device, (model, inputs) = devices_of(request, GpuBackend.VULKAN)[0], layers()
-    content = compiled(model, MALI)
+    device, content = devices_of(request, GpuBackend.VULKAN)[0], compiled(layers()[0], MALI)
     executable = parse(content)
     assert not machines_in(content) and b"dot4I8Packed" in content
     assert {each.schedule.split(",")[0] for each in executable.layers} == {"mali"}
-    if device.info.is_software:  # a discrete GPU slices its launches otherwise
-        got, want = Standalone(content, device).run(inputs), infer(load(model), inputs)
-        assert_same(got[:1], want[:1])
-        assert abs(got[1].astype(int) - want[1]).max() <= 1
+    if device.info.kind is DeviceKind.DISCRETE_GPU:
+        pytest.skip("a discrete GPU slices its launches otherwise")
+    assert_answers(content, device)
 
 
 @pytest.mark.parametrize("change", ["triple", "features", "api"])

@@ -18,6 +18,7 @@ from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import literal
 from delegate.targets.gpu import GPU
 from delegate.targets.target import IntegerProducts, Limits, Target
+from tests.compiler.test_compile import ARM, compiled, layers
 from tests.ops.cases import build
 from tests.ops.test_weighted import conv, int8
 from tests.support import ROOT
@@ -122,11 +123,11 @@ def test_the_product_starts_on_a_shimmed_gpu(chosen):
 
 @pytest.mark.targets
 def test_the_check_fails_on_a_miss(tmp_path):
-    layers = {
+    cases = {
         "deep": int8("CONV_2D", (1, 28, 28, 256), (128, 1, 1, 256)),
         "shallow": conv((1, 28, 28, 1), (4, 1, 1, 1)),  # it has little but its loads and stores
     }
-    for name, layer in layers.items():
+    for name, layer in cases.items():
         (tmp_path / f"{name}.tflite").write_bytes(build([layer])[0].build())
     command = [sys.executable, "-m", "tools.targets", "--target=amd-vulkan", "--no-fp16", "--check"]
     done = subprocess.run([*command, "--json", tmp_path], cwd=ROOT, capture_output=True)
@@ -160,3 +161,19 @@ def test_the_kernels_on_an_arm_core(core, products, halves):
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = *arm_cores.CORES[core].python(), "-c", code
     assert " passed" in roots.output_of(*command, cwd=ROOT, env=environment)
+
+
+@pytest.mark.targets
+def test_an_executable_that_is_compiled_here_runs_on_an_arm_core(tmp_path):
+    (tmp_path / "executable").write_bytes(compiled(layers()[0], ARM))
+    code = f"""if True:
+        import sys
+        sys.path.append({str(Path(pytest.__file__).parents[1])!r})
+        from delegate import get_backend
+        from delegate.codegen.native import toolchain
+        from tests.compiler.test_compile import assert_answers
+        toolchain.compile_module = None  # the board has nothing left to compile
+        content = open({str(tmp_path / "executable")!r}, "rb").read()
+        assert_answers(content, get_backend("cpu").all_devices()[0])
+    """
+    roots.output_of(*arm_cores.CORES["a76"].python(), "-c", code, cwd=ROOT)

@@ -37,7 +37,7 @@ class IrisXe:
 
     def __init__(self) -> None:
         name, kind = "Intel(R) Iris(R) Xe Graphics", DeviceKind.INTEGRATED_GPU
-        limits = Limits(MAX_BINDINGS, MAX_BUFFER_BYTES, 512, lanes=16, shared_bytes=1 << 16)
+        limits = Limits(MAX_BINDINGS, MAX_BUFFER_BYTES, 512, shared_bytes=1 << 16)
         info = describe(GpuBackend.OPENCL, name, "OpenCL", kind)
         self.target = listed_target(info, limits, self.EXTENSIONS)
 
