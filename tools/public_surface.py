@@ -33,7 +33,7 @@ RESULTS = (
 INTERNAL = """Backend.all_devices Backend.is_loaded Options.forces_backend Target.alternatives
 Target.refitted KernelDevice.open KernelDevice.target_for KernelDevice.shares_host_memory
 KernelDevice.check_platform Program.blank_arrays Program.released_on_failure
-Program.driver_binary Limits.quantizes_dynamically""".split()
+KernelDevice.binds_any_address Program.driver_binary Limits.quantizes_dynamically""".split()
 
 
 def lines() -> Iterator[str]:

@@ -152,6 +152,7 @@ class KernelDevice(Device, ABC):
 
     target: Target  # known once the device is open
     shares_host_memory = False
+    binds_any_address = False  # zero-copy holds even for memory that is unaligned or read-only
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)

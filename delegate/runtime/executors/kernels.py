@@ -22,7 +22,6 @@ from delegate.runtime.cache import Cache
 from delegate.runtime.executors.base import Executor, Settings
 from delegate.runtime.executors.jumps import Jumps
 from delegate.runtime.executors.profiling import run_timed
-from delegate.targets.target import Processor
 
 
 class KernelExecutor(Executor):
@@ -31,12 +30,13 @@ class KernelExecutor(Executor):
     ) -> None:
         self._tables, self._input_count = list[Array](), len(graph.inputs)
         zero_copy, cache = _is_zero_copy(graph, device, settings), settings.cache
-        if zero_copy and isinstance(device.target.platform, Processor):  # it reads any address
+        if zero_copy and device.binds_any_address:
             graph, self._tables = with_tables_as_inputs(graph)
         digest, target = fingerprint.of_graph(graph), device.target_for(settings.threads)
         choices = device.identity, target, precision, zero_copy, settings.tuning
         key = repr(("program", digest, *choices))
-        if not (executable := (cached := _cached(cache, key))):
+        executable = cached = _cached(cache, key)
+        if executable is None:
             compiling = interrupts.import_late("delegate.runtime.executors.compiling")
             executable = compiling.compile_for(graph, device, settings, precision, zero_copy)
         self._describe(executable, settings)
@@ -47,7 +47,8 @@ class KernelExecutor(Executor):
             self._program.warm_up()
             binary = self._program.driver_binary
             # If the model's file has been overwritten, the key names other weights than these.
-            if binary if cached else cache.is_enabled and fingerprint.afresh(graph) == digest:
+            is_new = not cached and cache.is_enabled and fingerprint.afresh(graph) == digest
+            if is_new or (cached and binary):
                 kept = replace(executable, driver_binary=binary)
                 cache.write(key, serialise(kept, with_weights=False))
 
