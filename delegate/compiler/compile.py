@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from delegate import progress
 from delegate.codegen.kernel import Kernel
 from delegate.compiler.debugging import NO_DEBUGGING, Debugging, dump
 from delegate.compiler.emit import Emitter, emitter_for
@@ -74,7 +73,6 @@ def link(
         dump(plan, *emitter.sources(kernels), emitter.suffix, debugging.dump_dir)
     limit = target.limits.buffer_bytes
     memory = plan_memory(plan, limit, options.zero_copy, debugging.buffer_reuse)
-    progress.tell("generating the code of %d launches", len(kernels))
     code, places = emitter.emit(kernels), memory.places
 
     def unpadded(allocations: list[Allocation]) -> list[Place]:

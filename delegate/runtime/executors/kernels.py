@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from delegate import progress
 from delegate.backends.base import IoType, KernelDevice, NativeCall, NativeProgram
 from delegate.compiler.tables import with_tables_as_inputs
 from delegate.errors import require
@@ -39,6 +40,7 @@ class KernelExecutor(Executor):
         if executable is None:
             compiling = interrupts.import_late("delegate.runtime.executors.compiling")
             executable = compiling.compile_for(graph, device, settings, precision, zero_copy)
+            progress.tell("loading %d launches on %s", len(executable.steps), device.info)
         self._describe(executable, settings)
         self._piece_bytes = piece_bytes(target.limits)
         self._program = device.load(executable, settings.threads)
