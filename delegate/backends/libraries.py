@@ -12,6 +12,8 @@ from typing import Any
 from delegate.errors import DeviceError
 from delegate.process import interrupts
 
+log = logging.getLogger(__name__)
+
 Signatures = Mapping[str, Sequence[Any]]  # each function's result, then its arguments
 
 # Android's come first, as Termux may also have Mesa's software drivers under the usual names.
@@ -74,9 +76,6 @@ def _through_pixel_wrapper(library: ctypes.CDLL, signatures: Signatures) -> Simp
             raise AttributeError(f"the driver has no {name}")
         functions[name] = CFUNCTYPE(*types)(address)
     return SimpleNamespace(**functions)
-
-
-log = logging.getLogger(__name__)
 
 
 def choose_binding(compiled: str, thin: str, variable: str) -> Any:

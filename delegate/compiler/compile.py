@@ -1,7 +1,7 @@
 """`compile(graph, target)`: from a graph to an executable, for any target and with no device."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,7 +41,8 @@ DEFAULTS = CompileOptions()
 def compile(graph: Graph, target: Target, options: CompileOptions = DEFAULTS) -> Executable:
     """Compiles a graph whose shapes are known. Nothing about this machine affects the result."""
     emitter = options.emitter or emitter_for(target.platform, target.limits)
-    return link(lower(graph, target, options, emitter.anticipate), target, options, emitter)
+    plan = lower(graph, target, options, emitter.anticipate)
+    return link(plan, target, replace(options, emitter=emitter))
 
 
 def lower(
@@ -63,11 +64,9 @@ def lower(
     return plan
 
 
-def link(
-    plan: Plan, target: Target, options: CompileOptions = DEFAULTS, emitter: Emitter | None = None
-) -> Executable:
+def link(plan: Plan, target: Target, options: CompileOptions = DEFAULTS) -> Executable:
     """The second half of compiling: gives every allocation a place, and every kernel its code."""
-    emitter = emitter or options.emitter or emitter_for(target.platform, target.limits)
+    emitter = options.emitter or emitter_for(target.platform, target.limits)
     debugging, kernels = options.debugging, [launch.kernel for launch in plan.launches]
     if debugging.dump_dir:  # first, as a compiler may reject it
         dump(plan, *emitter.sources(kernels), emitter.suffix, debugging.dump_dir)

@@ -67,8 +67,9 @@ def _resource(name: VariableName, found: Resources) -> Resource:
     values = (found.initial[at][name] for at in sorted(found.initial) if name in found.initial[at])
     if (value := next(values, None)) is None:
         return Resource(text)
-    whole, first = value.tobytes(), value[:1].tobytes()
-    return Resource(text, first if whole == first * value.size else whole)
+    bits = value.view(f"u{value.itemsize}")  # a large cache of zeros is then not copied
+    is_uniform = bits.size > 0 and bits.min() == bits.max()
+    return Resource(text, (value[:1] if is_uniform else value).tobytes())
 
 
 @contextmanager

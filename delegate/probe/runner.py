@@ -12,7 +12,7 @@ import numpy as np
 from delegate.backends import registry
 from delegate.backends.base import Device, KernelDevice, Program
 from delegate.backends.probing import KernelClass, KernelPanel, ProbeRow
-from delegate.compiler.compile import link
+from delegate.compiler.compile import CompileOptions, link
 from delegate.compiler.lower import lower_kernels
 from delegate.errors import DeviceError
 from delegate.gpu_backend import GpuBackend
@@ -78,7 +78,8 @@ def _measure(device: Device, problem: Problem, want: Array) -> ProbeRow:
 
 
 def _load(plan: Plan, device: KernelDevice, cleanup: ExitStack) -> Program:
-    program = device.load(link(plan, device.target, emitter=emitter_of(device)), core_count())
+    executable = link(plan, device.target, CompileOptions(emitter=emitter_of(device)))
+    program = device.load(executable, core_count())
     cleanup.callback(program.release)
     return program
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from delegate import get_backend
-from delegate.compiler.compile import link
+from delegate.compiler.compile import CompileOptions, link
 from delegate.compiler.lower import lower_kernels
 from delegate.graph import Tensor
 from delegate.runtime.executors.compiling import emitter_of
@@ -23,7 +23,7 @@ def run_kernels(backend, add, data, result_shape):
     """`add` takes the lowering, the input and the output, and builds any number of kernels."""
     device, dtype = get_backend(backend).all_devices()[0], data.dtype.name
     plan = lower_kernels(device.target, Tensor(dtype, data.shape), Tensor(dtype, result_shape), add)
-    executable = link(plan, device.target, emitter=emitter_of(device))
+    executable = link(plan, device.target, CompileOptions(emitter=emitter_of(device)))
     program, got = device.load(executable, 1), np.empty(result_shape, dtype)
     program.run([data], [got], range(program.step_count))
     program.release()

@@ -28,7 +28,7 @@ def sliced(request, backend, limit, monkeypatch):
     elif getattr(device.target.platform, "most_effort", 0):
         link = compiler.link
 
-        def with_a_watchdog(plan, target, options=compiler.DEFAULTS, emitter=None):
+        def with_a_watchdog(plan, target, options):
             longest = max((x.kernel for x in plan.launches), key=lambda kernel: kernel.effort)
             api = replace(target.platform, most_effort=longest.effort * 11 // longest.groups + 1)
             monkeypatch.setattr(device, "target", replace(target, platform=api))

@@ -51,6 +51,25 @@ class Gemm:
     is_plain_matrix: bool = False  # each row of the source, whole and in order, meets all weights
     prologue: Prologue | None = None
 
+    @classmethod
+    def of_matrix(cls, operands: Operands, is_plain_matrix: bool = False) -> "Gemm":
+        """The product of each row of the source with weights that lie as [column, depth]."""
+        columns, depth = operands.weights.shape
+        return cls(
+            operands,
+            groups=1,
+            rows=(operands.source.size // depth,),
+            taps=(),
+            depth=depth,
+            columns=columns,
+            source_at=lambda group, row, taps: Source(row[0] * depth),
+            output_at=lambda group, row: (row[0] * columns, True),
+            weight_sets=1,
+            weights_at=lambda weight_set, tap: (tap, True),
+            weight_strides=(1, depth),
+            is_plain_matrix=is_plain_matrix,
+        )
+
     @property
     def reuse(self) -> float:
         """How many rows meet each weight."""

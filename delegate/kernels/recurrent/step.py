@@ -11,7 +11,7 @@ import numpy as np
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.values import Value
 from delegate.graph import Tensor
-from delegate.kernels.gemm import Gemm, Source, lower_gemm
+from delegate.kernels.gemm import Gemm, lower_gemm
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
 from delegate.lowering.plan import Launch
@@ -141,18 +141,6 @@ def lower_product(
     """
     (columns, depth), floats = matrix.shape, source.dtype == "float32"
     sums = lowering.scratch((source.size // depth, columns), "float32" if floats else "int32")
-    gemm = Gemm(
-        (Operands if floats else _IntegerSums)(source, matrix, bias, sums),
-        groups=1,
-        rows=sums.shape[:1],
-        taps=(),
-        depth=depth,
-        columns=columns,
-        source_at=lambda group, row, taps: Source(row[0] * depth),
-        output_at=lambda group, row: (row[0] * columns, True),
-        weight_sets=1,
-        weights_at=lambda weight_set, tap: (tap, True),
-        weight_strides=(1, depth),
-    )
-    lower_gemm(lowering, gemm)
+    operands = (Operands if floats else _IntegerSums)(source, matrix, bias, sums)
+    lower_gemm(lowering, Gemm.of_matrix(operands))
     return sums

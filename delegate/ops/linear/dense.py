@@ -46,22 +46,7 @@ class FullyConnected(Weighted):
         return source.reshape(-1, weights.shape[1]) @ weights.T
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        channels, depth = node.input(1).shape
-        gemm = Gemm(
-            self.operands(node),
-            groups=1,
-            rows=(node.input(0).size // depth,),
-            taps=(),
-            depth=depth,
-            columns=channels,
-            source_at=lambda group, row, taps: Source(row[0] * depth),
-            output_at=lambda group, row: (row[0] * channels, True),
-            weight_sets=1,
-            weights_at=lambda weight_set, tap: (tap, True),
-            weight_strides=(1, depth),
-            is_plain_matrix=True,
-        )
-        lower_gemm(lowering, gemm)
+        lower_gemm(lowering, Gemm.of_matrix(self.operands(node), is_plain_matrix=True))
 
 
 @register("BATCH_MATMUL")
