@@ -90,6 +90,14 @@ class Program(ABC):
         zero-copy buffers.
         """
 
+    def resize(self, sized: Executable) -> bool:
+        """Takes other sizes for the same code and constants, and says whether it could.
+
+        Both executables are what `Sizing.sized` makes of one resizable executable. No buffer
+        shrinks, and what the buffers hold is kept unless one has to grow.
+        """
+        return False
+
     def warm_up(self) -> None:
         """Launches the kernels once, so that a driver finishes compiling before the first invoke().
 

@@ -106,7 +106,7 @@ def link(plan: Plan, target: Target, options: CompileOptions = DEFAULTS) -> Exec
         errors={word: message for message, word in plan.errors.items()},
         range_flags=plan.range_flags,
         float16=plan.float16,
-        is_uneven=plan.is_uneven,
+        is_resizable=False,
         layers=plan.layers,
     )
 

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from delegate.executable.formulas import Formula
 from delegate.executable.weights import Blob
 
 ALIGNMENT = 256  # the most that OpenGL may demand of a binding's offset
+WHOLE_CALL = -1  # in place of a block's number
 
 
 class Place(NamedTuple):
@@ -51,6 +53,15 @@ class Block(NamedTuple):
 
 def spans_of(blocks: Sequence[Block]) -> list[range]:
     return list(map(range, [0, *(block.end for block in blocks)], (x.end for x in blocks)))
+
+
+class Repeat(NamedTuple):
+    """Neighbouring steps of a resizable executable that run again and again, as an LSTM's do."""
+
+    first: int
+    end: int
+    turns: int  # a register
+    counting: Sequence[int]  # the steps whose first argument is the turn
 
 
 class TensorInfo(NamedTuple):
@@ -100,7 +111,12 @@ class Code(NamedTuple):
 
 @dataclass(frozen=True)
 class Executable:
-    """A compiled partition. docs/executable.md describes each field."""
+    """A compiled partition. docs/executable.md describes each field.
+
+    One that has formulas takes many shapes, and has a register's number in place of each size: a
+    step's threads, effort and arguments, a place's offset and length (except in `constants`), a
+    buffer's size, a tensor's extents, and a layer's operations and bytes.
+    """
 
     platform: str  # what the code is for; empty for another package's device
     code: Sequence[Blob]
@@ -119,6 +135,10 @@ class Executable:
     errors: Mapping[int, str]  # by the status word that is its error flag
     range_flags: Mapping[int, int]  # the first status word of each float16 tensor, by its index
     float16: bool  # whether a float output that is not finite calls for another try in float32
-    is_uneven: bool  # whether most of a launch's threads may find that they are not needed
+    is_resizable: bool  # its kernels take their sizes as arguments, and every shader is sliced
     layers: Sequence[Layer]
     driver_binary: Blob = b""  # what one driver made of the code, which saves it compiling again
+    formulas: Sequence[Formula] = ()  # any that depend on a STATE come after the first STATE
+    guards: Sequence[tuple[int, int]] = ()  # a block, and a register that must not be negative
+    assignments: Sequence[tuple[int, int, int]] = ()  # a block, and a STATE and its next value
+    repeats: Sequence[Repeat] = ()

@@ -8,10 +8,11 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from delegate.executable import Block, Executable, Layer, Place, Step, TensorInfo
+from delegate.executable import Block, Executable, Layer, Place, Repeat, Step, TensorInfo
+from delegate.executable.formulas import Formula, Operator
 from delegate.executable.weights import Blob
 
-MAGIC, VERSION = b"DELEGATE", 1
+MAGIC, VERSION = b"DELEGATE", 2
 HEADER = struct.Struct("<8s2q")  # the magic, the version and the length of the whole
 WORD_BYTES = 8
 BLOB_ALIGNMENT = 64  # bytes, the widest vector
@@ -34,6 +35,10 @@ TABLES = {
     "errors": "it",
     "range_flags": "ii",
     "layers": "wtiiit",
+    "formulas": "iii",
+    "guards": "ii",
+    "assignments": "iii",
+    "repeats": "iiiw",
 }
 ARRAY_CODES = {"w": "q", "d": "d"}
 
@@ -48,7 +53,7 @@ def serialise(executable: Executable, with_weights: bool = True) -> list[Blob]:
     """The executable's bytes, in parts. Shared weights can be left out, for a store to keep."""
     x, writer = executable, _Writer()
     left_out = () if with_weights else x.digests
-    flags = x.zero_copy_buffers, x.float16, x.is_uneven
+    flags = x.zero_copy_buffers, x.float16, x.is_resizable
     tables: dict[str, Rows] = {
         "program": [(x.platform, x.runtime_library, x.driver_binary, *flags)],
         "code": zip(x.code),
@@ -64,6 +69,10 @@ def serialise(executable: Executable, with_weights: bool = True) -> list[Blob]:
         "errors": x.errors.items(),
         "range_flags": x.range_flags.items(),
         "layers": [(y.nodes, "\n".join(y.ops), *y[2:]) for y in x.layers],
+        "formulas": x.formulas,
+        "guards": x.guards,
+        "assignments": x.assignments,
+        "repeats": x.repeats,
     }
     directory = [word for name in TABLES for word in writer.table(TABLES[name], tables[name])]
     return [HEADER.pack(MAGIC, VERSION, writer.length), _packed("q", directory), *writer.parts]
@@ -87,7 +96,7 @@ def parse(content: Blob, find_weights: Callable[[str], Blob | None] | None = Non
         name: _rows(content, columns, _span(content, next(directory), next(directory)))
         for name, columns in TABLES.items()
     }
-    ((platform, runtime_library, driver_binary, zero_copy, float16, uneven),) = tables["program"]
+    ((platform, runtime_library, driver_binary, zero_copy, float16, resizable),) = tables["program"]
     digests = {at: digest for at, (_, digest) in enumerate(tables["buffers"]) if digest}
 
     def constant(buffer: int, offset: int, nbytes: int, blob: Blob) -> tuple[Place, Blob]:
@@ -119,9 +128,13 @@ def parse(content: Blob, find_weights: Callable[[str], Blob | None] | None = Non
         errors={word: text for word, text in tables["errors"]},  # noqa: C416
         range_flags={tensor: word for tensor, word in tables["range_flags"]},  # noqa: C416
         float16=bool(float16),
-        is_uneven=bool(uneven),
+        is_resizable=bool(resizable),
         layers=[Layer(x, tuple(ops.split("\n")), *rest) for x, ops, *rest in tables["layers"]],
         driver_binary=driver_binary,
+        formulas=[Formula(Operator(code), a, b) for code, a, b in tables["formulas"]],
+        guards=list(map(tuple, tables["guards"])),
+        assignments=list(map(tuple, tables["assignments"])),
+        repeats=list(map(Repeat._make, tables["repeats"])),
     )
 
 

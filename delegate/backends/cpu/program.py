@@ -21,7 +21,7 @@ from delegate.process.memory import aligned_bytes, immortal
 
 SHARED_EFFORT = 3000  # below this, waiting for each other costs threads more than they save
 # A third of what is left makes few claims, and leaves little for the last thread to finish alone.
-CLAIMS, UNEVEN_CLAIMS = 3, 16
+CLAIMS = 3
 NEVER_SET = addressof(immortal(ctypes.c_int32()))  # stands for a status word
 
 
@@ -80,9 +80,8 @@ class CompiledProgram(NativeProgram):
         self._tables = np.array(words, np.int64)
         tables = self._tables.ctypes.data
         self._relocations = [(tables + at * WORD_BYTES, *self._locate(x)) for at, x in moving]
-        claims = UNEVEN_CLAIMS if executable.is_uneven else CLAIMS
         self._shared = [
-            claims * (threads > 1 and step.threads > 1 and step.effort >= SHARED_EFFORT)
+            CLAIMS * (threads > 1 and step.threads > 1 and step.effort >= SHARED_EFFORT)
             for step in executable.steps
         ]
         rows = [
