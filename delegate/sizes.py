@@ -1,8 +1,8 @@
-"""Whole-number arithmetic on sizes that are known while building."""
+"""Whole-number arithmetic on sizes."""
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+    return (dividend + divisor - 1) // divisor
 
 
 def power_of_two_from(number: int) -> int:

@@ -23,17 +23,22 @@ from delegate.codegen.kernel import (
     Store,
     View,
     When,
+    sizes_in,
 )
+from delegate.codegen.maths import minimum
 from delegate.codegen.scalars import BOOL, ScalarType
 from delegate.codegen.values import Condition, Name, Value, Variable
 from delegate.errors import DeviceError
 from delegate.sizes import ceil_div, cover, power_of_two_from
+from delegate.symbolic import fitting, gcd, greater, is_fixed, lesser, typical
+from delegate.symbolic.integers import example
 from delegate.targets.target import Target
 
 THREAD, GROUP, MEMBER = Name("thread"), Name("group"), Name("member")
 THREADS_PER_WORKER = 16  # where threads loop: enough for a slow worker's share to go to others
 UNROLLED_VECTORS = 4  # a thread that loops takes an axis of up to this many whole
 
+SHORT_AXIS = 16  # and of up to this many items, however few the free axes turn out to have
 MAX_COPIES = 256  # of one unrolled loop body; beyond this, compiling takes minutes
 
 
@@ -66,7 +71,8 @@ class SplitK(NamedTuple):
 class KernelBuilder:
     """Collects one kernel's bindings, variables and statements, for one target."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, is_resizable: bool = False) -> None:
+        self._is_resizable = is_resizable
         self.target, self.limits, self.schedule = target, target.limits, target.schedule
         self._bindings: list[Binding] = []
         self._arrays: list[Binding] = []
@@ -74,13 +80,8 @@ class KernelBuilder:
         self._outermost = self._body
         self._names = 0
         self._arguments = 0
-        self._item_has_ended = False
         self.threads, self.group_size = 0, target.schedule.group_size
         self.split_k = SplitK()
-
-    @property
-    def has_free_binding(self) -> bool:
-        return len(self._bindings) < self.limits.bindings
 
     def bind(self, writable: bool, constant: bool = False) -> Binding:
         self._bindings.append(Binding(len(self._bindings), writable, constant=constant))
@@ -138,16 +139,19 @@ class KernelBuilder:
         self._body.append(Prefetch(view.access(index, 1)))
 
     @contextmanager
-    def loop(self, count: int, unroll: int = 1, rolled: bool = False) -> Iterator[Index]:
-        counter = Name(self._name("n"))  # i32 would hide a type in WGSL
+    def loop(self, count: int | Index, unroll: int = 1, rolled: bool = False) -> Iterator[Index]:
+        """A loop, whose count may be fixed, symbolic or different in each thread."""
+        counter, end = Name(self._name("n")), Index() + count  # i32 would hide a type in WGSL
         with self._block() as body:
-            yield Index.bounded(counter, 0, count - 1)
-        if count == 1:
+            yield Index.bounded(counter, 0, end.high - 1)
+        rolled = rolled or self.schedule.rolls_loops
+        if end.terms:
+            with self.when(end >= 1):
+                self._body.append(Loop(counter, end.high, body, end=end.value))
+        elif end.offset == 1:
             self._body.extend(body)
-        elif count > 1:
-            self._body.append(
-                Loop(counter, count, body, unroll, rolled or self.schedule.rolls_loops)
-            )
+        elif end.offset > 1:
+            self._body.append(Loop(counter, end.offset, body, unroll, rolled))
 
     @contextmanager
     def when(self, condition: Condition) -> Iterator[None]:
@@ -166,14 +170,7 @@ class KernelBuilder:
         The schedule decides how much of the grid is threads, and how much loops in each thread.
         """
         assert not self.threads, "a kernel has one grid"
-        wanted = self.schedule.workers * THREADS_PER_WORKER
-        budget = min(self.schedule.serial_items, math.prod(extents) // wanted)
-        chunks = []  # how much of each axis one thread covers
-        for extent in reversed(extents):
-            parts = ceil_div(extent, max(budget, 1))
-            chunks.append(ceil_div(extent, parts))
-            budget = budget // extent
-        chunks.reverse()
+        chunks = self._chunks(extents)
         counts = [ceil_div(extent, chunk) for extent, chunk in zip(extents, chunks, strict=True)]
         self.threads = math.prod(counts)
         thread = Index.bounded(THREAD, 0, self.threads - 1)
@@ -182,31 +179,30 @@ class KernelBuilder:
         with ExitStack() as nest:
             coordinates = []
             for start, chunk, extent in zip(starts, chunks, extents, strict=True):
-                coordinate = start * chunk + nest.enter_context(self.loop(chunk))
-                nest.enter_context(self.when(coordinate < extent))
-                coordinates.append(coordinate.known_within(extent))
-            start = len(self._body), self._names
+                if is_fixed(chunk):
+                    coordinate = start * chunk + nest.enter_context(self.loop(chunk))
+                    nest.enter_context(self.when(coordinate < extent))
+                    coordinates.append(coordinate.known_within(extent))
+                    continue
+                first = start.value * chunk
+                count = Index.bounded(minimum(extent - first, chunk), 1, chunk)
+                turn = nest.enter_context(self.loop(count))
+                coordinates.append(Index.bounded(first + turn.value, 0, extent - 1))
             yield coordinates
-            self._end_item(*start)
 
-    def is_needed(self, is_known: Callable[[Value], bool]) -> Condition:
-        """Whether the work item just built has to run, from the values known at its start."""
-        return True
-
-    def _end_item(self, statements: int, names: int) -> None:
-        """Wraps the work item just built in its `is_needed` test.
-
-        It started after that many statements and names.
-        """
-
-        def is_known(value: Value) -> bool:
-            if isinstance(value, Name):
-                return not (value.name[1:].isdigit() and int(value.name[1:]) > names)
-            return not (value.mutable or isinstance(value, Load)) and all(map(is_known, value.args))
-
-        self._item_has_ended = True
-        if isinstance(condition := self.is_needed(is_known), Value):
-            self._body[statements:] = [When(condition, self._body[statements:])]
+    def _chunks(self, extents: Sequence[int]) -> list[int]:
+        """How much of each axis of a grid one thread covers."""
+        if self.schedule.serial_items == 1:
+            return [1] * len(extents)
+        wanted = self.schedule.workers * THREADS_PER_WORKER
+        budget = lesser(self.schedule.serial_items, math.prod(extents) // wanted)
+        chunks = []
+        for extent in reversed(extents):
+            is_short = is_fixed(extent) and extent <= min(SHORT_AXIS, typical(budget))
+            parts = 1 if is_short else ceil_div(extent, greater(budget, 1))
+            chunks.append(1 if budget in (0, 1) else ceil_div(extent, parts))
+            budget = budget // extent
+        return chunks[::-1]
 
     @contextmanager
     def split_grid(self, *extents: int, size: int, apart: bool = False) -> Iterator[list[Index]]:
@@ -222,7 +218,7 @@ class KernelBuilder:
         assert not self.threads, "a kernel has one grid"
         count, in_group = math.prod(extents), self.group_size // size
         groups = ceil_div(count, in_group)
-        self.threads, self._item_has_ended = groups * self.group_size, True
+        self.threads = groups * self.group_size
         k_lane, item = divmod(self.member, in_group) if apart else divmod(self.member, size)[::-1]
         self.split_k = SplitK(size, k_lane, in_group if apart else 1)
         number = Index.bounded(GROUP, 0, groups - 1) * in_group + item
@@ -260,8 +256,13 @@ class KernelBuilder:
 
     def blocks(self, extent: int, run: int = 0, lanes: int = 0) -> int:
         """How many work items `vectors` divides an axis into."""
-        count = ceil_div(extent, math.gcd(lanes or self.schedule.lanes, run))
-        return 1 if not self.schedule.lockstep and count <= UNROLLED_VECTORS else count
+        count = ceil_div(extent, self._width(extent, run, lanes))
+        is_short = is_fixed(count) and count <= UNROLLED_VECTORS
+        return 1 if is_short and not self.schedule.lockstep else count
+
+    def _width(self, extent: int, run: int, lanes: int) -> int:
+        width = gcd(lanes or self.schedule.lanes, run)
+        return width if is_fixed(extent) or gcd(extent) % width == 0 else fitting(extent, width)
 
     def vectors(
         self, block: Index, extent: int, run: int = 0, lanes: int = 0
@@ -271,8 +272,8 @@ class KernelBuilder:
         The caller's loop body is built for each, inside the branch that selects it. No vector
         crosses a multiple of `run`, if one is given. `lanes` overrides the schedule's.
         """
-        width = math.gcd(lanes or self.schedule.lanes, run)
-        if self.blocks(extent, run, lanes) == 1:
+        width = self._width(extent, run, lanes)
+        if is_fixed(extent) and self.blocks(extent, run, lanes) == 1:
             yield from ((Index(start), own) for start, own in cover(extent, width))
             return
         whole, rest = divmod(extent, width)
@@ -282,8 +283,9 @@ class KernelBuilder:
         with self.when(block < whole):
             yield block.known_within(whole) * width, width
         if rest:
+            last = power_of_two_from(rest) if is_fixed(rest) else width
             with self.when(block >= whole):
-                yield Index(extent - power_of_two_from(rest)), power_of_two_from(rest)
+                yield Index(extent - last), last
 
     def sweep(
         self, shape: Sequence[int], run: int = 0, lanes: int = 0
@@ -298,8 +300,6 @@ class KernelBuilder:
                 yield [*coordinates, start][: len(shape)], width
 
     def finish(self) -> Kernel:
-        if not (self._item_has_ended or self._arrays):  # every thread must reach a barrier
-            self._end_item(0, 0)
         if len(self._bindings) > self.limits.bindings:
             raise DeviceError(
                 f"a kernel needs {len(self._bindings)} buffers of up to "
@@ -308,7 +308,9 @@ class KernelBuilder:
         if self.limits.loop_iterations is not None:
             fit_loop_limit(self._body, self.limits.loop_iterations)
         memory = tuple(self._bindings), tuple(self._arrays)
-        return Kernel(*memory, self._arguments, self.threads, self.group_size, self._body)
+        sizes = sizes_in(self._body) if self._is_resizable else None
+        arguments = self._arguments + (0 if sizes is None else len(sizes) + 1)
+        return Kernel(*memory, arguments, self.threads, self.group_size, self._body, sizes)
 
     def _read(self, load: Load) -> Value:
         name = Name(self._name("r"), load.type, load.lanes)
@@ -336,7 +338,10 @@ def fit_loop_limit(body: list[Statement], limit: int) -> None:
         total = sum(iterations for _, iterations in loops)
         if total < limit:
             return
-        busiest, _ = max(loops, key=lambda pair: pair[1])
+        fixed = [pair for pair in loops if pair[0].end is None]
+        if not fixed:
+            raise DeviceError(f"a kernel's loops are too long for the driver's limit of {limit:,}")
+        busiest, _ = max(fixed, key=lambda pair: example(pair[1]))
         busiest.unroll = min(busiest.unroll * 2, busiest.count)
         if _copies(body) > MAX_COPIES:
             raise DeviceError(f"a kernel's loops are too long for the driver's limit of {limit:,}")
@@ -347,7 +352,7 @@ def _iterations(body: list[Statement], entries: int) -> Iterator[tuple[Loop, int
         if isinstance(statement, When):
             yield from _iterations(statement.body, entries)
         elif isinstance(statement, Loop):
-            if statement.unroll < statement.count:
+            if statement.end is not None or statement.unroll < statement.count:
                 # The test that ends a loop counts as an iteration too.
                 yield statement, entries * (statement.count // statement.unroll + 1)
             yield from _iterations(statement.body, entries * statement.count)

@@ -1,13 +1,12 @@
 """Index arithmetic that knows its own range and alignment.
 
 That knowledge removes bounds checks and divisions while building, and tells a renderer when
-a vector access is aligned.
+a vector access is aligned. Factors and ranges may be symbolic, where an extent is free.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,18 @@ from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
 from delegate.codegen.values import Condition, Value, apply, literal
 from delegate.process.forking import cached_property
+from delegate.symbolic import (
+    SymInt,
+    exact_quotient,
+    gcd,
+    greater,
+    is_fixed,
+    least,
+    lesser,
+    surely_less,
+)
+from delegate.symbolic import polynomials as poly
+from delegate.symbolic.integers import terms_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,21 +36,32 @@ class _Unknown:
     high: int
 
 
+_ONE = _Unknown(literal(1, INT32), 1, 1)  # its factor is the symbolic part of an offset
+NEAR_ZERO = 1 << 16
+
+
 class Index:
-    """An integer of the form `offset` plus a sum of bounded unknowns, each times a constant."""
+    """An integer of the form `offset` plus a sum of bounded unknowns, each times a size."""
 
     def __init__(self, offset: int = 0, terms: dict[_Unknown, int] | None = None) -> None:
+        terms = terms or {}
+        if type(offset) is SymInt or _ONE in terms:
+            offset, varying = poly.split_constant(terms_of(offset + terms.get(_ONE, 0)))
+            terms = {u: f for u, f in (terms | {_ONE: SymInt.of(varying)}).items() if f}
         self.offset = self.low = self.high = offset
-        self._terms = terms or {}
-        for unknown, factor in self._terms.items():
-            ends = unknown.low * factor, unknown.high * factor
-            self.low += min(ends)
-            self.high += max(ends)
+        self._terms = terms
+        for unknown, factor in terms.items():
+            low, high = unknown.low * factor, unknown.high * factor
+            if (least(factor) if type(factor) is SymInt else factor) < 0 and unknown is not _ONE:
+                falls = surely_less(factor, 1)
+                low, high = (high, low) if falls else (lesser(low, high), greater(low, high))
+            self.low += low
+            self.high += high
 
     @classmethod
     def bounded(cls, value: Value, low: int, high: int) -> Index:
         """An index for a scalar that the caller knows to lie from `low` to `high`, inclusive."""
-        return cls(low) if low >= high else cls(0, {_Unknown(value, low, high): 1})
+        return cls(low) if least(low - high) >= 0 else cls(0, {_Unknown(value, low, high): 1})
 
     @classmethod
     def from_data(cls, value: Value, extent: int) -> Index:
@@ -47,11 +69,11 @@ class Index:
 
         Memory may hold anything, as it does in a warm-up.
         """
-        return cls.bounded(clamp(value, 0, max(extent - 1, 0)), 0, extent - 1)
+        return cls.bounded(clamp(value, 0, greater(extent - 1, 0)), 0, extent - 1)
 
     @cached_property
     def value(self) -> Value:
-        parts = [u.value if factor == 1 else u.value * factor for u, factor in self._terms.items()]
+        parts = [value if factor == 1 else value * factor for value, factor in self.terms]
         if self.offset or not parts:
             parts.append(literal(self.offset, INT32))
         return sum(parts[1:], parts[0])
@@ -59,16 +81,11 @@ class Index:
     @property
     def terms(self) -> list[tuple[Value, int]]:
         """The index's unknowns, each with its factor."""
-        return [(unknown.value, factor) for unknown, factor in self._terms.items()]
-
-    def lowest(self, is_known: Callable[[Value], bool]) -> tuple[Index, int]:
-        """The least that the index can be given only some unknowns, and how much more it may be."""
-        known = {unknown: x for unknown, x in self._terms.items() if is_known(unknown.value)}
-        rest = Index(0, {unknown: x for unknown, x in self._terms.items() if unknown not in known})
-        return Index(self.offset + rest.low, known), rest.high - rest.low
+        pairs = self._terms.items()
+        return [_as_term(factor) if u is _ONE else (u.value, factor) for u, factor in pairs]
 
     def is_multiple_of(self, step: int) -> bool:
-        return math.gcd(self.offset, *self._terms.values()) % step == 0
+        return gcd(self.offset, *self._terms.values()) % step == 0
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
@@ -92,16 +109,37 @@ class Index:
         return self * -1 + other
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
-        whole = {u: f // divisor for u, f in self._terms.items() if f % divisor == 0}
-        rest = Index(self.offset, {u: f for u, f in self._terms.items() if f % divisor})
+        whole, left, shift = {}, {}, 0
+        for unknown, factor in self._terms.items():
+            if (times := exact_quotient(factor, divisor)) is not None:
+                whole[unknown] = times
+            else:
+                left[unknown] = factor
+        rest = Index(self.offset, left)
+        if _ONE in left or not is_fixed(divisor):
+            offset = terms_of(self.offset + left.get(_ONE, 0))
+            shift = SymInt.of(poly.divide(offset, terms_of(divisor))[0])
+            if not surely_less(-1, rest.low - shift * divisor):
+                shift = 0
+            rest -= shift * divisor
+        quotient, lowest = Index(shift, whole), least(rest.low)
+        if lowest < -NEAR_ZERO and not is_fixed(rest.low) and _is_power_of_two(divisor):
+            carry = rest.value >> divisor.bit_length() - 1
+            return (
+                quotient + Index.bounded(carry, rest.low // divisor, rest.high // divisor),
+                Index.bounded(rest.value & divisor - 1, 0, divisor - 1),
+            )
         # Shaders leave division of negative numbers undefined, so the rest starts from zero.
-        shift = rest.low // divisor
-        quotient, rest = Index(shift, whole), rest - shift * divisor
-        if rest.high < divisor:
+        if is_fixed(divisor) or lowest < 0:
+            shift = (rest.low if lowest < -NEAR_ZERO else lowest) // divisor
+            quotient, rest = quotient + shift, rest - shift * divisor
+        if surely_less(rest.high, divisor):
             return quotient, rest
         carry, remainder = _divided(rest.value, rest.high, divisor)
+        # Of a range that is a whole number of divisors, this finds the last with no new atom.
+        count = exact_quotient(rest.high + 1, divisor)
         return (
-            quotient + Index.bounded(carry, 0, rest.high // divisor),
+            quotient + Index.bounded(carry, 0, count - 1 if count else rest.high // divisor),
             Index.bounded(remainder, 0, divisor - 1),
         )
 
@@ -112,35 +150,56 @@ class Index:
         return divmod(self, divisor)[1]
 
     def __lt__(self, limit: int) -> Condition:
-        return self.value < limit if self.low < limit <= self.high else self.high < limit
+        below = surely_less(self.high, limit)
+        return below if below or surely_less(limit - 1, self.low) else self.value < limit
 
     def __ge__(self, limit: int) -> Condition:
-        return self.value >= limit if self.low < limit <= self.high else self.low >= limit
+        above = surely_less(limit - 1, self.low)
+        return above if above or surely_less(self.high, limit) else self.value >= limit
 
     def within(self, extent: int) -> Condition:
         return (self >= 0) & (self < extent)
 
     def clamped(self, extent: int) -> Index:
         """The nearest index that lies in `range(extent)`."""
-        if self.low >= 0 and self.high < extent:
+        raised, lowered = least(self.low) < 0, not surely_less(self.high, extent)
+        if not (raised or lowered):
             return self
-        value = maximum(self.value, 0) if self.low < 0 else self.value
-        value = minimum(value, extent - 1) if self.high >= extent else value
-        low, high = (min(max(end, 0), extent - 1) for end in (self.low, self.high))
+        value = maximum(self.value, 0) if raised else self.value
+        value = minimum(value, extent - 1) if lowered else value
+        if is_fixed(self.low, self.high, extent):
+            low, high = (min(max(end, 0), extent - 1) for end in (self.low, self.high))
+            return Index.bounded(value, low, high)
+        low = max(min(least(self.low), least(extent - 1)), 0)
+        high = extent - 1 if lowered or least(self.high) < 0 else self.high
         return Index.bounded(value, low, high)
 
     def or_zero(self, valid: Condition) -> Index:
         """This index where it is valid, and elsewhere zero, which is always safe to read."""
         if isinstance(valid, bool):
             return self if valid else Index()
-        step = math.gcd(self.offset, *self._terms.values(), 16)  # keeps the alignment known
-        return Index.bounded(where(valid, (self // step).value, 0), 0, self.high // step) * step
+        step = gcd(self.offset, *self._terms.values(), 16)  # keeps the alignment known
+        reduced = self // step
+        return Index.bounded(where(valid, reduced.value, 0), 0, _at_least_zero(reduced.high)) * step
 
     def known_within(self, extent: int) -> Index:
         """This index, inside a branch that has tested it to lie in `range(extent)`."""
-        if self.low >= 0 and self.high < extent:
+        lowest, below = least(self.low), surely_less(self.high, extent)
+        if lowest >= 0 and below:
             return self
-        return Index.bounded(self.value, max(self.low, 0), min(self.high, extent - 1))
+        return Index.bounded(self.value, max(lowest, 0), self.high if below else extent - 1)
+
+
+def _as_term(size: int) -> tuple[Value, int]:
+    return literal(size // gcd(size), INT32), gcd(size)
+
+
+def _at_least_zero(high: int) -> int:
+    return high if is_fixed(high) else greater(high, 0)
+
+
+def _is_power_of_two(number: int) -> bool:
+    return is_fixed(number) and number.bit_count() == 1
 
 
 def _divided(value: Value, high: int, divisor: int) -> tuple[Value, Value]:
@@ -148,6 +207,10 @@ def _divided(value: Value, high: int, divisor: int) -> tuple[Value, Value]:
 
     Where the range allows, it takes one 32-bit product. A compiler would need a 64-bit one.
     """
+    if not is_fixed(divisor):  # it may be zero in a branch that is not taken
+        quotient = apply(Operation.DIVIDE_UNSIGNED, value, maximum(literal(divisor, INT32), 1))
+        return quotient, value - quotient * divisor
+    high = -least(-high)
     shift = (high * divisor).bit_length()
     factor = -(-(1 << shift) // divisor)
     if divisor.bit_count() == 1 or high * factor >= 2**31:
@@ -161,7 +224,7 @@ def block_start(block: Index, width: int, extent: int) -> Index:
 
     Computing a few results twice is cheaper than having other code for a shorter block.
     """
-    step = math.gcd(width, extent)  # keeps the alignment known
+    step = gcd(width, extent)  # keeps the alignment known
     start = block * (width // step)
     return start.clamped((extent - width) // step + 1) * step
 
@@ -187,10 +250,10 @@ def broadcast_position(position: Index, shape: Sequence[int], source: Sequence[i
     """Where the element at `position` of `shape` comes from, when `source` is broadcast to it."""
     runs: list[tuple[int, bool]] = []  # neighbouring axes that behave alike need one division
     for extent, own in zip(shape, [1] * (len(shape) - len(source)) + list(source), strict=True):
-        if runs and (extent == 1 or runs[-1][1] == (own == extent)):
+        if runs and (extent == 1 or runs[-1][1] == (own != 1)):
             runs[-1] = runs[-1][0] * extent, runs[-1][1]
-        elif extent > 1:
-            runs.append((extent, own == extent))
+        elif extent not in (0, 1):
+            runs.append((extent, own != 1))
     coordinates = unflatten(position, [extent for extent, _ in runs])
     result = Index()
     for coordinate, (extent, kept) in zip(coordinates, runs, strict=True):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -17,8 +17,10 @@ import numpy as np
 
 from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
-from delegate.codegen.values import Name, Value, Variable
+from delegate.codegen.values import Name, Size, Value, Variable
 from delegate.process.forking import cached_property
+from delegate.sizes import ceil_div
+from delegate.symbolic.polynomials import Atom
 
 
 class Storage(Enum):
@@ -168,6 +170,7 @@ class Loop:
     body: list[Statement]
     unroll: int = 1
     rolled: bool = False  # a shader's compiler must not unroll it further
+    end: Value | None = None  # if it is known only at run time. `count` is then the most it can be.
 
 
 @dataclass
@@ -193,6 +196,27 @@ def _effort(body: list[Statement]) -> int:
     )
 
 
+def _values_in(body: list[Statement]) -> Iterator[Value]:
+    for each in body:
+        for part in vars(each).values():
+            if isinstance(part, Value | Access):
+                yield part.index.value if isinstance(part, Access) else part
+        if isinstance(each, Loop | When):
+            yield from _values_in(each.body)
+
+
+def sizes_in(body: list[Statement]) -> tuple[Atom, ...]:
+    """The atoms of all the symbolic sizes that some statements use."""
+    found, seen, waiting = dict[Atom, None](), set[Value](), list(_values_in(body))
+    while waiting:
+        if (value := waiting.pop()) not in seen:
+            seen.add(value)
+            waiting += value.args
+            if isinstance(value, Size):
+                found[value.atom] = None
+    return tuple(found)
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """A program that runs `body` once for each of `threads` threads."""
@@ -203,10 +227,18 @@ class Kernel:
     threads: int
     group_size: int
     body: list[Statement]
+    # In a resizable plan, the last arguments are these and then the number of threads to run.
+    sizes: tuple[Atom, ...] | None = None
 
     @property
     def groups(self) -> int:
-        return -(-self.threads // self.group_size)
+        return ceil_div(self.threads, self.group_size)
+
+    @property
+    def size_arguments(self) -> dict[str, str]:
+        """The name of the argument that has each size."""
+        sizes = self.sizes or ()
+        return {x: f"argument{at}" for at, x in enumerate(sizes, self.arguments - len(sizes) - 1)}
 
     @cached_property
     def effort(self) -> int:
@@ -229,8 +261,10 @@ def render_distinct(
 def digest_of(kernel: Kernel) -> bytes | None:
     """A hash of all that the kernel reaches, and of which parts are shared.
 
-    It is None if the kernel is too deep to pickle.
+    It is None if the kernel has symbolic sizes, or is too deep to pickle.
     """
+    if kernel.sizes is not None:
+        return None
     try:
         return hashlib.sha256(pickle.dumps(kernel)).digest()
     except RecursionError:

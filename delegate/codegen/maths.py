@@ -11,7 +11,8 @@ import numpy as np
 
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import FLOAT32, INT32, Kind
-from delegate.codegen.values import Value, apply, convert, unify
+from delegate.codegen.values import Value, apply, convert, literal, unify
+from delegate.symbolic import SymInt, is_fixed
 
 Number = Any  # a kernel Value, a NumPy array or a Python number
 
@@ -79,7 +80,14 @@ def clamp(x: Number, low: Number, high: Number) -> Number:
     return minimum(maximum(x, low), high)
 
 
+def reciprocal(count: int) -> Number:
+    """One over a size, which a kernel has to work out unless the size is fixed."""
+    return 1 / count if is_fixed(count) else 1.0 / to_float(count)
+
+
 def to_float(x: Number) -> Number:
+    if isinstance(x, SymInt):
+        return literal(x, FLOAT32)
     if not isinstance(x, Value):
         return np.asarray(x).astype(np.float32, copy=False)
     if x.kind is Kind.BOOL:

@@ -14,6 +14,7 @@ from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.values import Value, apply
 from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
+from delegate.symbolic import typical
 from delegate.targets.target import Schedule
 
 LONG_TURNS, MANY_THREADS = 128, 4096
@@ -28,6 +29,7 @@ def starves(threads: int, turns: int) -> bool:
 
 def split_k_for(schedule: Schedule, items: int, turns: int) -> int:
     """How many lanes should share each of `items` sums, which would take one thread `turns`."""
+    items, turns = typical(items), typical(turns)
     wanted = max(ceil_div(schedule.workers, max(items, 1)), ceil_div(turns, MOST_TURNS))
     return max(min(power_of_two_from(wanted), power_of_two_within(turns // 2), schedule.split_k), 1)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
 from delegate.codegen.operations import NUMBERS, Operation
 from delegate.codegen.scalars import FLOAT32, INT8, INT32, Kind, ScalarType
+from delegate.symbolic import SymInt
+from delegate.symbolic.polynomials import Atom
 
 
 class Value:
@@ -135,6 +137,16 @@ class Name(Value):
         self.name = name
 
 
+class Size(Name):
+    """One atom of the symbolic sizes, which each launch passes as an argument."""
+
+    __slots__ = ("atom",)
+
+    def __init__(self, atom: Atom) -> None:
+        super().__init__(str(atom))
+        self.atom = atom
+
+
 class Variable(Value):
     __slots__ = ("name",)
 
@@ -222,6 +234,8 @@ def _rounded(number: float, type_: ScalarType) -> float:
 
 def literal(number: Any, type_: ScalarType, lanes: int = 1) -> Value:
     """A constant of a type. A float is rounded to its type. Anything else must be exact."""
+    if isinstance(number, SymInt):
+        return convert(_computed(number), type_).splat(lanes)
     if type_.kind is Kind.FLOAT:
         return Literal(_rounded(float(number), type_) if number else float(number), type_).splat(
             lanes
@@ -230,6 +244,15 @@ def literal(number: Any, type_: ScalarType, lanes: int = 1) -> Value:
     if exact != number:
         raise TypeError(f"{number} is not of type {type_.dtype}")
     return Literal(exact, type_).splat(lanes)
+
+
+def _computed(number: SymInt) -> Value:
+    terms = []
+    for monomial, coefficient in reversed(number.terms):
+        factors: list[Value] = [*map(Size, monomial)]
+        factors += [Literal(coefficient, INT32)] * (coefficient != 1 or not monomial)
+        terms.append(reduce(Value.__mul__, factors))
+    return reduce(Value.__add__, terms)
 
 
 def unify(operands: Sequence[Any], lanes: int = 1) -> list[Value]:

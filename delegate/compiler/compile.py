@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 
@@ -9,15 +10,17 @@ from delegate.codegen.kernel import Kernel
 from delegate.compiler.debugging import NO_DEBUGGING, Debugging, dump
 from delegate.compiler.emit import Emitter, emitter_for
 from delegate.compiler.lower import fuse, lower_fused
-from delegate.executable import Block, Executable, Place, Step, TensorInfo
+from delegate.compiler.registers import with_registers
+from delegate.executable import WHOLE_CALL, Block, Executable, Place, Repeat, Step, TensorInfo
 from delegate.executable.weights import WeightStore
 from delegate.graph import Graph, Quantization, Tensor, fingerprint
 from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.lowering.memory import plan_memory
-from delegate.lowering.pieces import piece_bytes
-from delegate.lowering.plan import Allocation, Plan
+from delegate.lowering.pieces import count_pieces, piece_bytes
+from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.lowering.storage import stored_bytes
-from delegate.sizes import ceil_div
+from delegate.symbolic import Constraints, SymInt, greater
+from delegate.symbolic.polynomials import variable
 from delegate.targets.target import Schedule, Target
 
 NOT_QUANTIZED = Quantization((), ())
@@ -39,7 +42,7 @@ DEFAULTS = CompileOptions()
 
 
 def compile(graph: Graph, target: Target, options: CompileOptions = DEFAULTS) -> Executable:
-    """Compiles a graph whose shapes are known. Nothing about this machine affects the result."""
+    """Compiles a specialised graph. Nothing about this machine affects the result."""
     emitter = options.emitter or emitter_for(target.platform, target.limits)
     plan = lower(graph, target, options, emitter.anticipate)
     return link(plan, target, replace(options, emitter=emitter))
@@ -54,12 +57,15 @@ def lower(
     """The first half of compiling: fuses the nodes, and builds their kernels."""
     precision = options.precision if target.limits.float16 else options.precision.in_float32
     fusion, tuned = options.debugging.fusion, options.schedules
-    fused = fuse(graph, target, precision, fusion)
-    names = {node: fingerprint.of_layer(node) for node in fused.nodes} if tuned else {}
-    schedules = {node: tuned[name] for node, name in names.items() if name in tuned}
-    plan = lower_fused(fused, target, precision, schedules, fusion, options.weight_store, on_kernel)
-    plan.input_tensors = [_described(each, target) for each in graph.inputs]
-    plan.output_tensors = [_described(each, target) for each in graph.outputs]
+    constraints = graph.constraints.copy() if graph.constraints else None
+    with (constraints or Constraints()).in_force():
+        fused = replace(fuse(graph, target, precision, fusion), constraints=constraints)
+        names = {node: fingerprint.of_layer(node) for node in fused.nodes} if tuned else {}
+        schedules = {node: tuned[name] for node, name in names.items() if name in tuned}
+        store = options.weight_store
+        plan = lower_fused(fused, target, precision, schedules, fusion, store, on_kernel)
+        plan.input_tensors = [_described(each, target) for each in graph.inputs]
+        plan.output_tensors = [_described(each, target) for each in graph.outputs]
     plan.float16 = precision.float16
     return plan
 
@@ -78,17 +84,10 @@ def link(plan: Plan, target: Target, options: CompileOptions = DEFAULTS) -> Exec
         return [places[each]._replace(nbytes=each.nbytes) for each in allocations]
 
     steps = [
-        Step(
-            function,
-            launch.kernel.threads,
-            launch.kernel.group_size,
-            launch.kernel.effort,
-            [places[allocation] for allocation in launch.allocations],
-            launch.arguments,
-        )
+        _step(launch, function, [places[each] for each in launch.allocations])
         for launch, function in zip(plan.launches, code.functions, strict=True)
     ]
-    return Executable(
+    executable = Executable(
         platform=str(target.platform or ""),
         code=code.blobs,
         symbols=code.symbols,
@@ -106,9 +105,38 @@ def link(plan: Plan, target: Target, options: CompileOptions = DEFAULTS) -> Exec
         errors={word: message for message, word in plan.errors.items()},
         range_flags=plan.range_flags,
         float16=plan.float16,
-        is_resizable=False,
+        is_resizable=plan.constraints is not None,
         layers=plan.layers,
     )
+    if not plan.constraints:
+        return executable
+    return with_registers(_with_conditions(executable, plan, limit), memory.needs)
+
+
+def _step(launch: Launch, function: int, places: list[Place]) -> Step:
+    kernel, arguments = launch.kernel, launch.arguments
+    threads = kernel.threads * launch.needed
+    if kernel.sizes is not None:
+        arguments += (*(SymInt.of(variable(each)) for each in kernel.sizes), threads)
+    effort = kernel.effort * launch.needed
+    return Step(function, threads, kernel.group_size, effort, places, arguments)
+
+
+def _with_conditions(executable: Executable, plan: Plan, buffer_limit: int) -> Executable:
+    """Adds a resizable plan's guards, assignments and repeats, with their sizes still symbolic."""
+    assert plan.constraints
+    # A stage with no block belongs to a way of specialising a loop that was tried and dropped.
+    blocks, launches = {None: WHOLE_CALL, **plan.stages}, plan.launches
+    guards = [(blocks[at], SymInt.of(x)) for at, x in plan.constraints.guards if at in blocks]
+    guards += [(WHOLE_CALL, buffer_limit - size) for size in executable.buffer_sizes]
+    repeats = []
+    for first, launch in enumerate(launches):
+        if launch.repeat:
+            steps = range(first, first + launch.repeat[0])
+            needed = reduce(greater, dict.fromkeys(launches[at].needed for at in steps))
+            counting = [at for at in steps if launches[at].counts]
+            repeats.append(Repeat(first, steps.stop, launch.repeat[1] * needed, counting))
+    return replace(executable, guards=guards, assignments=plan.assignments, repeats=repeats)
 
 
 def _described(tensor: Tensor, target: Target) -> TensorInfo:
@@ -125,7 +153,7 @@ def _described(tensor: Tensor, target: Target) -> TensorInfo:
         quantization.scales,
         quantization.zero_points,
         quantization.axis,
-        pieces=ceil_div(stored_bytes(tensor), piece_bytes(target.limits)) or 1,
+        pieces=count_pieces(stored_bytes(tensor), piece_bytes(target.limits)),
         variable=name,
         first_value=first,
     )

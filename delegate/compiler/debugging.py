@@ -54,6 +54,6 @@ def _listing(plan: Plan, functions: list[int]) -> str:
         lines.append(f"nodes {', '.join(members)}: {layer.schedule}")
         for _ in range(layer.launches):
             launch, function = next(launches)
-            size = f"{launch.kernel.threads} threads in groups of {launch.kernel.group_size}"
+            size = f"{launch.kernel.threads!r} threads in groups of {launch.kernel.group_size}"
             lines.append(f"  kernel {function}: {size}, arguments {list(launch.arguments)}")
     return "\n".join([*lines, ""])

@@ -63,7 +63,9 @@ class _GpuEmitter(Emitter):
 
     def _shader(self, kernel: Kernel) -> str:
         api, language = self._api, self._render
-        sliced = api.must_slice(kernel.effort, kernel.groups, self._limits)
+        sliced = kernel.sizes is not None or api.must_slice(
+            kernel.effort, kernel.groups, self._limits
+        )
         render = language.render_sliced if sliced else language.render_shader
         if api.backend is GpuBackend.VULKAN:
             return render(kernel)

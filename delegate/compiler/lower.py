@@ -17,13 +17,14 @@ from delegate.graph import Graph, Node, Tensor
 from delegate.lowering.allocator import constant_bytes, padding_after
 from delegate.lowering.context import Lowering
 from delegate.lowering.float16.policy import FULL_PRECISION, Precision
-from delegate.lowering.pieces import piece_bytes
+from delegate.lowering.pieces import count_pieces, piece_bytes
 from delegate.lowering.plan import Allocation, Plan
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.linear.base import Weighted
 from delegate.progress import counted
-from delegate.sizes import ceil_div
+from delegate.symbolic import Constraints
+from delegate.symbolic.integers import loops_of
 from delegate.targets.target import Schedule, Target
 
 
@@ -47,11 +48,10 @@ def lower_fused(
     lowering.on_kernel = on_kernel
     constants = {x for node in graph.nodes for x in node.outside_inputs if x.data is not None}
     lowering.constant_bytes = sum(map(stored_bytes, constants))
-    lowering.valid_lengths |= graph.valid_lengths
     lowering.allocator.exposed = {*graph.inputs, *graph.outputs}
     lowering.choose_storage(graph)
     plan = lowering.plan
-    plan.is_uneven = bool(graph.valid_lengths)
+    plan.constraints = graph.constraints
     plan.inputs = lowering.io_bindings(graph.inputs)
     for node in counted(graph.nodes, "generating layer"):
         lowering.lower_layer(node, schedules.get(node, target.schedule))
@@ -73,17 +73,16 @@ def lower_kernels(
 def _free_bindings(graph: Graph, target: Target, precision: Precision) -> int:
     """How many tensors a kernel may touch, if each has as many pieces as the largest."""
     tensors = (each for node in graph.nodes for each in (*node.present_inputs, *node.outputs))
-    largest = max(map(stored_bytes, tensors), default=0)
-    pieces = ceil_div(largest, piece_bytes(target.limits)) or 1
-    return (
-        target.limits.bindings - precision.range_check_bindings - bool(graph.valid_lengths)
-    ) // pieces
+    size = piece_bytes(target.limits)
+    pieces = max((count_pieces(stored_bytes(each), size) for each in tensors), default=1)
+    return (target.limits.bindings - precision.range_check_bindings) // pieces
 
 
 def _operations(node: Node) -> int:
     """A node's arithmetic operations, where a multiply-add counts as two."""
     op = ops.lookup(node)
-    return op.work(node) * (2 if isinstance(op, Weighted) else 1)
+    with Constraints().in_force():  # an estimate is no reason for a guard
+        return op.work(node) * (2 if isinstance(op, Weighted) else 1)
 
 
 class _GraphLowering(Lowering):
@@ -106,8 +105,9 @@ class _GraphLowering(Lowering):
     def io_bindings(self, tensors: tuple[Tensor, ...]) -> list[Allocation]:
         """The allocations of a plan's inputs or of its outputs, and then the status words."""
         for tensor in tensors:
-            # A variable is read and written at one address, and int64 changes its width.
-            if tensor.is_variable or tensor.dtype == "int64":
+            # A variable is read and written at one address, int64 changes its width, and the caller
+            # cannot know the size of what a loop has grown.
+            if tensor.is_variable or tensor.dtype == "int64" or loops_of(tensor.size):
                 self.allocator.of(tensor).zero_copy = False
         return [*(x for each in tensors for x in self._pieces_of(each)), self.plan.status]
 
@@ -155,7 +155,11 @@ class _GraphLowering(Lowering):
         return ops.lookup(node).in_epilogue(k, node, position, lanes, known)
 
     def _lower_node(self, node: Node) -> None:
-        if any(output.size for output in node.outputs):
-            outer, self.node, self.turn = (self.node, self.turn), node, 0
-            ops.lookup(node).lower(node, self)
-            self.node, self.turn = outer
+        op, outer = ops.lookup(node), (self.node, self.turn)
+        self.node, self.turn = node, 0
+        if not op.takes_empty_tensors:
+            tensors = (x for member in node.members for x in member.present_inputs)
+            self.by_cases(partial(op.lower, node, self), node.outputs, [*tensors])
+        elif any(output.size for output in node.outputs):
+            op.lower(node, self)
+        self.node, self.turn = outer

@@ -1,4 +1,7 @@
-"""Works out every shape from the input shapes, and folds what then no longer depends on data."""
+"""Works out every shape from the input shapes, and folds what then no longer depends on data.
+
+An input's extents may be symbolic, and then so are the shapes and the values that follow from them.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,14 +9,35 @@ from dataclasses import replace
 import numpy as np
 
 from delegate import ops
+from delegate.compiler import growth, shape_arithmetic
+from delegate.compiler.shape_arithmetic import is_symbolic
 from delegate.errors import ModelError, require
-from delegate.graph import Graph, Node, Tensor
-from delegate.graph.control import COPY
+from delegate.graph import Graph, Node, Shape, Tensor
+from delegate.graph.control import COPY, SIZES, SizesParams
+from delegate.graph.interval import INT32, Interval
 from delegate.graph.limits import MAX_NODES, check_tensor
 from delegate.graph.params import ReshapeParams
 from delegate.graph.tensor import changed
+from delegate.process import interrupts
+from delegate.symbolic import (
+    Constraints,
+    SymInt,
+    greater,
+    is_fixed,
+    least,
+    nonempty,
+    same,
+    same_shape,
+)
+from delegate.symbolic.constraints import Phase
+from delegate.symbolic.integers import terms_of
+from delegate.symbolic.polynomials import Polynomial
 
 NO_SHAPE = ReshapeParams(())  # an input gives it
+NOTHING = Tensor.constant(np.zeros((), np.int32))  # the passes expect every node to have an input
+MOST_ROUNDS = 12
+
+Equalities = Mapping[Polynomial, Polynomial]
 
 
 class ChangingShapesError(ModelError):
@@ -24,26 +48,67 @@ def specialise(graph: Graph, inputs: Mapping[Tensor, Tensor], peeling: bool = Tr
     """Gives a graph the shapes that follow from its inputs', and folds its constants.
 
     `inputs` replaces each input by one with its present shape, and its data if that is fixed.
-
     Stored shapes are never trusted: converters leave wrong ones on inner tensors. With `peeling`, a
-    counted loop whose shapes change runs as a copy of its body for each turn, until they settle.
+    counted loop whose shapes change, and do not just grow, runs as a copy of its body for each turn
+    until they settle. The result has constraints if any of its shapes is symbolic.
     """
-    known, specialiser = dict(inputs), _Specialiser(set(graph.outputs), peeling)
-    for node in graph.nodes:
-        known.update(zip(node.outputs, specialiser.add(node.reading(known)), strict=True))
-    return Graph(
-        tuple(specialiser.nodes),
-        tuple(known[tensor] for tensor in graph.inputs),
-        tuple(known.get(tensor, tensor) for tensor in graph.outputs),
-    )
+    equalities: dict[Polynomial, Polynomial] = {}
+    # Extents that the model needs to be equal are spelt alike in the next round.
+    for _ in range(MOST_ROUNDS):
+        with (constraints := Constraints()).in_force():
+            specialiser = _Specialiser(graph, constraints, equalities, peeling)
+            result = specialiser.whole({x: specialiser.respelt(y) for x, y in inputs.items()})
+        if constraints.equalities.keys() <= equalities.keys():
+            given = (x for each in inputs.values() for x in each.shape)
+            is_plain = is_fixed(*given) and not any(map(is_symbolic, inputs.values()))
+            return replace(
+                result, constraints=None if is_plain and not growth.grows(result) else constraints
+            )
+        equalities = constraints.equalities | equalities
+    raise ModelError("its shapes depend on each other in too many ways")
 
 
 class _Specialiser:
-    def __init__(self, outputs: set[Tensor], peeling: bool) -> None:
-        self.nodes: list[Node] = []
-        self._outputs, self._peeling = outputs, peeling
+    """Goes through one graph or body."""
 
-    def add(self, node: Node) -> Sequence[Tensor]:
+    def __init__(
+        self, graph: Graph, constraints: Constraints, equalities: Equalities, peeling: bool
+    ) -> None:
+        self._graph, self._constraints = graph, constraints
+        self._equalities, self._peeling = equalities, peeling
+        self._outputs, self._nodes = set(graph.outputs), list[Node]()
+        self._makers: dict[Tensor, Node] = {}
+        self._written: dict[Tensor, Tensor] = {}  # for each tensor with symbolic values
+
+    def whole(self, inputs: Mapping[Tensor, Tensor]) -> Graph:
+        outputs = tuple(map(self._in_memory, self._through(self._graph, inputs)))
+        return Graph(tuple(self._nodes), tuple(inputs[x] for x in self._graph.inputs), outputs)
+
+    def respelt(self, tensor: Tensor) -> Tensor:
+        """The tensor with a simpler extent in place of each that is known to equal one."""
+        if not self._equalities:
+            return tensor
+        data = tensor.data
+        if data is not None and is_symbolic(tensor):
+            elements = np.array([*map(self._simplest, data.flat)], object).reshape(data.shape)
+            data = shape_arithmetic.as_data(elements, tensor.dtype)
+        return changed(tensor, shape=tuple(map(self._simplest, tensor.shape)), data=data)
+
+    def _simplest(self, extent: int) -> int:
+        for _ in range(MOST_ROUNDS):
+            simpler = SymInt.of(self._equalities.get(terms_of(extent), terms_of(extent)))
+            if simpler == extent or not same(extent, simpler):
+                break
+            extent = simpler
+        return extent
+
+    def _through(self, graph: Graph, inputs: Mapping[Tensor, Tensor]) -> list[Tensor]:
+        known = dict(inputs)
+        for node in graph.nodes:
+            known.update(zip(node.outputs, self._add(node.reading(known)), strict=True))
+        return [known.get(tensor, tensor) for tensor in graph.outputs]
+
+    def _add(self, node: Node) -> Sequence[Tensor]:
         """Gives the tensors that stand for its outputs."""
         if node.op == COPY or (node.op == "CAST" and node.input(0).dtype == node.output.dtype):
             return self._pass_on(node, node.present_inputs)
@@ -52,18 +117,64 @@ class _Specialiser:
         return self._loop(node) if node.op == "WHILE" else self._plain(node)
 
     def _plain(self, node: Node) -> Sequence[Tensor]:
-        node = with_shapes(node)
-        if ops.lookup(node).can_fold(node):
-            return folded(node).outputs
-        self.nodes.append(node)
+        node, op = with_shapes(node), ops.lookup(node)
+        node = changed(node, outputs=tuple(map(self.respelt, node.outputs)))
+        given = [x for each in node.present_inputs for x in each.shape]
+        made = [x for each in node.outputs for x in each.shape]
+        sizes = any(map(is_symbolic, node.present_inputs))
+        if op.can_fold(node) and is_fixed(*made):
+            if not sizes and (node.op != "SHAPE" or is_fixed(*given)):
+                return folded(node).outputs
+            if op.reads is ops.Reads.SHAPES and node.op != "SHAPE":
+                return folded(node).outputs
+            if (results := shape_arithmetic.fold(node)) is not None:
+                pairs = zip(node.outputs, results, strict=True)
+                return [self.respelt(changed(tensor, data=data)) for tensor, data in pairs]
+        if sizes or not is_fixed(*given, *made):
+            node = self._for_any_shape(node)
+        self._nodes.append(node)
         return node.outputs
+
+    def _for_any_shape(self, node: Node) -> Node:
+        """Guards what the node's kernels count on, and puts the sizes that they read in memory."""
+        op = ops.lookup(node)
+        self._makers.update(dict.fromkeys(node.outputs, node))
+        if node.must_fold and not node.bodies:
+            wide = (x for x in (*op.data_inputs(node), *node.outputs) if x.dtype == "int64")
+            fits = all(self._bounds(each) in INT32 for each in wide)
+            require(fits, f"{node} has values that may not fit 32 bits")
+        if not op.takes_empty_tensors:
+            _guard_against_empty_tensors(node)
+        inputs = [
+            self._in_memory(each, node.index) if each and at not in op.signature.static else each
+            for at, each in enumerate(node.inputs)
+        ]
+        return changed(node, inputs=tuple(inputs))
+
+    def _bounds(self, tensor: Tensor) -> Interval:
+        maker = self._makers.get(tensor)
+        return (maker and ops.lookup(maker).bounds(maker, self._bounds)) or Interval.of(tensor)
+
+    def _in_memory(self, tensor: Tensor, node_index: int = -1) -> Tensor:
+        """A tensor that kernels can read, for one whose values may be symbolic."""
+        if tensor.data is None or not is_symbolic(tensor):
+            return tensor
+        if tensor not in self._written:
+            values = tuple(tensor.data.flat)
+            fits = all(INT32.low <= each <= INT32.high for each in values)
+            require(fits, f"tensor {tensor.index} has sizes that do not fit 32 bits")
+            self._written[tensor] = written = changed(tensor, data=None)
+            index = max(node_index, 0)
+            self._nodes.append(Node(index, SIZES, (NOTHING,), (written,), SizesParams(values)))
+        return self._written[tensor]
 
     def _pass_on(self, node: Node, results: Sequence[Tensor]) -> list[Tensor]:
         """Makes those the node's outputs. Only an end or a new scale needs its own tensor."""
         passed: list[Tensor] = []
         for output, result in zip(node.outputs, results, strict=True):
             if output in self._outputs or output.quantization != result.quantization:
-                inputs = result, Tensor.constant(np.array(result.shape, np.int32))
+                shape = shape_arithmetic.as_data(np.array(result.shape, object), "int32")
+                inputs = result, Tensor("int32", shape.shape, data=shape)
                 passed += self._plain(Node(node.index, "RESHAPE", inputs, (output,), NO_SHAPE))
             else:
                 passed.append(result)
@@ -73,10 +184,11 @@ class _Specialiser:
         condition, *arguments = node.present_inputs
         _check_condition(node, condition)
         if condition.data is not None:
-            chosen = node.bodies[0 if condition.data.item() else 1]
+            chosen = node.bodies[0 if condition.data.item() > 0 else 1]
             return self._pass_on(node, self._inline(node, chosen, arguments))
         bodies = tuple(self._enclosed(body, arguments) for body in node.bodies)
-        if (first := _shapes(bodies[0].outputs)) != (second := _shapes(bodies[1].outputs)):
+        first, second = (_shapes(body.outputs) for body in bodies)
+        if not all(map(same_shape, first, second)):
             raise ChangingShapesError(f"{node} has branches that give shapes {first} and {second}")
         return self._plain(replace(node, bodies=bodies))
 
@@ -87,26 +199,53 @@ class _Specialiser:
             arguments = [*(replace(each, data=None) for each in state), *fixed]
             bodies = self._enclosed(test, arguments), self._enclosed(turn, arguments)
             _check_condition(node, bodies[0].outputs[0])
-            if (before := _shapes(state)) == (after := _shapes(bodies[1].outputs)):
-                return self._plain(replace(node, inputs=(*state, *fixed), bodies=bodies))
+            before, after = _shapes(state), _shapes(bodies[1].outputs)
+            node = replace(node, inputs=(*state, *fixed))
+            if not growth.differ(before, after) and all(map(same_shape, before, after)):
+                return self._plain(replace(node, bodies=bodies))
+            with interrupts.suppress(ModelError):
+                return self._plain(
+                    replace(node, bodies=self._growing(node, after), first_turn=bodies)
+                )
             goes_on = self._enclosed(test, [*state, *fixed]).outputs[0].data
-            if goes_on is None or not self._peeling or len(self.nodes) > MAX_NODES:
+            if goes_on is None or not self._peeling or len(self._nodes) > MAX_NODES:
                 raise ChangingShapesError(f"{node} changes shapes {before} to {after} in one turn")
             if not goes_on.item():
                 return self._pass_on(node, state)
             state = self._inline(node, turn, [*state, *fixed])
 
+    def _growing(self, node: Node, after: Sequence[Sequence[int]]) -> tuple[Graph, Graph]:
+        """The bodies of a loop whose tensors grow or shrink, for any turn."""
+        count, phases = len(node.outputs), self._constraints.phases
+        state, fixed = node.present_inputs[:count], node.present_inputs[count:]
+        number = len(phases)
+        phases.append(Phase.TURN)
+
+        def arguments(shapes: Sequence[Shape]) -> list[Tensor]:
+            pairs = zip(state, shapes, strict=True)
+            return [*(self.respelt(changed(x, shape=y, data=None)) for x, y in pairs), *fixed]
+
+        shapes = growth.on_any_turn(number, [each.shape for each in state], after)
+        turn = self._enclosed(node.bodies[1], arguments(shapes))
+        growth.check(_shapes(state), _shapes(turn.inputs[:count]), _shapes(turn.outputs))
+        phases[number] = Phase.TEST
+        test = self._enclosed(node.bodies[0], arguments(shapes))
+        _check_condition(node, test.outputs[0])
+        phases[number] = Phase.AFTER
+        return test, turn
+
     def _enclosed(self, body: Graph, arguments: Sequence[Tensor]) -> Graph:
         """The body for those arguments, with inputs of its own."""
         pairs = zip(body.inputs, arguments, strict=True)
         inputs = {own: replace(own, shape=given.shape, data=given.data) for own, given in pairs}
-        return specialise(body, inputs, self._peeling)
+        return _Specialiser(body, self._constraints, self._equalities, self._peeling).whole(inputs)
 
     def _inline(self, node: Node, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         passed = self._pass_on(replace(node, outputs=body.inputs), arguments)
-        inlined = specialise(body, dict(zip(body.inputs, passed, strict=True)), self._peeling)
-        self.nodes += inlined.nodes
-        return list(inlined.outputs)
+        outer, self._outputs = self._outputs, set(body.outputs)
+        results = self._through(body, dict(zip(body.inputs, passed, strict=True)))
+        self._outputs = outer
+        return results
 
 
 def _shapes(tensors: Sequence[Tensor]) -> list[list[int]]:
@@ -114,7 +253,23 @@ def _shapes(tensors: Sequence[Tensor]) -> list[list[int]]:
 
 
 def _check_condition(node: Node, condition: Tensor) -> None:
-    require(condition.size == 1, f"{node} has a condition of shape {list(condition.shape)}")
+    require(same(condition.size, 1), f"{node} has a condition of shape {list(condition.shape)}")
+
+
+def _guard_against_empty_tensors(node: Node) -> None:
+    """Makes sure that a node with any result to compute has no tensor that turns out empty.
+
+    One that is empty for the shapes at hand gets a fixed extent of zero, which kernels provide for.
+    """
+    tensors = (*node.present_inputs, *node.outputs)
+    extents = dict.fromkeys(x for each in tensors for x in each.shape if not is_fixed(x))
+    doubtful: dict[int, None] = {}
+    for output in (each for each in node.outputs if each.size):
+        with nonempty(output.shape):
+            doubtful |= {x: None for x in extents if least(x) < 1}
+    for extent in doubtful:
+        if greater(extent - 1, -sum(each.size for each in node.outputs)) < 0:
+            same(extent, 0)
 
 
 def with_shapes(node: Node) -> Node:

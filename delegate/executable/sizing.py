@@ -13,6 +13,11 @@ from delegate.executable.formulas import ARITHMETIC, Operator, bits_of
 Shape = tuple[int, ...]
 
 
+def _idle(step: Step) -> Step:
+    """A step with no threads. A kernel's last argument is their number."""
+    return step._replace(threads=0, arguments=[*step.arguments[:-1], 0])
+
+
 class Sizing:
     """The registers of one resizable executable."""
 
@@ -36,7 +41,11 @@ class Sizing:
         for at in self._states:
             self._registers[at] = 0
         self._compute(0, may_grow=True)
-        return [*shapes] == [*map(self.shape_of, wanted)] and self.admits(WHOLE_CALL)
+        if [*shapes] == [*map(self.shape_of, wanted)] and self.admits(WHOLE_CALL):
+            return True
+        for room, _ in self._rooms:  # or one call that is too large would rule out all later ones
+            self._registers[room] = 0
+        return False
 
     def admits(self, block: int) -> bool:
         """Whether the guards of a block hold, so that it may run."""
@@ -52,10 +61,15 @@ class Sizing:
             self._compute(self._states[0], may_grow=False)
         return bool(values)
 
+    @property
+    def is_cramped(self) -> bool:
+        """Whether a tensor has outgrown its room."""
+        return any(self._registers[need] > self._registers[room] for room, need in self._rooms)
+
     def make_room(self) -> bool:
         """Doubles the rooms if a tensor has outgrown its own. The call must then start again."""
         registers = self._registers
-        if all(registers[need] <= registers[room] for room, need in self._rooms):
+        if not self.is_cramped:
             return False
         for room, need in self._rooms:
             registers[room] = max(registers[room], 2 * registers[need])
@@ -89,7 +103,7 @@ class Sizing:
                 for step, counts in body
             ]
             runs[first:end] = [[] for _ in body]
-            runs[first] = written_out or [step._replace(threads=0) for step, _ in body]
+            runs[first] = written_out or [_idle(step) for step, _ in body]
         starts = [*itertools.accumulate(map(len, runs), initial=0)]
         edges = [
             starts[at] for at in itertools.accumulate((y.launches for y in x.layers), initial=0)

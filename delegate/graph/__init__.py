@@ -1,6 +1,6 @@
 """A model's tensors and nodes, as plain typed data."""
 
-from delegate.graph.graph import Destination, Graph, Node, ValidLength, consumers_of
+from delegate.graph.graph import Destination, Graph, Node, Origin, consumers_of
 from delegate.graph.tensor import Array, Quantization, Shape, Tensor
 
 __all__ = [
@@ -8,9 +8,9 @@ __all__ = [
     "Destination",
     "Graph",
     "Node",
+    "Origin",
     "Quantization",
     "Shape",
     "Tensor",
-    "ValidLength",
     "consumers_of",
 ]

@@ -84,6 +84,11 @@ class RowsParams(WindowAtParams):
     rows: int
 
 
-# Ops of our own, which the checks put in place of a file's nodes.
-COPY, WINDOW_AT, REPLACE_ROWS = INTERNAL_OPS = "copy", "window at", "replace rows"
+@dataclass(repr=False, eq=False)
+class SizesParams(Params):
+    values: tuple[int, ...]  # some are symbolic. For floats they are the bits.
+
+
+# Ops of our own, which are put in place of a file's nodes.
+COPY, WINDOW_AT, REPLACE_ROWS, SIZES = INTERNAL_OPS = "copy", "window at", "replace rows", "sizes"
 Calling = CallParams | IfParams | WhileParams

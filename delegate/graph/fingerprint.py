@@ -19,6 +19,8 @@ def _of_data(data: Array) -> bytes:
 
     Each new shape of a graph has the same arrays, which are then not read again.
     """
+    if data.dtype == object:  # symbolic sizes
+        return repr(data.tolist()).encode()
     if not (digest := _digests.get(id(data))):
         digest = hashlib.sha256(np.ascontiguousarray(data).reshape(-1).data).digest()
         if data.nbytes >= SLOW_TO_HASH:
@@ -97,10 +99,7 @@ def of_graph(graph: Graph, with_shapes: bool = True) -> str:
         digest.update(repr(([*map(number, graph.inputs)], [*map(number, graph.outputs)])).encode())
 
     add(graph)
-    lengths = [
-        (number(x), number(valid.counts), valid[1:]) for x, valid in graph.valid_lengths.items()
-    ]
-    digest.update(repr(lengths).encode())
+    digest.update(repr((graph.constraints, graph.origin and graph.origin.tuning)).encode())
     return digest.hexdigest()
 
 

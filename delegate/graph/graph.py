@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from delegate.errors import ModelError
 from delegate.graph.params import Activation, Params
-from delegate.graph.tensor import Array, Tensor, changed
+from delegate.graph.tensor import Array, Shape, Tensor, changed
+from delegate.symbolic import Constraints, SymInt
 
 Family = TypeVar("Family", bound=Params)
 
@@ -24,17 +25,13 @@ class Destination:
     stride: int
 
 
-class ValidLength(NamedTuple):
-    """The part of a padded tensor that matters.
+class Origin(NamedTuple):
+    """What a graph with symbolic shapes was made from."""
 
-    In each `period` elements it is the first few units, whose number is known only at run time.
-    """
-
-    counts: Tensor
-    slot: int  # of that number among the counts
-    unit: int
-    period: int
-    repeats: bool  # whether the tensor has several periods
+    whole: Graph  # before it was specialised
+    shapes: tuple[Shape, ...]  # of its inputs, in the call that was the example
+    values: Mapping[int, Array]  # of those that decide a shape, by position
+    tuning: str  # the sizes that it is tuned for
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +48,7 @@ class Node:
     bodies: tuple[Graph, ...] = ()  # the subgraphs that it runs
     fault: str | None = None  # why the node could not be read, if it could not
     must_fold: bool = False  # it follows from shapes, and its values may not fit a kernel's
+    first_turn: tuple[Graph, ...] = ()  # for a loop whose tensors grow: its bodies as they start
     # The passes fill in the rest.
     epilogue: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
     prologue: Node | None = None  # makes input 0 inside this node's kernel
@@ -78,7 +76,7 @@ class Node:
         data = self.input(position).data
         if data is None:
             raise ModelError(f"input {position} must be known before the graph runs")
-        return [int(value) for value in data.ravel()]
+        return [each if isinstance(each, SymInt) else int(each) for each in data.flat]
 
     @property
     def present_inputs(self) -> list[Tensor]:
@@ -131,7 +129,8 @@ class Graph:
     outputs: tuple[Tensor, ...]
     handle: int = 0  # for a body: the number that tells its subgraph from the other live ones
     overwritable: tuple[Tensor, ...] = ()  # inputs that nothing outside it needs afterwards
-    valid_lengths: Mapping[Tensor, ValidLength] = field(default_factory=dict)
+    constraints: Constraints | None = None  # if any of its shapes is symbolic
+    origin: Origin | None = None
 
     def needed_for(self, wanted: Iterable[Tensor]) -> Graph:
         """The graph of just the nodes and inputs from which the wanted tensors follow."""

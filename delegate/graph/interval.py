@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from delegate.graph import Tensor
 from delegate.graph.limits import MAX_TENSOR_BYTES
+from delegate.symbolic import greater, lesser
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Interval:
 
         It must not hold floats.
         """
+        if tensor.data is not None and tensor.data.dtype == object:
+            return cls(*(reduce(pick, tensor.data.flat, 0) for pick in (lesser, greater)))
         if tensor.data is not None:
             return cls(int(tensor.data.min(initial=0)), int(tensor.data.max(initial=0)))
         if tensor.dtype == "bool":

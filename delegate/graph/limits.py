@@ -7,6 +7,7 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Shape
+from delegate.symbolic import is_fixed
 
 MAX_RANK = 8
 MAX_TENSOR_BYTES = 2_000_000_000  # kernels index with 32-bit integers
@@ -17,13 +18,19 @@ MAX_FOLDED_BYTES = 1 << 26  # that a constant may grow to, unless it is only bei
 MAX_FOLDED_WORK = 10**10
 
 
-@lru_cache(maxsize=1024)
 def check_tensor(dtype: str, shape: Shape) -> None:
+    (_check_remembering if is_fixed(*shape) else _check)(dtype, shape)
+
+
+def _check(dtype: str, shape: Shape) -> None:
     require(len(shape) <= MAX_RANK, f"rank {len(shape)} is past our limit of {MAX_RANK}")
-    require(min(shape, default=0) >= 0, f"shape {list(shape)} is negative")
+    require(all(extent >= 0 for extent in shape), f"shape {list(shape)} is negative")
     # An empty tensor's other axes count too, as they are still indexed.
     nbytes = math.prod(filter(None, shape)) * (1 if dtype == "int4" else np.dtype(dtype).itemsize)
     require(
         nbytes <= MAX_TENSOR_BYTES,
         f"shape {list(shape)} needs {nbytes:,} bytes, past our limit of {MAX_TENSOR_BYTES:,}",
     )
+
+
+_check_remembering = lru_cache(maxsize=1024)(_check)

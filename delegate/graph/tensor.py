@@ -79,6 +79,7 @@ class Tensor:
     data: Array | None = None  # for int4, flat bytes of two elements each: see `elements`
     is_variable: bool = False
     has_unknown_size: bool = False  # the file marks an axis as one that users resize
+    unknown_axes: tuple[int, ...] = ()  # which those are, in a tensor that was read from a file
     fault: str | None = None  # why the tensor could not be read, if it could not
     resource: Resource | None = None
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from delegate.graph.tensor import Shape
+from delegate.symbolic import exact_quotient, nonempty, surely_less
 
 Digits = tuple[tuple[int, int], ...]  # extents with their strides, the slowest first
 
@@ -47,7 +48,7 @@ class Walk(NamedTuple):
     def broadcast(cls, source: Shape, shape: Shape) -> Walk:
         padded = (1,) * (len(shape) - len(source)) + source
         pairs = zip(padded, strides_of(padded), strict=True)
-        return cls.strided(shape, [stride * (extent > 1) for extent, stride in pairs])
+        return cls.strided(shape, [stride * (extent not in (0, 1)) for extent, stride in pairs])
 
     @property
     def digits(self) -> Digits:
@@ -76,6 +77,10 @@ class Walk(NamedTuple):
 
         It gives None if digits cannot describe the result.
         """
+        with nonempty(extent for walk in (self, view) for extent, _ in walk.digits):
+            return self._through(view)
+
+    def _through(self, view: Walk) -> Walk | None:
         inner = view.digits
         units = strides_of([extent for extent, _ in inner])
         reach = [self.offset // unit % n for unit, (n, _) in zip(units, inner, strict=True)]
@@ -84,15 +89,17 @@ class Walk(NamedTuple):
         for digits in self.axes:
             found: list[tuple[int, int]] = []
             for extent, stride in reversed(digits):
-                while stride and extent > 1:
-                    number = next((i for i, unit in enumerate(units) if unit <= stride), None)
-                    if number is None:
+                while stride and extent not in (0, 1):
+                    steps = (exact_quotient(stride, unit) if unit else None for unit in units)
+                    number, step = next((x for x in enumerate(steps) if x[1]), (0, None))
+                    if step is None or not surely_less(0, step):
                         return None
-                    (span, inner_stride), step = inner[number], stride // units[number]
-                    taken = extent if (extent - 1) * step < span else span // step
+                    span, inner_stride = inner[number]
+                    fits = surely_less((extent - 1) * step, span)
+                    taken = extent if fits else span // step
                     reach[number] += (taken - 1) * step
-                    uneven = taken < 2 or stride % units[number] or extent % taken
-                    if uneven or reach[number] >= span:  # it would carry into the next digit
+                    uneven = taken in (0, 1) or exact_quotient(extent, taken) is None
+                    if uneven or not surely_less(reach[number], span):  # it would carry
                         return None
                     found.append((taken, step * inner_stride))
                     extent, stride = extent // taken, stride * taken

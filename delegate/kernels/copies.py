@@ -1,6 +1,5 @@
 """Copies that rearrange a tensor: strided views, transposes and padding."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -19,7 +18,8 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.narrowing import Narrowing
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.sizes import ceil_div, power_of_two_within
+from delegate.sizes import ceil_div
+from delegate.symbolic import fitting, gcd, is_fixed, typical
 
 
 def copy_view(lowering: Lowering, source: Tensor, output: Tensor, walk: Walk) -> None:
@@ -28,7 +28,7 @@ def copy_view(lowering: Lowering, source: Tensor, output: Tensor, walk: Walk) ->
     if (shape, strides) == ([source.size], [1]) and lowering.alias(output, source):
         return
     # The offset is an argument so that the outputs of a split share one kernel.
-    unit = math.gcd(walk.offset, 16)
+    unit = gcd(walk.offset, 16)
 
     def build(k: TensorKernel) -> None:
         start = k.argument(source.size // unit + 1) * unit
@@ -74,12 +74,15 @@ def copy_in_tiles(
     column_stride = strides_of(shape)[axis]
     itemsize = STORAGE[source.dtype].itemsize
     # Where each store would straddle two cache lines, half a tile keeps fewer of them waiting.
-    ragged = itemsize == 4 and column_stride % WIDEST_TILE and min(height, width) > WIDEST_TILE
+    is_large = min(typical(height), typical(width)) > WIDEST_TILE
+    ragged = itemsize == 4 and gcd(column_stride) % WIDEST_TILE and is_large
     side = min(narrowing.lanes, WIDEST_TILE // 2 if ragged else WIDEST_TILE)
-    rows, columns = (min(side, power_of_two_within(extent)) for extent in (height, width))
+    if not is_fixed(height, width):  # a free axis that is shorter than a tile is copied slowly
+        side = min(side, WIDEST_TILE // 2)
+    rows, columns = (fitting(extent, side) for extent in (height, width))
     # Along a short axis, one row or column follows another, and vectors run on through them.
-    few_columns = width < rows and row_stride == width
-    few_rows = height < columns and column_stride == height and not few_columns
+    few_columns = is_fixed(width) and width < rows and row_stride == width
+    few_rows = is_fixed(height) and height < columns and column_stride == height and not few_columns
     if few_columns:
         columns = width
     elif few_rows:
@@ -87,7 +90,7 @@ def copy_in_tiles(
     else:
         side = columns = min(rows, columns)
         # Small elements take several squares, one under another, to fill a vector.
-        rows = min(narrowing.lanes, power_of_two_within(height)) if side == WIDEST_TILE else side
+        rows = fitting(height, narrowing.lanes) if side == WIDEST_TILE else side
 
     def copy_tile(read: Index, written: Index) -> None:
         def load(offset: int, lanes: int) -> Value:
@@ -108,7 +111,8 @@ def copy_in_tiles(
 
     outer = [each for each in range(len(shape) - 1) if each != axis]
     down, across = ceil_div(height, rows), ceil_div(width, columns)
-    band_rows = 2 * BAND if ragged else _band_rows(itemsize, height, width, row_stride)
+    sizes = map(typical, (height, width, row_stride))
+    band_rows = 2 * BAND if ragged else _band_rows(itemsize, *sizes)
     bands = ceil_div(down, band_rows // rows)
     tiles = ceil_div(down, bands)
     with k.grid(*(shape[each] for each in outer), bands, across, tiles) as coordinates:
@@ -163,7 +167,9 @@ def lower_padding(
     with lowering.kernel() as k:
         fill = k.load(filler, Index()) if filler else numerics.zero_of(output)
         # The margins and the middle of the last axis are swept apart, so no vector has both.
-        counts = [k.blocks(size) if size else 0 for size in last]
+        # A free margin may be empty, so its vectors are no wider than its known factor.
+        runs = [0 if part == 1 or is_fixed(size) else gcd(size) for part, size in enumerate(last)]
+        counts = [k.blocks(size, run) if size else 0 for size, run in zip(last, runs, strict=True)]
         with k.grid(*shape[:-1], sum(counts)) as (*coordinates, block):
             line = Index()
             inside: Condition = True
@@ -173,7 +179,8 @@ def lower_padding(
             for part in (part for part in range(3) if last[part]):
                 own = block - sum(counts[:part])
                 with k.when(own.within(counts[part])):
-                    for column, lanes in k.vectors(own.known_within(counts[part]), last[part]):
+                    own = own.known_within(counts[part])
+                    for column, lanes in k.vectors(own, last[part], runs[part]):
                         at, is_middle = line * last[1] + column, inside & (part == 1)
                         position = flatten([*coordinates, column + sum(last[:part])], shape)
                         k.write(output, position, k.load_or(source, at, lanes, is_middle, fill))

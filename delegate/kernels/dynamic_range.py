@@ -26,6 +26,7 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
+from delegate.symbolic import lesser
 
 NARROWEST = 32  # in columns and in depth: for fewer, quantizing costs what integers would save
 DEEPEST = 1 << 16  # a longer sum could overflow
@@ -58,7 +59,7 @@ def should_quantize(lowering: Lowering, operands: Operands, depth: int, columns:
         and limits.quantizes_dynamically
         and reads + OTHER_BINDINGS <= limits.bindings
         and weights.data is not None
-        and source.size > 0
+        and source.size != 0
         and NARROWEST <= min(columns, depth) <= depth <= DEEPEST
     )
 
@@ -66,7 +67,7 @@ def should_quantize(lowering: Lowering, operands: Operands, depth: int, columns:
 def by_row(lowering: Lowering, given: Operands, depth: int, column_sums: Array) -> Operands:
     key, source = (Quantized, given.source, depth), given.source
     if key not in lowering.derived:  # a transformer's queries, keys and values share it
-        quantized = _scratch(lowering, source, (source.size // depth, depth))
+        quantized = _scratch(lowering, (source.size // depth, depth))
         lowering.launch(partial(_quantize_rows, source, quantized), *quantized, detail=Quantized)
         lowering.derived[key] = quantized
     return _Rescaled.of(given, lowering.derived[key], column_sums)
@@ -80,12 +81,11 @@ def by_image(lowering: Lowering, given: Operands, axes: Sequence[WindowAxis]) ->
     source = given.source
     (count, *_, channels), size = source.shape, math.prod(source.shape[1:])
     shape = count, *(axis.size + sum(axis.margins) for axis in axes), channels
-    quantized = _scratch(lowering, source, shape)
+    quantized = _scratch(lowering, shape)
     ranges = lowering.scratch((count, ceil_div(size, PART), 3))
-    lowering.derive_valid_length(ranges, source, size)
 
     def find_ranges(k: TensorKernel) -> None:
-        length = min(PART, size)
+        length = lesser(PART, size)
         with k.grid(*ranges.shape[:2]) as (image, part):
             found = _range(k, source, image * size + block_start(part, length, size), length)
             for at, value in enumerate(found):
@@ -109,13 +109,10 @@ def by_image(lowering: Lowering, given: Operands, axes: Sequence[WindowAxis]) ->
     return _Rescaled.of(given, quantized, given.weights.elements.sum((1, 2, 3), np.int32))
 
 
-def _scratch(lowering: Lowering, source: Tensor, shape: Shape) -> Quantized:
+def _scratch(lowering: Lowering, shape: Shape) -> Quantized:
     signed = not lowering.target.limits.integer_products.is_x86
     stored = Tensor("int8" if signed else "uint8", shape, quantization=Quantization((1.0,), (0,)))
-    quantized = Quantized(stored, lowering.scratch(shape[:1]), lowering.scratch(shape[:1]))
-    for each in quantized:
-        lowering.derive_valid_length(each, source, source.size // shape[0])
-    return quantized
+    return Quantized(stored, lowering.scratch(shape[:1]), lowering.scratch(shape[:1]))
 
 
 def _range(k: TensorKernel, source: Tensor, start: Index, length: int) -> list[Value]:

@@ -28,7 +28,7 @@ def sums_in_halves(lowering: Lowering, operands: Operands) -> bool:
         and lowering.allocator.of(source).storage is Storage.FLOAT16
         and not {weights.index, operands.output.index} & set(precision.keep_float32)
         and weights.data is not None
-        and source.size > 0
+        and source.size != 0
         and bool(abs(weights.data).max(initial=0) < LARGEST_WEIGHT)
     )
 

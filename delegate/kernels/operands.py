@@ -18,6 +18,7 @@ from delegate.graph import Array, Tensor
 from delegate.lowering import numerics
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process.forking import cached_property
+from delegate.symbolic import surely_less
 from delegate.targets.target import Schedule
 
 
@@ -47,7 +48,8 @@ class Operands:
         """
         wanted = self.accumulator is INT32 and not schedule.fast_integer_multiply
         wanted &= type(self) is Operands and self.output.dtype in numerics.EIGHT_BIT
-        return replace(self, in_floats=True) if wanted and 255 * heaviest() < 2**24 else self
+        exact = wanted and surely_less(255 * heaviest(), 2**24)
+        return replace(self, in_floats=True) if exact else self
 
     @cached_property
     def scales(self) -> Array | None:

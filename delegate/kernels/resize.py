@@ -1,4 +1,4 @@
-"""Image resizing, by tables that say which source pixels each output pixel takes."""
+"""Image resizing, given which source pixels each output pixel takes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,10 +14,9 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.narrowing import Narrowing
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import is_fixed
 
-
-def _look_up(k: TensorKernel, table: Tensor, position: Index, extent: int) -> Index:
-    return Index.bounded(k.load(table, position), 0, extent - 1)
+Sampling = Callable[[TensorKernel, Index], Sequence[Value]]  # of a position along one axis
 
 
 def blend(first: Number, second: Number, share: Number) -> Number:
@@ -26,14 +25,14 @@ def blend(first: Number, second: Number, share: Number) -> Number:
 
 def _interpolate(
     k: TensorKernel,
-    tables: Sequence[Tensor],
+    sampling: Sampling,
     at: Index,
     extent: int,
     load: Callable[[Index], Value],
 ) -> Value:
-    *sides, shares = tables
-    first, second = (load(_look_up(k, side, at, extent)) for side in sides)
-    blended: Value = blend(first, second, k.load(shares, at))
+    *sides, share = sampling(k, at)
+    first, second = (load(Index.bounded(side, 0, extent - 1)) for side in sides)
+    blended: Value = blend(first, second, share)
     return blended
 
 
@@ -41,10 +40,10 @@ def lower_bilinear(
     lowering: Lowering,
     source: Tensor,
     output: Tensor,
-    down: Sequence[Tensor],
-    across: Sequence[Tensor],
+    down: Sampling,
+    across: Sampling,
 ) -> None:
-    """Interpolates on both axes. Each has tables of the two neighbours and the second's share."""
+    """Interpolates on both axes. Each gives the two neighbours and the second's share."""
     (_, height, width, channels), (batch, rows, columns, _) = source.shape, output.shape
     length = width * channels
     with lowering.kernel() as k:
@@ -68,7 +67,8 @@ def lower_bilinear(
                 value = numerics.quantize(output, value - zero if zero else value, 1.0)
             k.write(output, flatten(place, output.shape), value)
 
-        if columns < width or length * Storage.FLOAT32.itemsize > k.limits.private_bytes:
+        is_free = not is_fixed(columns, length)
+        if is_free or columns < width or length * Storage.FLOAT32.itemsize > k.limits.private_bytes:
             for place, lanes in k.sweep(output.shape):
                 write(place, lanes, partial(between_rows, place[0], place[1]))
             return
@@ -83,13 +83,13 @@ def lower_bilinear(
 
 
 def lower_nearest(
-    lowering: Lowering, source: Tensor, output: Tensor, rows: Tensor, columns: Tensor
+    lowering: Lowering, source: Tensor, output: Tensor, rows: Sampling, columns: Sampling
 ) -> None:
-    """Copies to each output pixel the one that the two tables name."""
+    """Copies to each output pixel the one that the two axes name."""
     with lowering.kernel() as k:
         vector = Narrowing.of(k.target, source).lanes
         for (image, y, x, channel), lanes in k.sweep(output.shape, lanes=vector):
-            row = _look_up(k, rows, y, source.shape[1])
-            column = _look_up(k, columns, x, source.shape[2])
+            row = Index.bounded(rows(k, y)[0], 0, source.shape[1] - 1)
+            column = Index.bounded(columns(k, x)[0], 0, source.shape[2] - 1)
             value = k.load(source, flatten([image, row, column, channel], source.shape), lanes)
             k.write(output, flatten([image, y, x, channel], output.shape), value)

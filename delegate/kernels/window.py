@@ -10,6 +10,8 @@ import numpy as np
 from delegate.codegen.index import Index
 from delegate.codegen.values import Condition
 from delegate.graph import Array
+from delegate.sizes import ceil_div
+from delegate.symbolic import greater, is_fixed, typical
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,13 @@ class WindowAxis:
     @property
     def margins(self) -> tuple[int, int]:
         """How far the windows reach outside the image, at each end."""
-        return self.before, max(self.source(self.outputs - 1, self.taps - 1) + 1 - self.size, 0)
+        end = self.source(self.outputs - 1, self.taps - 1) + 1
+        return self.before, greater(end - self.size, 0)
 
     def trimmed(self) -> "WindowAxis":
         """Drops the taps that lie outside the image for every output. The axis has no dilation."""
+        if not is_fixed(self.size, self.before, self.outputs):
+            return self
         before = min(self.before, max(self.outputs - 1, 0) * self.stride)
         taps = min(self.taps - (self.before - before), self.size + before)
         return replace(self, taps=taps, before=before)
@@ -44,6 +49,13 @@ class WindowAxis:
     @property
     def is_identity(self) -> bool:
         return (self.taps, self.stride, self.outputs) == (1, 1, self.size)
+
+
+def tiles_along(extent: int, side: int) -> float:
+    """How many tiles cover an axis. For a free one it is the mean, up to its typical length."""
+    if is_fixed(extent):
+        return ceil_div(extent, side)
+    return (typical(extent) / 2 + (side - 1) / 2) / side
 
 
 def locate(

@@ -104,9 +104,6 @@ class Addressing:
         storage = self._allocator.of(tensor).storage
         self._private[tensor] = self._k.array(Space.PRIVATE, storage, size), start
 
-    def is_private(self, tensor: Tensor) -> bool:
-        return tensor in self._private
-
     @property
     def constants(self) -> list[Tensor]:
         """The kernel's constant tensors, in the order in which they lie in the pool."""

@@ -7,28 +7,15 @@ from delegate.codegen.index import Index, broadcast_position
 from delegate.codegen.permutations import load_scattered
 from delegate.codegen.values import Value
 from delegate.graph import Shape
+from delegate.symbolic import gcd, surely_less
 from delegate.targets.target import Limits
 
 
-def uniform_run(shape: Shape, source: Shape) -> int:
-    """How many trailing elements of `shape` read `source` either all in order or all the same."""
+def uniform_from(shape: Shape, source: Shape, end: int) -> int:
+    """The first of the axes before `end` that read `source` either all in order or all the same."""
     padded = (1,) * (len(shape) - len(source)) + source
-    axes = [
-        (extent, own == extent) for extent, own in zip(shape, padded, strict=True) if extent > 1
-    ]
-    run = 1
-    for extent, kept in reversed(axes):
-        if kept != axes[-1][1]:
-            break
-        run *= extent
-    return run
-
-
-def uniform_rows(shape: Shape, source: Shape, run: int) -> int:
-    """As `uniform_run`, for the axes ahead of the trailing ones that hold `run` elements."""
-    padded = (1,) * (len(shape) - len(source)) + source
-    ahead = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) == run)
-    return uniform_run(shape[:ahead], padded[:ahead])
+    kept = [(axis, padded[axis] != 1) for axis in range(end) if shape[axis] != 1]
+    return max((axis + 1 for axis, own in kept if own != kept[-1][1]), default=0)
 
 
 def load_broadcast(
@@ -47,14 +34,15 @@ def load_broadcast(
     def origin(at: Index) -> Index:
         return broadcast_position(at, shape, source)
 
-    run = uniform_run(shape, source)
+    run = math.prod(shape[uniform_from(shape, source, len(shape)) :])
     in_one_run = (
         run == math.prod(shape)
-        or (run % lanes == 0 and position.is_multiple_of(lanes))
-        or any((position % span).high + lanes <= span for span in (run, shape[-1]))
+        or (gcd(run) % lanes == 0 and position.is_multiple_of(lanes))
+        or any(surely_less((position % span).high + lanes - 1, span) for span in (run, shape[-1]))
     )
     if not in_one_run:
         return load_scattered(limits, load, [origin(position + lane) for lane in range(lanes)])
-    if origin(Index(run - 1)).offset == 0:
+    pairs = zip(reversed(shape), reversed(source), strict=False)
+    if next((own for extent, own in pairs if extent != 1), 1) == 1:
         return load(origin(position), 1).splat(lanes)
     return load(origin(position), lanes)

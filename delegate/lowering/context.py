@@ -1,21 +1,25 @@
 """The context in which an op lowers its node: it builds kernels, and collects their launches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Kernel, digest_of
 from delegate.codegen.values import Value
 from delegate.executable.weights import WeightStore
-from delegate.graph import Array, Graph, Node, Shape, Tensor, ValidLength
+from delegate.graph import Array, Graph, Node, Shape, Tensor
 from delegate.lowering.allocator import Allocator
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.plan import Launch, Plan
 from delegate.lowering.templates import Template, describe
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import assume_at_least, is_fixed, lesser
+from delegate.symbolic.constraints import current
+from delegate.symbolic.integers import terms_of, truth
 from delegate.targets.target import Schedule, Target
 
 
@@ -30,10 +34,10 @@ class Lowering(ABC):
         self.remark = ""  # on how the present node is scheduled
         self.turn = 0  # how often the present node has called `launch`
         self.derived: dict[Hashable, Any] = {}  # scratch that later nodes of one graph may reuse
-        self.valid_lengths: dict[Tensor, ValidLength] = {}
         self.on_kernel: Callable[[Kernel], None] = lambda kernel: None
         self._kernels: dict[bytes, Kernel] = {}
-        self._templates: dict[Hashable, Template | None] = {}
+        self._templates: dict[Hashable, tuple[Template | None, list[int]]] = {}
+        self._is_hopeful = True
 
     @property
     def schedule(self) -> Schedule:
@@ -58,15 +62,6 @@ class Lowering(ABC):
         """A tensor that passes between one node's kernels."""
         return Tensor(dtype, shape)
 
-    def derive_valid_length(self, scratch: Tensor, source: Tensor, run: int) -> None:
-        """Gives a scratch tensor the valid length that follows from its source's.
-
-        The scratch has a part, in order, for each run of that many source elements.
-        """
-        if (valid := self.valid_lengths.get(source)) and valid.unit % run == 0:
-            unit, period = (x * scratch.size // source.size for x in (valid.unit, valid.period))
-            self.valid_lengths[scratch] = valid._replace(unit=unit, period=period)
-
     def weights(self, source: Tensor, data: Array, channel_axes: tuple[int, ...]) -> Tensor:
         """A constant for the source's weights, in float16 where that is allowed and harmless."""
         return Tensor.constant(self.precision.weights(source, data, channel_axes))
@@ -80,9 +75,7 @@ class Lowering(ABC):
     @contextmanager
     def kernel(self, *arguments: int) -> Iterator[TensorKernel]:
         """Builds a kernel and launches it, with a number for each `argument` that it declares."""
-        k = TensorKernel(
-            self.target, self.node, self.allocator, self.plan, self.in_epilogue, self.valid_lengths
-        )
+        k = TensorKernel(self.target, self.node, self.allocator, self.plan, self.in_epilogue)
         yield k
         arguments += tuple(k.range_check.report())
         kernel = k.finish()
@@ -102,16 +95,62 @@ class Lowering(ABC):
 
         The node, the kernel's `own` further tensors and the `detail` must decide all its code.
         """
-        layer = describe(self.node, own, self.allocator, self.valid_lengths)
-        self.turn += 1
-        key = layer.key, self.turn, detail, self.schedule
-        if template := self._templates.get(key):
+        layer, constraints = describe(self.node, own, self.allocator), current()
+        case, self.turn = constraints.case, self.turn + 1
+        known = case.is_hopeful, *case.prover.facts.items(), *constraints.phases
+        key = layer.key, self.turn, detail, self.schedule, known
+        template, assumed = self._templates.get(key, (None, []))
+        if template and all(assume_at_least(each, 0) for each in assumed):
             self.plan.launches.append(template.launch(layer, self.allocator, arguments))
             return
+        earlier = len(case.assumptions)
         with self.kernel(*arguments) as k:
             build(k)
-        launch = self.plan.launches[-1]
-        self._templates[key] = Template.of(launch, k.memory.constants, layer, self.allocator)
+        template = Template.of(self.plan.launches[-1], k.memory.constants, layer, self.allocator)
+        self._templates[key] = template, case.assumptions[earlier:]
+
+    def by_cases(
+        self, add: Callable[[], object], results: Sequence[Tensor], others: Sequence[Tensor] = ()
+    ) -> None:
+        """Adds launches that compute some results, and that run only if one of those is not empty.
+
+        `add` may count on every free extent of the results and the others being at least 1. If it
+        makes assumptions, it is called again for the shapes at which they fail.
+        """
+        if not any(each.size for each in results):
+            return
+        if not (constraints := self.plan.constraints):
+            add()
+            return
+        launches, derived, turn, outer = (
+            self.plan.launches,
+            self.derived,
+            self.turn,
+            self._is_hopeful,
+        )
+
+        def add_version(is_hopeful: bool) -> tuple[list[Launch], list[int]]:
+            start, self.turn, self._is_hopeful = len(launches), turn, is_hopeful
+            self.derived = dict(derived)  # what one version derives, the other lacks
+            with constraints.in_case(is_hopeful) as case:
+                for extent in (x for each in (*results, *others) for x in each.shape):
+                    case.prover.learn(terms_of(extent - 1))
+                add()
+            made, launches[start:] = launches[start:], []
+            return made, case.assumptions
+
+        def run_when(needed: int, made: list[Launch]) -> None:
+            launches.extend(replace(each, needed=each.needed * needed) for each in made)
+
+        needed = truth(sum(each.size for each in results) - 1)
+        made, assumptions = add_version(outer)
+        holds = truth(reduce(lesser, assumptions)) if assumptions else 1
+        run_when(needed * holds, made)
+        if assumptions:
+            remark = self.remark
+            run_when(needed * (1 - holds), add_version(is_hopeful=False)[0])
+            self.remark = remark
+        self.derived, self._is_hopeful = derived, outer
 
     @contextmanager
     def repeat(self, count: int) -> Iterator[list[Launch]]:
@@ -123,7 +162,11 @@ class Lowering(ABC):
         counting: list[Launch] = []
         yield counting
         body, launches[start:] = launches[start:], []
-        for turn in range(count):
+        if body and not is_fixed(count):
+            first, *others = (replace(each, counts=each in counting) for each in body)
+            launches += replace(first, repeat=(len(body), count)), *others
+            return
+        for turn in range(count if body else 0):
             launches += [
                 replace(each, arguments=(turn, *each.arguments[1:])) if each in counting else each
                 for each in body

@@ -1,10 +1,15 @@
 """Places a plan's allocations in device buffers, reusing memory whose contents are dead."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial, reduce
 
 from delegate.errors import DeviceError
 from delegate.executable import ALIGNMENT, Place, spans_of
+from delegate.executable.formulas import Operator
 from delegate.lowering.plan import Allocation, Plan
+from delegate.symbolic import greater, is_fixed, typical
+from delegate.symbolic.integers import applied, loops_of, symbol
 
 
 @dataclass(frozen=True)
@@ -12,6 +17,7 @@ class MemoryLayout:
     buffer_sizes: list[int]
     places: dict[Allocation, Place]
     zero_copy_buffers: int = 0  # the first buffers are each one whole input or output
+    needs: list[int] = field(default_factory=list)  # the bytes that each room is for
 
 
 def plan_memory(
@@ -24,19 +30,22 @@ def plan_memory(
     lifetimes = _lifetimes(plan)
     exposed = dict.fromkeys([*plan.inputs, *plan.outputs] if zero_copy else [])
     alone = [each for each in exposed if each.nbytes and each.zero_copy and not each.slack]
-    layout = MemoryLayout([], {}, len(alone))
+    layout, every = MemoryLayout([], {}, len(alone)), dict(lifetimes)
     for buffer, allocation in enumerate(alone):
         _assign(layout, allocation, Place(buffer, 0, _padded(allocation, buffer_limit)))
         del lifetimes[allocation]
     live: list[list[Place]] = [[] for _ in range(len(plan.launches) + 2)]
     activations = [allocation for allocation in lifetimes if allocation.constant is None]
-    for allocation in sorted(activations, key=lambda each: -each.nbytes):
+    for allocation in sorted(activations, key=lambda each: -typical(each.nbytes)):
         steps = lifetimes[allocation] if reuse else range(1)  # all then live at once
         neighbours = {place for step in steps for place in live[step]}
         place = _lowest_gap(neighbours, _padded(allocation, buffer_limit), len(alone), buffer_limit)
         _assign(layout, allocation, place)
         for step in steps:
             live[step].append(place)
+    if plan.constraints:
+        lives = {x: every[x] if reuse else range(1) for x in layout.places}
+        _follow_sizes(layout, lives)
     # Constants have buffers of their own, which no launch writes. Each shared one fills its own.
     buffer, offset = len(layout.buffer_sizes), 0
     for allocation in lifetimes:
@@ -60,20 +69,47 @@ def _lifetimes(plan: Plan) -> dict[Allocation, range]:
             first = lifetimes[allocation].start if allocation in lifetimes else step
             lifetimes[allocation] = range(first, step + 1)
     spans = spans_of(plan.blocks)
-    for number, block in enumerate(plan.blocks):
-        if block.target <= number:  # what a loop finds in memory, its next turn needs too
-            first, last = spans[block.target].start + 1, block.end
-            for allocation, life in lifetimes.items():
-                if life.start < first < life.stop <= last:
-                    lifetimes[allocation] = range(life.start, last + 1)
+    jumps = enumerate(plan.blocks)
+    loops = [(spans[x.target].start + 1, x.end) for number, x in jumps if x.target <= number]
+    repeats = ((at, x.repeat[0]) for at, x in enumerate(plan.launches) if x.repeat)
+    # What a loop finds in memory, its next turn needs too.
+    for first, last in [*((at + 1, at + length) for at, length in repeats), *loops]:
+        for allocation, life in lifetimes.items():
+            if life.start < first < life.stop <= last:
+                lifetimes[allocation] = range(life.start, last + 1)
     return lifetimes
 
 
+def _aligned(nbytes: int) -> int:
+    return greater((nbytes + ALIGNMENT - 1) // ALIGNMENT, 1) * ALIGNMENT
+
+
 def _padded(allocation: Allocation, limit: int) -> int:
-    nbytes = max(-(-(allocation.nbytes + allocation.slack) // ALIGNMENT), 1) * ALIGNMENT
+    """The bytes that an allocation takes; or if its size is symbolic, that it typically does."""
+    nbytes = _aligned(typical(allocation.nbytes) + allocation.slack)
+    if not is_fixed(allocation.nbytes):
+        return min(nbytes, limit)
     if nbytes > limit:
         raise DeviceError(f"a tensor needs {nbytes:,} bytes, and the device's limit is {limit:,}")
     return nbytes
+
+
+def _follow_sizes(layout: MemoryLayout, lifetimes: dict[Allocation, range]) -> None:
+    """Makes the places symbolic. Each then starts where those end that typically lie below it."""
+    highest = partial(reduce, partial(applied, Operator.MAXIMUM))
+    tops = defaultdict[tuple[int, int], int](int)  # by buffer and step
+    ends = [dict[int, None]() for _ in layout.buffer_sizes]
+    for allocation, (buffer, _, _) in sorted(layout.places.items(), key=lambda pair: pair[1]):
+        nbytes = _aligned(allocation.nbytes + allocation.slack)
+        if loops_of(nbytes):  # nothing may move during a call, so it is given room to grow
+            layout.needs.append(nbytes)
+            nbytes = symbol(Operator.ROOM, (len(layout.needs) - 1, 0), 0, 0)
+        below = dict.fromkeys(filter(None, (tops[buffer, at] for at in lifetimes[allocation])))
+        offset = highest(below) if below else 0
+        layout.places[allocation] = Place(buffer, offset, nbytes)
+        tops.update(((buffer, step), offset + nbytes) for step in lifetimes[allocation])
+        ends[buffer] = {x: None for x in (*ends[buffer], offset + nbytes) if x not in below}
+    layout.buffer_sizes[:] = map(highest, ends)
 
 
 def _lowest_gap(neighbours: set[Place], nbytes: int, first_buffer: int, limit: int) -> Place:

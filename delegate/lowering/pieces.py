@@ -13,6 +13,7 @@ from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.executable import ALIGNMENT
 from delegate.graph import Array
 from delegate.lowering.plan import Allocation
+from delegate.sizes import ceil_div
 from delegate.targets.target import Limits
 
 
@@ -21,11 +22,16 @@ def piece_bytes(limits: Limits) -> int:
     return (limits.buffer_bytes // ALIGNMENT - 1) * ALIGNMENT
 
 
+def count_pieces(nbytes: int, size: int) -> int:
+    """How many pieces hold some bytes. Only a tensor in one piece can have a symbolic size."""
+    return 1 if nbytes <= size else ceil_div(int(nbytes), size)
+
+
 def cut(whole: Allocation, size: int) -> list[Allocation]:
     if whole.nbytes <= size:
         return [whole]
-    starts = range(0, whole.nbytes, size)
-    pieces = [Allocation(min(size, whole.nbytes - start), whole.storage) for start in starts]
+    starts = range(0, nbytes := int(whole.nbytes), size)
+    pieces = [Allocation(min(size, nbytes - start), whole.storage) for start in starts]
     pieces[-1].slack = ALIGNMENT
     return pieces
 

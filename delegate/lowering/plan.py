@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from delegate.codegen.kernel import Kernel, Storage
 from delegate.executable import Block, Layer, TensorInfo
 from delegate.executable.weights import Blob
+from delegate.symbolic.constraints import Constraints, Stage
 
 
 @dataclass(eq=False)
@@ -24,6 +25,10 @@ class Launch:
     kernel: Kernel
     allocations: tuple[Allocation, ...]  # one for each of the kernel's bindings
     arguments: tuple[int, ...]
+    # The rest is for a resizable plan.
+    needed: int = 1  # or zero, for the shapes at which it does not run
+    repeat: tuple[int, int] | None = None  # how many launches from here on repeat, and how often
+    counts: bool = False  # whether its first argument is the turn of its repeat
 
 
 @dataclass
@@ -39,7 +44,9 @@ class Plan:
     )
     errors: dict[str, int] = field(default_factory=dict)  # the word of each error message
     range_flags: dict[int, int] = field(default_factory=dict)  # each float16 tensor's first word
-    is_uneven: bool = False  # most of a launch's threads may find that they are not needed
+    constraints: Constraints | None = None  # if it is resizable
+    stages: dict[Stage, int] = field(default_factory=dict)  # the block at which each starts
+    assignments: list[tuple[int, int, int]] = field(default_factory=list)  # as an executable's
     float16: bool = False  # whether any tensor may be stored that way
     input_tensors: list[TensorInfo] = field(default_factory=list)
     output_tensors: list[TensorInfo] = field(default_factory=list)

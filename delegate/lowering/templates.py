@@ -1,10 +1,10 @@
 """Launches a kernel again for a layer that differs only in its tensors, without building it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from delegate.codegen.kernel import Kernel
-from delegate.graph import Node, Tensor, ValidLength
+from delegate.graph import Node, Tensor
 from delegate.lowering.allocator import Allocator, constant_bytes, padding_after
 from delegate.lowering.plan import Allocation, Launch
 
@@ -24,7 +24,6 @@ def describe(
     node: Node,
     own: Sequence[Tensor],
     allocator: Allocator,
-    valid_lengths: Mapping[Tensor, ValidLength],
 ) -> TemplateKey:
     """The key under which a layer's kernel is remembered.
 
@@ -44,14 +43,14 @@ def describe(
             inspected.update(x.present_inputs)
     if within := node.destination:
         parts.append((wiring(within.tensor), within.offset, within.run, within.stride))
-    for valid in map(valid_lengths.get, filter(None, list(numbers))):
-        parts.append(valid and (wiring(valid.counts), valid[1:]))
     tensors, sharers = list(filter(None, numbers)), dict[Allocation, int]()
     for tensor in tensors:
         content: Hashable = None
         if tensor.data is None:
             allocation = allocator.of(tensor)
             content = allocation.storage, sharers.setdefault(allocation, len(sharers))
+        elif tensor.data.dtype == object:
+            content = tuple(tensor.data.flat)
         elif tensor.size == 1 or tensor in inspected:
             content = tensor.data.tobytes() if tensor.data.nbytes <= SMALL_BYTES else tensor
         parts.append((tensor.dtype, tensor.shape, content, _scales(tensor)))

@@ -15,14 +15,13 @@ from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage
 from delegate.codegen.values import Condition, Value
-from delegate.graph import Node, Shape, Tensor, ValidLength
+from delegate.graph import Node, Shape, Tensor
 from delegate.lowering import numerics
 from delegate.lowering.addressing import Addressing, StatusWriter
 from delegate.lowering.allocator import Allocator
 from delegate.lowering.broadcasting import load_broadcast
 from delegate.lowering.float16.range_check import RangeCheck
 from delegate.lowering.plan import Plan
-from delegate.lowering.skipping import Stores
 from delegate.targets.target import Target
 
 # A fused node's stored results at a position, in some lanes, given the tensors computed so far.
@@ -39,7 +38,7 @@ def run_epilogue(
         computed[tensor] = compute(fused, position, stored.lanes, computed)
     if not (within := node.destination):
         return tensor, position, computed[tensor]
-    row, column = divmod(position, within.run) if within.run < tensor.size else (0, position)
+    row, column = divmod(position, within.run) if within.run != tensor.size else (0, position)
     return within.tensor, column + row * within.stride + within.offset, computed[tensor]
 
 
@@ -59,15 +58,13 @@ class TensorKernel(KernelBuilder):
         allocator: Allocator,
         plan: Plan,
         in_epilogue: InEpilogue,
-        valid_lengths: Mapping[Tensor, ValidLength],
     ) -> None:
-        super().__init__(target)
+        super().__init__(target, is_resizable=plan.constraints is not None)
         self.node = node  # the one whose results are being written
         self.memory = Addressing(self, allocator)
         self.status = StatusWriter(self, self.memory, plan)
         self.range_check = RangeCheck(self, self.status)
         self._in_epilogue = in_epilogue
-        self._stores = Stores(valid_lengths)
 
     @contextmanager
     def building(self, node: Node) -> Iterator[None]:
@@ -120,12 +117,7 @@ class TensorKernel(KernelBuilder):
         fused_op = partial(self._in_epilogue, self)
         self._store(*run_epilogue(self.node, fused_op, tensor, position, stored))
 
-    def is_needed(self, is_known: Callable[[Value], bool]) -> Condition:
-        return not self.has_free_binding or self._stores.any_is_needed(is_known, self.load)
-
     def _store(self, tensor: Tensor, position: Index, value: Value) -> None:
-        if not self.memory.is_private(tensor):
-            self._stores.note(tensor, position, value.lanes)
         storage = self.memory.store(tensor, position, value)
         if storage is Storage.FLOAT16 and tensor.dtype == "float32":
             self.range_check.observe(tensor, value)

@@ -14,6 +14,7 @@ from delegate.options import Options
 from delegate.partition.claim import Claim, Subset
 from delegate.runtime.runtime import Claimer, precision_of
 from delegate.runtime.session import FastPath
+from delegate.symbolic import is_fixed
 from delegate.tflite.bridge import create_native_delegate
 
 
@@ -51,6 +52,7 @@ class _Partition:
         self.graph, self.precision, self.closed = graph, precision, False
         self.needs_input_values = bool(shaping_inputs(graph))
         self.output_shapes: list[Shape] = []
+        self.has_late_outputs = False
         self.fast_path: FastPath | None = None
         self.specialised: Graph | None = None
 
@@ -58,6 +60,7 @@ class _Partition:
         pairs = zip(self.graph.inputs, shapes, strict=True)
         self.specialised = specialise(self.graph, {x: replace(x, shape=y) for x, y in pairs})
         self.output_shapes = [each.shape for each in self.specialised.outputs]
+        self.has_late_outputs = not all(is_fixed(*shape) for shape in self.output_shapes)
 
     def compile(self) -> None:
         """Leaves compiling to whoever asked for the partitions."""

@@ -24,6 +24,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.registry import Registry
 from delegate.sizes import ceil_div
+from delegate.symbolic import greater, same
 
 FLOAT = ("float32",)
 REAL = (*FLOAT, "int8", "uint8")
@@ -81,6 +82,7 @@ class Op(ABC):
     reads = Reads.REAL
     fusion = Fusion.EPILOGUE
     scratch_bindings = 0  # in its last kernel, besides its inputs, constants and output
+    takes_empty_tensors = False  # whether `lower` itself provides for a free extent being zero
     unrolls = False  # whether it has launches of its own for each of many steps
 
     def variant_for(self, node: Node) -> Op:
@@ -103,7 +105,10 @@ class Op(ABC):
 
     @abstractmethod
     def shapes(self, node: Node) -> list[Shape]:
-        """Gives the output shapes, from the inputs' shapes and the static inputs' values."""
+        """Gives the output shapes, from the inputs' shapes and the static inputs' values.
+
+        Any of those may be symbolic, so it tests them with `same` and not with `==`.
+        """
 
     @abstractmethod
     def reference(self, node: Node, *values: Any) -> Array | list[Array]:
@@ -279,6 +284,25 @@ def normalise_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def fixed(shape: Sequence[int]) -> Shape:
+    """Extents that decide a kernel's code, as a filter's do. Any that was free gets a guard."""
+    return tuple(map(int, shape))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape to which all the others can be repeated, by NumPy's rule."""
+    rank, result = max(map(len, shapes), default=0), []
+    for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        extent = 1
+        for own in extents:
+            if own == 1 or (extent != 1 and (same(own, extent) or same(own, 1))):
+                continue
+            require(same(extent, 1), "they cannot be broadcast together")
+            extent = own
+        result.append(extent)
+    return tuple(result)
+
+
 def check_window(node: Node) -> None:
     window = node.params_as(WindowParams)
     steps = {"stride": window.stride, "dilation": window.dilation}
@@ -300,6 +324,6 @@ def window_axes(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> list[W
         padded, reach = size + first + last, (count - 1) * dilation + 1
         starts = padded if window.padding is Padding.SAME else padded - reach + 1
         outputs = max(ceil_div(starts, stride), 0)
-        before = max((outputs - 1) * stride + reach - padded, 0) // 2
+        before = greater((outputs - 1) * stride + reach - padded, 0) // 2
         axes.append(WindowAxis(size, count, stride, dilation, before + first, outputs))
     return axes

@@ -1,18 +1,23 @@
 """Control flow: IF and WHILE, and how tensors pass into and out of their bodies.
 
 The checks in `partition/` have put the bodies in order. An IF's two bodies give outputs of the same
-shapes, and a WHILE's shapes are the same on every turn.
+shapes. A WHILE's are the same on every turn, or else have a symbol for each extent that grows.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
+from delegate.codegen import maths
+from delegate.codegen.index import Index
+from delegate.codegen.scalars import INT32
+from delegate.codegen.values import literal
 from delegate.errors import ModelError
 from delegate.graph import Array, Graph, Node, Shape, Tensor
-from delegate.graph.control import COPY
+from delegate.graph.control import COPY, SIZES, SizesParams
 from delegate.lowering.context import Lowering
-from delegate.lowering.storage import stored_size
+from delegate.lowering.storage import stored_bytes, stored_size
 from delegate.ops.base import (
     RESHAPED,
     Fusion,
@@ -25,6 +30,9 @@ from delegate.ops.base import (
 )
 from delegate.ops.dispatch import evaluate, lookup
 from delegate.process import interrupts
+from delegate.symbolic import greater, is_fixed, typical
+from delegate.symbolic.constraints import Phase, current
+from delegate.symbolic.integers import loops_of
 
 TYPICAL_TURNS = 20
 MOST_REPEATED_NODES = 20_000  # a driver keeps some objects for each launch
@@ -47,12 +55,34 @@ class Copy(Movement):
         raise AssertionError(f"{node} was not removed")
 
 
+@register(SIZES)
+class Sizes(Op):
+    """An internal op that writes values which follow from free extents, for kernels to read."""
+
+    reads = Reads.STORED
+    fusion = Fusion.NONE
+
+    def shapes(self, node: Node) -> list[Shape]:
+        return [node.output.shape]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        raise ModelError("its values are not fixed")
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        with lowering.kernel() as k, k.grid(1):
+            for position, size in enumerate(node.params_as(SizesParams).values):
+                value = literal(size, INT32)
+                value = maths.bits_as_float(value) if node.output.dtype == "float32" else value
+                k.write(node.output, Index(position), value)
+
+
 class Control(Op):
     """An op that runs other subgraphs, its bodies. Its last body's outputs are its own."""
 
     signature = Signature(RESHAPED, (1, None), outputs=None, asymmetric_int16=True)
     reads = Reads.STORED
     fusion = Fusion.NONE
+    takes_empty_tensors = True
 
     def check(self, node: Node) -> None:
         for tensor in (*node.present_inputs, *node.outputs):
@@ -87,10 +117,14 @@ def bind(lowering: Lowering, inputs: Sequence[Tensor], arguments: Sequence[Tenso
 
 
 def copy(lowering: Lowering, target: Tensor, source: Tensor) -> None:
-    if target.size:
+    """Copies all of the source to the start of the target."""
+
+    def add() -> None:
         with lowering.kernel() as k:
-            for (at,), lanes in k.sweep((stored_size(target),)):
+            for (at,), lanes in k.sweep((stored_size(source),)):
                 k.write(target, at, k.load(source, at, lanes))
+
+    lowering.by_cases(add, [source])
 
 
 def end_block_on(lowering: Lowering, condition: Tensor) -> int:
@@ -132,6 +166,9 @@ class While(Control):
     Its inputs are what it carries, then what it just reads.
     """
 
+    def shapes(self, node: Node) -> list[Shape]:
+        return [tensor.shape for tensor in node.bodies[1].inputs[: len(node.outputs)]]
+
     def work(self, node: Node) -> int:
         return TYPICAL_TURNS * super().work(node)
 
@@ -145,6 +182,7 @@ class While(Control):
     def lower(self, node: Node, lowering: Lowering) -> None:
         (test, turn), count, plan = node.bodies, len(node.outputs), lowering.plan
         state, given = turn.inputs[:count], node.present_inputs
+        growth = _Growth(lowering, node)
         for own, initial in zip(state, given, strict=False):
             copy(lowering, own, initial)
         bind(lowering, turn.inputs[count:], given[count:])
@@ -155,23 +193,54 @@ class While(Control):
             _carry(lowering, state, turn.outputs)
 
         # Reading a condition means waiting for the device, so known turns are laid end to end.
-        turns = None if lowering.target.limits.follows_jumps else _count_turns(node)
-        if turns is not None and turns * self.unrolled_launches(node) <= MOST_REPEATED_NODES:
+        jumps = lowering.target.limits.follows_jumps or node.first_turn
+        turns = None if jumps else _count_turns(node)
+        if (
+            turns is not None
+            and turns * typical(self.unrolled_launches(node)) <= MOST_REPEATED_NODES
+        ):
             with lowering.repeat(turns):
                 lower_turn()
         else:
             start = plan.end_block() + 1
+            growth.enter(Phase.TEST, taking=given)
             bind(lowering, test.inputs, [*state, *given[count:]])
             lowering.lower(test)
             lowering.node = node
             leave = end_block_on(lowering, test.outputs[0])
+            growth.enter(Phase.TURN)
             lower_turn()
             last = plan.end_block()
+            growth.enter(Phase.AFTER, taking=turn.outputs)
             plan.aim(last, start)
             plan.aim(leave, last + 1)
         for output, own in zip(node.outputs, state, strict=True):
-            if not lowering.alias(output, own):
+            if node.first_turn or not lowering.alias(output, own):
                 copy(lowering, output, own)
+
+
+class _Growth:
+    """The sizes of a loop's state from turn to turn. It does nothing if those never change."""
+
+    def __init__(self, lowering: Lowering, node: Node) -> None:
+        turn, count = node.bodies[1], len(node.outputs) if node.first_turn else 0
+        self._plan, self._state = lowering.plan, turn.inputs[:count]
+        self._loops = [loop for x in self._state for extent in x.shape for loop in loops_of(extent)]
+        for own, *others in zip(self._state, node.present_inputs, turn.outputs, strict=False):
+            allocation = lowering.allocator.of(own)
+            sizes = (stored_bytes(each, allocation.storage) for each in others)
+            allocation.nbytes = reduce(greater, sizes, allocation.nbytes)
+
+    def enter(self, phase: Phase, taking: Sequence[Tensor] = ()) -> None:
+        """Starts a phase with the next block. The last block gives the state those shapes."""
+        if not self._loops:
+            return
+        loop, block = max(self._loops), len(self._plan.blocks)
+        current().phases[loop], self._plan.stages[loop, phase] = phase, block
+        for own, given in zip(self._state, taking, strict=False):
+            for extent, value in zip(own.shape, given.shape, strict=True):
+                if loop in loops_of(extent):
+                    self._plan.assignments.append((block - 1, extent, value))
 
 
 def may_never_end(graph: Graph) -> bool:
@@ -192,7 +261,7 @@ def _carry(lowering: Lowering, state: tuple[Tensor, ...], results: tuple[Tensor,
         if result.data is not None or allocation(result) not in overwritten:
             moves.append((own, result))
         elif allocation(result) is not allocation(own):
-            copy(lowering, saved := replace(own), result)
+            copy(lowering, saved := replace(own, shape=result.shape), result)
             moves.append((own, saved))
     for own, result in moves:
         copy(lowering, own, result)
@@ -213,6 +282,9 @@ def _count_turns(node: Node) -> int | None:
         return None
     step, positions = counting
     values: dict[int, Any] = {at: node.input(at).data for at in positions}
+    tensors = (x for graph in (test, step) for each in graph.nodes for x in each.outputs)
+    if not is_fixed(*(extent for each in tensors for extent in each.shape)):
+        return None
     with interrupts.suppress(ModelError):  # it will fail when it runs
         for turns in range(MOST_REPEATED_NODES // (len(turn.nodes) + len(turn.outputs))):
             if not run_body(test, [values[at] for at in tested])[0].item():

@@ -5,6 +5,7 @@ The passes import this module, so a start that finds its executable in the cache
 
 from functools import partial
 
+from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value
@@ -25,6 +26,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import FUSED, REGISTRY, FusedOp
 from delegate.ops.elementwise.base import Elementwise
+from delegate.symbolic import is_fixed
 from delegate.targets.target import Target
 
 SUMS = ("MEAN", "SUM")  # the ops that `ByRows` takes along a row
@@ -91,7 +93,7 @@ def _build_by_rows(node: Node, k: TensorKernel) -> None:
     with rows.split_k_grid(k, count, length) as (row,):
         for each in node.inner:
             if each.op in SUMS:
-                factor = 1 / length if each.op == "MEAN" else 1
+                factor = maths.reciprocal(length) if each.op == "MEAN" else 1
                 kept[each.output] = k.variable(total(each.input(0), row * length) * factor)
             elif each.output.size == count:
                 kept[each.output] = k.variable(value(each.output, row, 1, {}))
@@ -113,7 +115,7 @@ class Attention(FusedOp):
 def can_attend(target: Target, params: AttentionParams) -> bool:
     """Whether fused attention has enough keys and depth, and some kernel suits the target."""
     _, _, keys, *depths = params.sizes
-    large = keys >= FEWEST_KEYS and min(depths) >= NARROWEST
+    large = is_fixed(*params.sizes) and keys >= FEWEST_KEYS and min(depths) >= NARROWEST
     return large and any(each.suits(target, params) for each in ALGORITHMS)
 
 

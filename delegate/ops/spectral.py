@@ -16,6 +16,7 @@ from delegate.kernels import fft
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import FLOAT, Fusion, Op, Signature, check_type, register
+from delegate.symbolic import lesser
 
 COMPLEX = ("complex64",)
 SAFE_SQUARES = 2.0**60  # a number between this and its reciprocal can be squared
@@ -39,7 +40,7 @@ class RealFft(Op):
 
     def lengths(self, node: Node) -> list[int]:
         require(node.input(1).shape == (2,), "it must have two lengths")
-        height, width = lengths = node.integers(1)
+        height, width = lengths = list(map(int, node.integers(1)))
         powers = all(each > 0 and each.bit_count() == 1 for each in lengths)
         require(powers, f"its lengths are {height} and {width}, and must be powers of two")
         require(width > 1, "its last length is 1, which the stock kernel gets wrong")
@@ -61,7 +62,7 @@ class RealFft(Op):
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, (height, width) = node.input(0), self.lengths(node)
         images, (given_height, given_width) = math.prod(source.shape[:-2]), source.shape[-2:]
-        rows = max(min(height, given_height), 1)
+        rows = lesser(height, given_height) or 1
 
         def sample(k: TensorKernel, row: Index, column: Index) -> Value | None:
             exists = column < given_width

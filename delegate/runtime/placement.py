@@ -10,6 +10,7 @@ from delegate.runtime.audition import Audition, NeedsInputsError
 from delegate.runtime.candidates import Candidate
 from delegate.runtime.executors import Settings
 from delegate.runtime.selection import Selector
+from delegate.symbolic import typical
 
 # A call on a GPU costs about this much with no work in it, and a slow core takes as long over
 # that many operations.
@@ -31,7 +32,7 @@ class Placement:
 
     def choose(self, graph: Graph, inputs: Sequence[Array] | None) -> bool:
         """Chooses for the graph's shapes. False if that has to wait for a call's inputs."""
-        self.work = sum(ops.lookup(node).work(node) for node in graph.nodes)
+        self.work = typical(sum(ops.lookup(node).work(node) for node in graph.nodes))
         self._is_idle = not any(each.size for each in graph.outputs)
         audition = Audition(graph, inputs, self._settings, self._selector.is_auto)
         while self._is_in_doubt():

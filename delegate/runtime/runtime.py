@@ -28,6 +28,7 @@ from delegate.runtime.cache import Cache
 from delegate.runtime.executors import Settings
 from delegate.runtime.selection import Selector
 from delegate.runtime.session import Observer, Session
+from delegate.runtime.variants import ShapeHistory
 
 log = logging.getLogger(__name__)
 
@@ -147,6 +148,7 @@ class Runtime(Claimer):
         super().__init__(options)
         self._selector, self._cache = Selector(options), Cache(options)
         self._sessions: list[Session] = []
+        self._histories: dict[tuple[int, Subset], ShapeHistory] = {}
 
     def claim(self, offer: Offer, refusal: str | None = None) -> Claim:
         if self.closed:
@@ -171,7 +173,12 @@ class Runtime(Claimer):
             profiling=options.profiling,
             debugging=self._debugging,
         )
-        session = Session(graph, self._selector, settings)
+        with self._lock:
+            # Some interpreters make a partition anew at each resize.
+            live = self._histories.items()
+            self._histories = {key: each for key, each in live if key[0] in self._records}
+            history = self._histories.setdefault((subgraph, subset), ShapeHistory())
+        session = Session(graph, self._selector, settings, history)
         with self._lock:
             self._records[subgraph].sessions.append((subset, session))
             self._sessions.append(session)

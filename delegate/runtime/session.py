@@ -1,11 +1,13 @@
 """A session runs one partition: it compiles for the present shapes on the chosen device."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from delegate.backends.base import Device, KernelDevice, NativeCall
+from delegate.backends.base import KernelDevice, NativeCall
+from delegate.compiler.generalise import Free
 from delegate.compiler.shaping import shaping_inputs
 from delegate.errors import DeviceError, ModelError, reason_for
 from delegate.graph import Array, Graph, Shape, Tensor
@@ -13,15 +15,16 @@ from delegate.lowering.float16.policy import FULL_PRECISION
 from delegate.ops.control import may_never_end
 from delegate.process import forking, interrupts
 from delegate.report import LayerProfile
-from delegate.runtime.buckets import ShapeBuckets
 from delegate.runtime.executors import Executor, Float16History, Settings, build_executor
-from delegate.runtime.executors.padded import PaddedExecutor
+from delegate.runtime.executors.base import Outputs
+from delegate.runtime.executors.interpreting import InterpretingExecutor
 from delegate.runtime.executors.references import ReferenceExecutor
 from delegate.runtime.placement import Placement
 from delegate.runtime.selection import Selector
-from delegate.runtime.variants import Variant, Variants
+from delegate.runtime.variants import FIRST_FEW, MAX_PLANS, ShapeHistory, Variant
+from delegate.symbolic.integers import loops_of
 
-PATIENCE = 200  # calls on a padded plan, after which a shape has earned its own
+log = logging.getLogger(__name__)
 
 Observer = Callable[[Graph, Sequence[Array], Sequence[Array]], None]  # sees each call
 
@@ -49,6 +52,7 @@ class PartitionRunner(Protocol):
 
     graph: Graph
     output_shapes: list[Shape]
+    has_late_outputs: bool  # a loop decides their shapes, so `run` replaces their arrays
     fast_path: FastPath | None
 
     @property
@@ -58,25 +62,29 @@ class PartitionRunner(Protocol):
 
     def compile(self) -> None: ...
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], may_compile: bool) -> None: ...
+    def run(self, inputs: Sequence[Array], outputs: Outputs, may_compile: bool) -> None: ...
 
     def close(self) -> None: ...
 
 
 class Session:
-    def __init__(self, graph: Graph, selector: Selector, settings: Settings) -> None:
+    def __init__(
+        self, graph: Graph, selector: Selector, settings: Settings, history: ShapeHistory
+    ) -> None:
         self.fast_path: FastPath | None = None
         self._observer: Observer | None = None
         self.graph, self.placement = graph, Placement(graph, selector, settings)
         self.output_shapes: list[Shape] = []
         self.float16 = Float16History() if settings.precision.float16 else None
         self.launches, self.main_type = 0, main_type(graph)
+        self.has_late_outputs = False
         self.closed = False
         self._settings = settings
         self._placed: Variant | None = None  # the one that the device was chosen for
         self._shaping_inputs = shaping_inputs(graph)
-        self._variants = Variants()
-        self._buckets = ShapeBuckets(graph, self._variants)
+        self._history = history
+        self._variants: list[Variant] = []  # the latest first
+        self._unfit: list[Free] = []  # the free axes for which no plan could be made
         self._current: Variant | None = None
         self._lock = forking.renewed_lock()  # close() may come from any thread
 
@@ -87,8 +95,7 @@ class Session:
 
     @property
     def memory_bytes(self) -> int:
-        own = filter(None, [each.executor for each in self._variants])
-        executors = [*own, *self._buckets.executors]
+        executors = [each.executor for each in self._variants if each.executor]
         weights = dict(pair for each in executors for pair in each.weight_bytes.items())
         return sum(each.memory_bytes for each in executors) + sum(weights.values())
 
@@ -103,41 +110,45 @@ class Session:
 
     def prepare(self, shapes: Sequence[Shape], values: Sequence[Array] = ()) -> None:
         fixed = {position: values[position].copy() for position in self._shaping_inputs}
-        key = (*shapes, *(data.tobytes() for data in fixed.values()))
         with self._lock:
             self._check_open()
-            if self._current and self._variants.is_latest(key):
+            is_new = self._history.note(shapes, fixed)
+            # The fast path may have given a plan with free axes other shapes since.
+            if self._current and not (is_new or self._current.free):
                 return
             self._close_fast_path()
             self._current = None
-            variant = self._variants.take(key) or Variant(self.graph, shapes, fixed)
-            self._variants.put(key, variant)
-            self._current, self.output_shapes = variant, [each.shape for each in variant.outputs]
+            self._take(*self._variant_for(shapes, fixed))
 
     def compile(self) -> None:
         """Does the slow work now, and not in the first `run`."""
         with self._lock:
-            self._on_first_working_device(self._prepared(), lambda executor: None, None)
+            variant = self._generalised(self._prepared())
+            self._on_first_working_device(variant, lambda executor: None, None)
             self._open_fast_path()
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], may_compile: bool) -> None:
+    def run(self, inputs: Sequence[Array], outputs: Outputs, may_compile: bool) -> None:
         with self._lock:
-            variant = self._prepared()
             self._close_fast_path()  # running may replace the program
+            variant = self._prepared()
+            if may_compile:
+                variant = self._generalised(variant)
             sources = [inputs[position] for position in variant.input_positions]
-            pairs = list(zip(variant.outputs, outputs, strict=True))
-            sinks = [output for tensor, output in pairs if tensor.data is None]
+            computed = [at for at, tensor in enumerate(variant.outputs) if tensor.data is None]
+            sinks = [outputs[position] for position in computed]
             if may_compile or (variant.executor and self._is_placed(variant)):
-                if variant.calls >= PATIENCE and isinstance(variant.executor, PaddedExecutor):
-                    variant.release()
                 self._on_first_working_device(variant, lambda x: x.run(sources, sinks), sources)
                 self.placement.settle()
                 variant.calls += 1
-            else:  # the nodes after ours will still run, and need real values
+            elif variant.graph.origin:  # the nodes after ours will still run, and need real values
+                InterpretingExecutor(self.graph).run(sources, sinks)
+            else:
                 ReferenceExecutor(variant.graph, FULL_PRECISION).run(sources, sinks)
-            if self._observer:
+            if self._observer and not variant.graph.origin:
                 self._observer(variant.graph, sources, sinks)
-            for tensor, output in pairs:
+            for position, sink in zip(computed, sinks, strict=True):
+                outputs[position] = sink
+            for tensor, output in zip(variant.outputs, outputs, strict=True):
                 if tensor.data is not None:
                     output[...] = tensor.data
             self._open_fast_path()
@@ -149,8 +160,62 @@ class Session:
             self._release_executors()
             self.graph = Graph((), (), ())  # its constants are views of the interpreter's memory
             self.placement.forget_graph()
-            self._variants = Variants()
-            self._buckets = ShapeBuckets(self.graph, self._variants)
+            self._variants = []
+
+    def _variant_for(
+        self, shapes: Sequence[Shape], fixed: dict[int, Array]
+    ) -> tuple[Variant, list[Shape]]:
+        for variant in self._variants:
+            # An observer is shown a graph with the call's own shapes.
+            if variant.free and self._observer:
+                continue
+            if (output_shapes := variant.output_shapes(shapes, fixed)) is not None:
+                return variant, output_shapes
+        variant = Variant(self.graph, shapes, fixed)
+        return variant, [each.shape for each in variant.outputs]
+
+    def _take(self, variant: Variant, output_shapes: list[Shape]) -> None:
+        """Makes a variant the current one, and releases those that are not worth their memory."""
+        self._current, self.output_shapes = variant, output_shapes
+        self.has_late_outputs = any(loops_of(x) for each in variant.outputs for x in each.shape)
+
+        def is_kept(other: Variant) -> bool:
+            # If shapes keep changing, a plan with free axes will take over from the fixed ones.
+            if not other.free:
+                return bool(self._unfit)
+            return not (variant.free and other.free.keys() < variant.free.keys())
+
+        others = [each for each in self._variants if each is not variant]
+        self._variants = [variant, *filter(is_kept, others)][:MAX_PLANS]
+        for each in others:
+            if each not in self._variants:
+                each.release()
+
+    def _generalised(self, variant: Variant) -> Variant:
+        """Gives a new shape a plan with free axes, once the first few have had their own."""
+        is_due = self._history.changes >= FIRST_FEW and variant.executor is None
+        if not is_due or self.placement.is_open or self._observer:
+            return variant
+        shapes, fixed = variant.shapes, variant.fixed
+        free, device = (
+            self._history.free(self.graph, shapes, fixed),
+            self.placement.candidate.open(),
+        )
+        if not isinstance(device, KernelDevice) or free in self._unfit:
+            return variant
+        try:
+            if not free:
+                raise ModelError("what changes is not a size")
+            general = Variant(self.graph, shapes, fixed, free)
+            settings = replace(self._settings, tuning=False)  # it times layers at fixed shapes
+            general.executor = build_executor(general.graph, device, settings, self.float16)
+        except Exception as error:  # a plan for just these shapes does not depend on any of that
+            interrupts.reraise(error)
+            log.info("compiling for shapes %s alone, since %s", shapes, reason_for(error))
+            self._unfit.append(free)
+            return variant
+        self._take(general, self.output_shapes)
+        return general
 
     def _open_fast_path(self) -> None:
         variant = self._prepared()
@@ -162,36 +227,27 @@ class Session:
             positions = [*variant.input_positions, *(at for at, x in outputs if x.data is None)]
             constants = {at: each.data for at, each in outputs if each.data is not None}
             slots = dict(zip(positions, call.slots, strict=True))
-            self.fast_path.open(NativeRoute(call, slots, variant.fixed, constants))
+            expected = {} if variant.graph.origin else dict(variant.fixed)  # or else it has guards
+            self.fast_path.open(NativeRoute(call, slots, expected, constants))
 
     def _close_fast_path(self) -> None:
         if self.fast_path:
             self.fast_path.close()
-
-    def _build(self, variant: Variant, device: Device) -> Executor:
-        settings = self._settings
-        found, shares = None, variant.graph.nodes and not variant.fixed and variant.calls < PATIENCE
-        if shares and isinstance(device, KernelDevice):
-            # Garbage in the padding would trip the range check, and autotuning would time no work.
-            untuned = replace(settings, tuning=False)
-            found = self._buckets.executor_for(
-                variant, device, lambda graph: build_executor(graph, device, untuned, None)
-            )
-        return found or build_executor(variant.graph, device, settings, self.float16)
 
     def _on_first_working_device(
         self, variant: Variant, action: Callable[[Executor], object], inputs: Sequence[Array] | None
     ) -> None:
         """Compiles if need be, then acts. Until the first answer, a failure moves on."""
         timed = self._settings.tuning and variant.executor is None
-        if timed and may_never_end(variant.graph):
+        if timed and (variant.graph.origin or may_never_end(variant.graph)):
             self._settings = replace(self._settings, tuning=False)
         while True:
             if not self._is_placed(variant):
                 self._place(variant, inputs)
             try:
                 if variant.executor is None:
-                    variant.executor = self._build(variant, self.placement.candidate.open())
+                    device, settings = self.placement.candidate.open(), self._settings
+                    variant.executor = build_executor(variant.graph, device, settings, self.float16)
                 action(variant.executor)
                 self.launches = variant.executor.launches
                 return
@@ -199,7 +255,7 @@ class Session:
                 raise
             except Exception as error:
                 interrupts.reraise(error)
-                if variant.calls:
+                if variant.calls or variant.free:
                     info = self.placement.candidate.info
                     raise DeviceError(f"{info} failed: {reason_for(error)}") from error
                 self.placement.move_on(reason_for(error))
@@ -225,7 +281,6 @@ class Session:
     def _release_executors(self) -> None:
         for variant in self._variants:
             variant.release()
-        self._buckets.release()
 
     def _check_open(self) -> None:
         if self.closed:

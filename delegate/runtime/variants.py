@@ -1,78 +1,105 @@
-"""A partition for each set of input shapes that it has had lately."""
+"""The plans that a partition has for its shapes, and when one plan is to take them all."""
 
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from delegate.compiler.generalise import Free, generalise
 from delegate.compiler.specialise import specialise
+from delegate.executable.formulas import Operator
 from delegate.graph import Array, Graph, Shape
 from delegate.runtime.executors import Executor
-from delegate.runtime.executors.padded import PaddedExecutor
+from delegate.sizes import power_of_two_from
 
 MAX_PLANS = 8
-MAX_PADDED = 256  # older variants that borrow a bucket's plan, and so hold little
+FIRST_FEW = 3  # shapes, one after another, that are compiled as they are
+# A plan is tuned for at least these, as the first shapes may be far smaller than later ones.
+TYPICAL_BATCH, TYPICAL_EXTENT = 16, 128
+
+Values = Mapping[int, Array]  # of the inputs whose elements decide a shape, by position
 
 
 class Variant:
-    def __init__(self, whole: Graph, shapes: Sequence[Shape], fixed: dict[int, Array]) -> None:
-        """Specialises a partition. `fixed` has the inputs whose values count too, by position."""
-        self._whole, self.shapes, self.fixed = whole, tuple(shapes), fixed
+    """A partition that is specialised for some shapes, or for any along its `free` axes."""
+
+    def __init__(
+        self, whole: Graph, shapes: Sequence[Shape], fixed: Values, free: Free | None = None
+    ) -> None:
+        self.shapes, self.fixed, self.free = tuple(shapes), fixed, free
         self.executor: Executor | None = None
         self.calls = 0
-        self._graph: Graph | None = self._specialise()
+        pairs = enumerate(zip(whole.inputs, shapes, strict=True))
+        inputs = {x: replace(x, shape=shape, data=fixed.get(at)) for at, (x, shape) in pairs}
+        graph = None if free else specialise(whole, inputs)
+        if graph is None or graph.constraints:  # a loop's tensors may grow though no axis is free
+            self.graph = graph = generalise(whole, shapes, fixed, free or {})
+            self.input_positions = list(range(len(shapes)))
+            self.outputs = [replace(each, data=None) for each in graph.outputs]
+            return
+        read = {tensor for node in graph.nodes for tensor in node.present_inputs}
+        self.outputs = list(graph.outputs)
+        self.input_positions = [
+            position for position, x in enumerate(graph.inputs) if x.data is None and x in read
+        ]
+        # It has only the inputs and outputs whose values are not fixed.
+        self.graph = Graph(
+            graph.nodes,
+            tuple(graph.inputs[position] for position in self.input_positions),
+            tuple(tensor for tensor in graph.outputs if tensor.data is None),
+        )
 
-    @property
-    def graph(self) -> Graph:
-        """The specialised graph, without the inputs and outputs whose values are fixed."""
-        self._graph = self._graph or self._specialise()
-        return self._graph
-
-    def forget_graph(self) -> None:
-        self._graph = None
+    def output_shapes(self, shapes: Sequence[Shape], fixed: Values) -> list[Shape] | None:
+        """Sizes it for a call, and gives the outputs' shapes; or None if it cannot take that call."""
+        if self.free:
+            return self.executor.resize(shapes, fixed) if self.executor else None
+        suits = _key(shapes, fixed) == _key(self.shapes, self.fixed)
+        return [each.shape for each in self.outputs] if suits else None
 
     def release(self) -> None:
         if self.executor:
             self.executor.release()
         self.executor = None
 
-    def _specialise(self) -> Graph:
-        pairs = enumerate(zip(self._whole.inputs, self.shapes, strict=True))
-        inputs = {x: replace(x, shape=shape, data=self.fixed.get(at)) for at, (x, shape) in pairs}
-        graph = specialise(self._whole, inputs)
-        read = {tensor for node in graph.nodes for tensor in node.present_inputs}
-        self.outputs = graph.outputs
-        self.input_positions = [
-            position for position, x in enumerate(graph.inputs) if x.data is None and x in read
-        ]
-        return Graph(
-            graph.nodes,
-            tuple(graph.inputs[position] for position in self.input_positions),
-            tuple(tensor for tensor in graph.outputs if tensor.data is None),
-        )
+
+def _key(shapes: Sequence[Shape], fixed: Values) -> tuple[object, ...]:
+    return (*shapes, *(data.tobytes() for data in fixed.values()))
 
 
-class Variants:
+class ShapeHistory:
+    """The shapes that a partition has had. It outlasts a session, which a resize may replace."""
+
     def __init__(self) -> None:
-        self._recent: OrderedDict[Hashable, Variant] = OrderedDict()
-        self._padded: OrderedDict[Hashable, Variant] = OrderedDict()
+        self.changes = -1
+        self._latest: tuple[object, ...] | None = None
+        self._ranges: dict[tuple[Operator, int, int], tuple[int, int]] = {}
 
-    def __iter__(self) -> Iterator[Variant]:
-        return iter([*self._recent.values(), *self._padded.values()])
+    def note(self, shapes: Sequence[Shape], fixed: Values) -> bool:
+        """Records a call's shapes, and says whether they differ from the last."""
+        if (key := _key(shapes, fixed)) == self._latest:
+            return False
+        self.changes, self._latest = self.changes + 1, key
+        for place, size in _sizes(shapes, fixed).items():
+            low, high = self._ranges.get(place, (size, size))
+            self._ranges[place] = min(low, size), max(high, size)
+        return True
 
-    def is_latest(self, key: Hashable) -> bool:
-        return next(reversed(self._recent), None) == key
+    def free(self, whole: Graph, shapes: Sequence[Shape], fixed: Values) -> Free:
+        """What has varied, and the axes that the model says may, each with a size to tune for."""
+        free = {}
+        for kind, position, number in _sizes(shapes, fixed):
+            low, high = self._ranges[kind, position, number]
+            is_extent = kind is Operator.EXTENT
+            if low < high or (is_extent and number in whole.inputs[position].unknown_axes):
+                is_batch = is_extent and number == 0 and len(shapes[position]) > 2
+                least = TYPICAL_BATCH if is_batch else TYPICAL_EXTENT
+                free[kind, position, number] = max(power_of_two_from(high), least)
+        return free
 
-    def take(self, key: Hashable) -> Variant | None:
-        return self._recent.pop(key, None) or self._padded.pop(key, None)
 
-    def put(self, key: Hashable, variant: Variant) -> None:
-        self._recent[key] = variant
-        if len(self._recent) > MAX_PLANS:
-            key, oldest = self._recent.popitem(last=False)
-            if isinstance(oldest.executor, PaddedExecutor) and oldest.executor.is_small:
-                oldest.forget_graph()
-                self._padded[key] = oldest
-            else:
-                oldest.release()
-        if len(self._padded) > MAX_PADDED:
-            self._padded.popitem(last=False)
+def _sizes(shapes: Sequence[Shape], fixed: Values) -> dict[tuple[Operator, int, int], int]:
+    sizes = {}
+    for position, shape in enumerate(shapes):
+        if (data := fixed.get(position)) is None:
+            sizes |= {(Operator.EXTENT, position, axis): x for axis, x in enumerate(shape)}
+        elif data.dtype.kind == "i":
+            sizes |= {(Operator.ELEMENT, position, at): int(x) for at, x in enumerate(data.flat)}
+    return sizes

@@ -26,7 +26,8 @@ def read_tensor(subgraph: Subgraph, index: int) -> Tensor:
         subgraph.shape(index),
         index,
         is_variable=bool(raw.is_variable),
-        has_unknown_size=-1 in capi.read_array(raw.dims_signature),
+        has_unknown_size=-1 in (signature := capi.read_array(raw.dims_signature)),
+        unknown_axes=tuple(axis for axis, extent in enumerate(signature) if extent == -1),
     )
     try:
         tensor = changed(tensor, quantization=_read_quantization(subgraph, raw, tensor))

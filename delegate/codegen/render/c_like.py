@@ -96,7 +96,7 @@ class CLikeRenderer(ABC):
         for array in kernel.arrays:
             if array.space is not Space.SHARED:
                 raise RenderError(self.language, f"a {array.space.name.lower()} array")
-        self.kernel = kernel
+        self.kernel, self._sizes = kernel, kernel.size_arguments
         self._lines: list[str] = []
         self._depth = 1
         self._temporaries = 0
@@ -148,8 +148,14 @@ class CLikeRenderer(ABC):
         return template.format(*operands, type=own, integer_type=integer)
 
     def body(self) -> str:
-        if self.kernel.threads % self.kernel.group_size:
-            self.emit(f"if (thread >= {self.kernel.threads}) {{ return; }}")
+        kernel = self.kernel
+        is_ragged = kernel.threads % kernel.group_size
+        if kernel.sizes is not None:
+            # Where a whole group returns or none of it, a barrier may follow.
+            first = "thread" if is_ragged else f"group * {kernel.group_size}"
+            self.emit(f"if ({first} >= argument{kernel.arguments - 1}) {{ return; }}")
+        elif is_ragged:
+            self.emit(f"if (thread >= {kernel.threads}) {{ return; }}")
         self._statements(self.kernel.body)
         return "\n".join(self._lines)
 
@@ -170,7 +176,7 @@ class CLikeRenderer(ABC):
     def name(self, value: Value) -> str:
         """Emits whatever computes the value, and returns the name or literal that holds it."""
         if isinstance(value, Name | Variable):
-            return value.name
+            return self._sizes.get(value.name, value.name)
         if isinstance(value, Literal):
             return self.literal(value.type, value.number)
         if (
@@ -258,7 +264,8 @@ class CLikeRenderer(ABC):
     def _loop(self, loop: Loop) -> None:
         counter, step = loop.counter.name, loop.unroll
         if step == 1:
-            with self._counting(counter, loop.count, 1, loop.rolled):
+            end = loop.count if loop.end is None else self.name(loop.end)
+            with self._counting(counter, end, 1, loop.rolled):
                 self._statements(loop.body)
             return
         looped = loop.count // step * step if step < loop.count else 0
@@ -271,7 +278,7 @@ class CLikeRenderer(ABC):
             self._iteration(loop, str(position))
 
     def _counting(
-        self, counter: str, end: int, step: int, rolled: bool
+        self, counter: str, end: int | str, step: int, rolled: bool
     ) -> AbstractContextManager[None]:
         declared = self.declaration(self.type_name(INT32, 1), counter, changes=True)
         limit = f"{end} * {self.opaque_one}" if rolled and self.opaque_one else end

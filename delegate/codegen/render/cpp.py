@@ -68,6 +68,7 @@ class _Renderer(CLikeRenderer):
             Operation.DOT4_U8_U8: "dot4<unsigned char>({0}, {1}, {2})",
             Operation.EXCHANGE: "EXCHANGE({0}, {1})",
             Operation.DIVIDE_INTEGERS: "{0} / {1}",
+            Operation.DIVIDE_UNSIGNED: "int(unsigned({0}) / unsigned({1}))",
             Operation.QUOTIENT: "int(unsigned({0}) / {1}u)",
             Operation.REMAINDER: "int(unsigned({0}) % {1}u)",
         }

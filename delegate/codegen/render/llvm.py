@@ -26,9 +26,10 @@ from delegate.codegen.render.llvm_basics import ELEMENTS, constant, vector_of
 from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
 from delegate.codegen.render.llvm_instructions import Instructions
 from delegate.codegen.render.portable_maths import FOR_PROCESSORS
-from delegate.codegen.scalars import ScalarType
-from delegate.codegen.values import Apply, Literal, Name, Value, Variable
+from delegate.codegen.scalars import INT32, ScalarType
+from delegate.codegen.values import Apply, Literal, Name, Value, Variable, literal
 from delegate.errors import RenderError
+from delegate.symbolic import is_fixed
 
 # Each storage's element type, and the casts from and to the arithmetic type.
 STORED = {
@@ -110,6 +111,7 @@ class _Renderer:
         for position in range(kernel.arguments):
             word = self._from_table("i64", len(kernel.bindings) + position)
             self._names[f"argument{position}"] = self._spell.cast("trunc", word, "i32")
+        self._names |= {x: self._names[name] for x, name in kernel.size_arguments.items()}
         size = constant("i32", 1, kernel.group_size)
         self._names[THREAD.name] = thread
         self._names[GROUP.name] = self._spell.binary("udiv", thread, size)
@@ -144,10 +146,15 @@ class _Renderer:
                     raise RenderError("LLVM", f"a {type(statement).__name__.lower()}")
 
     def _loop(self, loop: Loop) -> None:
+        if loop.end is not None:
+            end = self._spell.cast("sext", self._value(loop.end), "i64")
+            with self._body.loop(end.text, 1, _assigned(loop.body)) as counter:
+                self._iteration(loop, counter, 0)
+            return
         step = loop.unroll
         looped = loop.count // step * step if step < loop.count else 0
         if looped:
-            with self._body.loop(looped, step, _assigned(loop.body)) as counter:
+            with self._body.loop(str(looped), step, _assigned(loop.body)) as counter:
                 for offset in range(step):
                     self._iteration(loop, counter, offset)
         for position in range(looped, loop.count):
@@ -199,11 +206,18 @@ class _Renderer:
                 terms.append((wide, factor * itemsize))
         pointer = self._memory[access.view.binding]
         for wide, stride in sorted(terms, key=lambda term: term[0].depth):
-            step = self._spell.binary("mul nsw", wide, constant("i64", 1, stride))
+            step = self._spell.binary("mul nsw", wide, self._wide(stride))
             pointer = self._body.pure("ptr", f"getelementptr i8, {pointer}, {step}", pointer, step)
         if not offset:
             return pointer
-        return self._body.here("ptr", f"getelementptr i8, {pointer}, i64 {offset * itemsize}")
+        return self._body.here(
+            "ptr", f"getelementptr i8, {pointer}, {self._wide(offset * itemsize)}"
+        )
+
+    def _wide(self, size: int) -> Operand:
+        if is_fixed(size):
+            return constant("i64", 1, size)
+        return self._spell.cast("sext", self._value(literal(size, INT32)), "i64")
 
     def _load(self, value: Load, type_: ScalarType | None = None) -> Operand:
         access, is_word = value.access, isinstance(value, LoadWord)

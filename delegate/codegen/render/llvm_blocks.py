@@ -69,7 +69,7 @@ class FunctionBody:
         self._scopes[-1].lines.append(line)
 
     @contextmanager
-    def loop(self, end: int, step: int, assigned: Sequence[str]) -> Iterator[Operand]:
+    def loop(self, end: str, step: int, assigned: Sequence[str]) -> Iterator[Operand]:
         """Runs at least once. Yields the counter."""
         head, depth = self._name("loop"), len(self._scopes)
         before = {name: self.variables[name] for name in assigned if name in self.variables}

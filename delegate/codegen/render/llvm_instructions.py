@@ -39,6 +39,7 @@ BINARY = {  # for floats, and for the other kinds
     Operation.BIT_XOR: (None, "xor"),
     Operation.SHIFT_RIGHT: (None, "ashr"),
     Operation.DIVIDE_INTEGERS: (None, "sdiv"),
+    Operation.DIVIDE_UNSIGNED: (None, "udiv"),
     Operation.QUOTIENT: (None, "udiv"),
     Operation.REMAINDER: (None, "urem"),
 }

@@ -118,6 +118,7 @@ class _Renderer(CLikeRenderer):
             "as_{type}(as_u{type}({0}) * as_u{type}({1}) + as_u{type}({2}))"
         ),
         Operation.DIVIDE_INTEGERS: "{0} / {1}",
+        Operation.DIVIDE_UNSIGNED: "(int)((uint){0} / (uint){1})",
         Operation.QUOTIENT: "(int)((uint){0} / {1}u)",
         Operation.REMAINDER: "(int)((uint){0} % {1}u)",
     }

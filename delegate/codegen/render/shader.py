@@ -11,6 +11,7 @@ from delegate.codegen.render import portable_maths
 from delegate.codegen.render.c_like import CLikeRenderer, memory_name
 from delegate.codegen.scalars import ScalarType
 from delegate.errors import RenderError
+from delegate.symbolic import gcd
 from delegate.targets.target import Limits
 
 WORD_BYTES = 4
@@ -27,7 +28,7 @@ def _words_in_element(binding: Binding) -> int:
         return next((n for n in (4, 2) if all(x.covers_whole(n * WORD_BYTES) for x in accesses)), 1)
     vectors = [each for each in accesses if each.covers_whole(2 * WORD_BYTES)]
     # Which half of an element a vector is must be known, or each word would be loaded alone.
-    steps = (step * x.view.storage.itemsize for x in vectors for _, step in x.index.terms)
+    steps = (gcd(step) * x.view.storage.itemsize for x in vectors for _, step in x.index.terms)
     return math.gcd(4, *(step // WORD_BYTES for step in steps)) if vectors else 1
 
 
@@ -49,7 +50,7 @@ class ShaderRenderer(CLikeRenderer):
 
         No other kernel has the branch, which makes V3D's compiler predicate all that follows it.
         """
-        if self.kernel.groups > Limits.groups_per_axis:
+        if self.kernel.sizes is None and self.kernel.groups > Limits.groups_per_axis:
             # A whole group returns or none of it, so a barrier may follow.
             self.emit(f"if (group >= {self.kernel.groups}) {{ return; }}")
 

@@ -4,15 +4,15 @@ A transpose is put off for as long as its readers do not care about the order of
 often meets its inverse.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from delegate import ops
-from delegate.graph import Graph, Node, Tensor, ValidLength
+from delegate.graph import Graph, Node, Tensor
 from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
+from delegate.symbolic import typical
 
 Order = tuple[int, ...]
 
@@ -29,23 +29,22 @@ class _Deferred:
 def cancel_transposes(graph: Graph) -> Graph:
     if not (before := _moved_elements(graph)):
         return graph
-    rewriter = _Rewriter(graph.valid_lengths)
+    rewriter = _Rewriter()
     for node in graph.nodes:
         rewriter.visit(node)
     for tensor in graph.outputs:
         rewriter.materialise(tensor, keep_tensor=True)
-    rewritten = replace(graph, nodes=tuple(rewriter.nodes), valid_lengths=rewriter.valid_lengths)
+    rewritten = replace(graph, nodes=tuple(rewriter.nodes))
     return rewritten if _moved_elements(rewritten) < before else graph
 
 
 def _moved_elements(graph: Graph) -> int:
     moves = [node for node in graph.nodes if node.op == "TRANSPOSE"]
-    return sum(node.output.size for node in moves if node.integers(1) != sorted(node.integers(1)))
+    return sum(typical(x.output.size) for x in moves if x.integers(1) != sorted(x.integers(1)))
 
 
 class _Rewriter:
-    def __init__(self, valid_lengths: Mapping[Tensor, ValidLength]) -> None:
-        self.valid_lengths = dict(valid_lengths)
+    def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._deferred: dict[Tensor, _Deferred] = {}
         self._materialised: set[Tensor] = set()
@@ -108,9 +107,8 @@ class _Rewriter:
         if node.op == "CONCATENATION":
             params = AxisParams(deferred.order[node.params_as(AxisParams).axis])
         elif node.op in ("PAD", "PADV2"):
-            inputs[node.input(1)] = Tensor.constant(np.reshape(node.integers(1), (-1, 2))[inverse])
+            margins = np.reshape(node.integers(1), (-1, 2))[inverse]
+            inputs[node.input(1)] = Tensor(node.input(1).dtype, margins.shape, data=margins)
         output = restored(node.output)
-        if deferred.base in self.valid_lengths and deferred.base.shape == output.shape:
-            self.valid_lengths[output] = self.valid_lengths[deferred.base]
         self.nodes.append(replace(node.reading(inputs), outputs=(output,), params=params))
         self._deferred[node.output] = replace(deferred, base=output)

@@ -9,10 +9,13 @@ from dataclasses import replace
 from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.graph import Graph, Node, consumers_of
 from delegate.graph.params import WindowParams
+from delegate.symbolic import is_fixed, typical
 from delegate.targets.target import Target
 
 MOST_WEIGHT_BYTES = 1 << 18  # every few pixels read them all, so they must stay in the cache
 LINES_PER_WORKER = 4  # a fused pair cannot be split by channel
+# In pixels. A free width that is less than a tile gets one pixel at a time, so that must be rare.
+NARROWEST, NARROWEST_FREE = 4, 32
 
 
 def fuse_depthwise(graph: Graph, target: Target, bindings: int) -> Graph:
@@ -44,6 +47,6 @@ def _pays(depthwise: Node, reader: Node, target: Target) -> bool:
         and schedule.has_own_cache
         and 0 < 4 * channels * schedule.tile_rows <= target.limits.private_bytes
         and weights.data.nbytes <= MOST_WEIGHT_BYTES
-        and width >= 4
-        and batch * height >= LINES_PER_WORKER * schedule.workers
+        and typical(width) >= (NARROWEST if is_fixed(width) else NARROWEST_FREE)
+        and typical(batch * height) >= LINES_PER_WORKER * schedule.workers
     )

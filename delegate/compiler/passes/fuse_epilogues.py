@@ -26,23 +26,12 @@ def fuse_epilogues(graph: Graph, bindings: int) -> Graph:
         # Padding leaves a sum to its other input's maker, whose epilogue can then load it padded.
         if len(node.outputs) == 1 and fuses and not pads_channels(node):
             epilogue = _followers(node, consumers, order, taken)
-            while epilogue and not (
-                _fits(node, epilogue, consumers, outputs, bindings)
-                and _skips_as_much(graph, node, epilogue[-1])
-            ):
+            while epilogue and not _fits(node, epilogue, consumers, outputs, bindings):
                 epilogue.pop()
         taken.update(epilogue)
         # Where its last node ran, everything that the group reads has been computed.
         placed[order[epilogue[-1] if epilogue else node]] = replace(node, epilogue=tuple(epilogue))
     return replace(graph, nodes=tuple(placed[position] for position in sorted(placed)))
-
-
-def _skips_as_much(graph: Graph, node: Node, last: Node) -> bool:
-    """Whether a node with this epilogue can still skip what lies past its valid length.
-
-    A mask that is needed throughout would make the whole node run on the padding.
-    """
-    return node.output not in graph.valid_lengths or last.output in graph.valid_lengths
 
 
 def bindings_needed(node: Node) -> int:

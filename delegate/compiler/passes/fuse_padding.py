@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from delegate import ops
 from delegate.graph import Graph, Node, Tensor, consumers_of
+from delegate.symbolic import is_fixed
 
 
 def fuse_padding(graph: Graph) -> Graph:
@@ -66,7 +67,8 @@ def _can_load_padded(node: Node, pad: Node) -> bool:
         ops.lookup(node).fusion is ops.Fusion.BY_PIXEL
         and pad.output not in node.inputs
         and pad.output.shape == node.output.shape
+        and is_fixed(*pad.output.shape[-1:], *pad.input(0).shape[-1:])
         and pad.output.shape[-1:] > (2,)  # narrower results are stored several pixels at once
-        and pad.input(0).size > 0
+        and pad.input(0).size != 0
         and not pad.epilogue
     )

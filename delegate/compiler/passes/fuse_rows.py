@@ -8,6 +8,7 @@ from delegate.compiler.passes.rewriter import Rewriter, bindings_of
 from delegate.graph import Graph, Node, Tensor
 from delegate.graph.fused import BY_ROWS
 from delegate.ops.fused import SUMS
+from delegate.symbolic import typical
 from delegate.targets.target import Target
 
 SHORTEST_ROW = 16  # for shorter ones, a vector runs across rows
@@ -23,11 +24,11 @@ def fuse_rows(graph: Graph, target: Target, bindings: int) -> Graph:
     rewriter, order = Rewriter(graph), {node: at for at, node in enumerate(graph.nodes)}
     for first in sums:
         count, length = first.output.size, first.input(0).shape[-1]
-        fills_device = length <= LONGEST_ROW or count >= target.schedule.workers
-        if first in rewriter.replaced or length < SHORTEST_ROW or not fills_device:
+        fills_device = typical(length) <= LONGEST_ROW or typical(count) >= target.schedule.workers
+        if first in rewriter.replaced or typical(length) < SHORTEST_ROW or not fills_device:
             continue
         group = _group(rewriter, order, first)
-        while any(x.output.size > count for x in group[group.index(first) :]):
+        while any(x.output.size != count for x in group[group.index(first) :]):
             if bindings_of(node := _joined(rewriter, group)) <= bindings:
                 rewriter.put(node, [*(x for x in group if x is not first), first])
                 break
@@ -76,7 +77,7 @@ def _group(rewriter: Rewriter, order: Mapping[Node, int], first: Node) -> list[N
         own = [x for x in node.present_inputs if x in made]
         if node.output.size == count:
             return True
-        by_row = all(x.size > count or x.shape[-1:] in ((), (1,)) for x in own)
+        by_row = all(x.size != count or x.shape[-1:] in ((), (1,)) for x in own)
         whole_rows = node.output.size == count * length and node.output.shape[-1] == length
         return node.op in CHEAP and whole_rows and by_row
 

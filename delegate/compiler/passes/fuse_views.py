@@ -9,6 +9,7 @@ from delegate.graph import Graph, Node, Shape, Tensor
 from delegate.graph.fused import FORMULA, FormulaParams, Operand, Term
 from delegate.graph.params import AxisParams
 from delegate.graph.walk import Walk, strides_of
+from delegate.symbolic import typical
 
 SHORTEST_ROW = 8  # shorter ones are better copied, so that vectors can run across them
 DEEPEST, MOST_PIECES = 5, 4
@@ -23,7 +24,8 @@ def fuse_views(graph: Graph, bindings: int) -> Graph:
         parts = root.present_inputs if root.op == "CONCATENATION" else [root.output]
         shape = parts[0].shape
         alike = all((part.dtype, part.shape) == ("float32", shape) for part in parts)
-        if alike and len(parts) <= MOST_PIECES and all(shape) and shape[-1:] >= (SHORTEST_ROW,):
+        is_long = shape and typical(shape[-1]) >= SHORTEST_ROW
+        if alike and len(parts) <= MOST_PIECES and all(shape) and is_long:
             _Tree(rewriter, shape).replace(root, bindings)
     return rewriter.result()
 

@@ -113,7 +113,12 @@ class Rewriter:
 def _inverse(order: Walk) -> Walk:
     """Inverts a reordering: its walk over its input becomes the input's walk over its output."""
     places = strides_of([extent for extent, _ in order.digits])
-    pairs = sorted(zip(order.digits, places, strict=True), key=lambda pair: -pair[0][1])
+    # The strides are products of ever more of the extents, whatever values those have.
+    waiting, pairs, unit = list(zip(order.digits, places, strict=True)), [], 1
+    while waiting:
+        pairs.insert(0, min(waiting, key=lambda pair: pair[0][1] != unit))
+        waiting.remove(pairs[0])
+        unit *= pairs[0][0][0]
     return Walk.strided([extent for (extent, _), _ in pairs], [place for _, place in pairs])
 
 

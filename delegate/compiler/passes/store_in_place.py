@@ -31,9 +31,10 @@ def fuse_concatenation(graph: Graph, bindings: int) -> Graph:
 
     for join in (node for node in graph.nodes if node.op == "CONCATENATION" and not node.epilogue):
         whole, offset, in_place = join.output, 0, []
-        outer = max(math.prod(whole.shape[: join.params_as(AxisParams).axis]), 1)
         for part in join.present_inputs:
-            within = Destination(whole, offset, part.size // outer, whole.size // outer)
+            axis = join.params_as(AxisParams).axis
+            runs = (math.prod(each.shape[axis:]) for each in (part, whole))
+            within = Destination(whole, offset, *runs)
             chain = chain_to(part) if join.inputs.count(part) == 1 else []
             if chain and _can_store(chain[0], within) and bindings_needed(chain[0]) <= bindings:
                 replaced |= dict.fromkeys(chain) | {chain[0]: replace(chain[0], destination=within)}

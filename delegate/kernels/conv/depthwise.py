@@ -20,11 +20,12 @@ from delegate.codegen.values import Condition, Shuffle, Value, Words, apply, con
 from delegate.graph import Node, Tensor
 from delegate.kernels.half_sums import Scaled, scales_for, sums_in_halves
 from delegate.kernels.operands import Operands
-from delegate.kernels.window import WindowAxis
+from delegate.kernels.window import WindowAxis, tiles_along
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, cover
+from delegate.symbolic import assume_at_least, typical
 from delegate.targets.target import IntegerProducts, Schedule
 
 UNROLLED_TAPS, RUN_TAPS = 7, 4  # a wider window is taken a run at a time
@@ -81,11 +82,12 @@ def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tup
     """Chooses a tile's lines and pixels. There are so many `others` for each pixel of an image."""
 
     def side(most: int, extent: int) -> int:
-        options = range(1, max(min(most, extent), 1) + 1)
-        return min(options, key=lambda each: ceil_div(extent, each) * (each + TILE_OVERHEAD))
+        options = range(1, max(min(most, typical(extent)), 1) + 1)
+        best = min(options, key=lambda each: tiles_along(extent, each) * (each + TILE_OVERHEAD))
+        return best if assume_at_least(extent, best) else 1
 
     down, across = axes
-    spare = others * down.outputs * across.outputs // schedule.workers  # for each thread
+    spare = typical(others * down.outputs * across.outputs) // schedule.workers  # for each thread
     fitting = schedule.registers - _run_of(across)  # beside a row of weights
     if schedule.is_tight and _run_of(across) > RUN_TAPS:
         fitting = min(fitting, WIDE_WINDOW_PIXELS)
@@ -140,7 +142,8 @@ class _Layer:
         # threads that both wrote a line would race with results that are rounded differently.
         repeated = -down.outputs % lines
         for line, totals in enumerate(sums):
-            with k.when(line >= repeated or y.within(down.outputs - lines)):
+            is_new = Index(line) >= repeated
+            with k.when(is_new is True or is_new | y.within(down.outputs - lines)):
                 for step, total in enumerate(totals):
                     products.write(k, position + (line * across.outputs + step) * channels, total)
 
@@ -303,7 +306,7 @@ class ColumnDots:
             and limits.integer_products in (IntegerProducts.SDOT, IntegerProducts.I8MM)
             and source.dtype == weights.dtype == "int8"
             and weights.data is not None
-            and source.size > 0
+            and source.size != 0
             and source.shape[3] == weights.shape[3] >= LANES
             and axes[0].taps in ROWS
             and axes[1].taps <= MOST_COLUMNS

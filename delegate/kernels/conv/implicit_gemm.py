@@ -15,6 +15,7 @@ from delegate.kernels.gemm.problem import Prologue
 from delegate.kernels.operands import Operands
 from delegate.kernels.window import WindowAxis, locate
 from delegate.lowering.context import Lowering
+from delegate.symbolic import typical
 
 MOST_PADDING = 9  # times the image, that a padded copy may be: a dilation can make it any size
 
@@ -37,8 +38,8 @@ def lower_implicit_gemm(
     pixel_size = operands.source.shape[-1]
     groups = pixel_size // depth
     columns = channels // groups
-    padded = math.prod(axis.size + sum(axis.margins) for axis in axes)
-    pixels = math.prod(axis.size for axis in axes)
+    padded = typical(math.prod(axis.size + sum(axis.margins) for axis in axes))
+    pixels = typical(math.prod(axis.size for axis in axes))
     wanted = wants_padding(lowering, operands, math.prod(window), columns)
     by_image = groups == 1 and math.prod(window) > 1 and padded <= MOST_PADDING * pixels
     products = math.prod(window) * depth
@@ -89,6 +90,5 @@ def _padded_first(lowering: Lowering, operands: Operands, axes: list[WindowAxis]
     source, margins = operands.source, [(0, 0), *(axis.margins for axis in axes), (0, 0)]
     shape = tuple(size + sum(pair) for size, pair in zip(source.shape, margins, strict=True))
     padded = Tensor(source.dtype, shape, quantization=source.quantization)
-    lowering.derive_valid_length(padded, source, math.prod(source.shape[1:]))
     lower_padding(lowering, source, padded, margins)
     return replace(operands, source=padded)

@@ -25,11 +25,13 @@ from delegate.kernels.operands import Operands
 from delegate.kernels.reduce.axis import SUM, reduce_row
 from delegate.kernels.window import WindowAxis, locate
 from delegate.lowering.context import Lowering
+from delegate.lowering.pieces import count_pieces
 from delegate.lowering.plan import Launch
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process import forking
 from delegate.sizes import ceil_div, power_of_two_within
+from delegate.symbolic import greater, is_fixed, typical
 
 TAPS, BLOCK = 3, 2  # pixels along a side
 # Costs, where a multiply-add is 1: of transforming an element in a thread's own cache and through
@@ -148,12 +150,12 @@ def best_transform(
         return 4 * (transform.points**2 - TAPS**2) * depth * columns
 
     def cost(transform: Transform) -> float:
-        squares = math.prod(_squares(operands, axes, transform))
+        squares = typical(math.prod(_squares(operands, axes, transform)))
         products = (squares + FETCH_COST) * depth * wide
         penalty = GROWTH_PENALTY if growth(transform) > MODEST_GROWTH else 1
         return transform.points**2 * (products + squares * (deep + wide) * per_element) * penalty
 
-    plain = TAPS**2 * (operands.output.size // columns + FETCH_COST) * depth * wide
+    plain = TAPS**2 * (typical(operands.output.size) // columns + FETCH_COST) * depth * wide
     small = [x for x in TRANSFORMS if growth(x) <= MOST_GROWTH]
     best = min((x for x in small if cost(x) * LEAST_GAIN < plain), key=cost, default=None)
     # The transform of an infinite weight is NaN, where the plain sum is infinite.
@@ -187,6 +189,8 @@ class Winograd:
         self._lanes = min(schedule.lanes, fitting) if schedule.lockstep else schedule.lanes
         self._strips = ceil_div(self._count, most)
         self._strip = ceil_div(self._count, self._strips)
+        if not is_fixed(self._strip):  # so that the product needs no second version for few rows
+            self._strip = greater(self._strip, min(schedule.tile_rows, most))
         self._inputs, self._sums = (
             lowering.scratch((self._strip, self._points * channels + SKEW))
             for channels in (self._depth, self._columns)
@@ -204,7 +208,8 @@ class Winograd:
     def _launch(self, stage: Callable[[TensorKernel, Index], None]) -> Launch:
         """Adds a launch whose argument is the strip. The stage gets the strip's first square."""
         with self._lowering.kernel(0) as k:
-            stage(k, block_start(k.argument(self._strips), self._strip, self._count))
+            end = greater(self._count, self._strip)
+            stage(k, block_start(k.argument(self._strips), self._strip, end))
         return self._lowering.plan.launches[-1]
 
     def _transform_inputs(self, k: TensorKernel, first: Index) -> None:
@@ -256,7 +261,7 @@ class Winograd:
 
     def _corner(self, square: Index) -> list[Index]:
         """The batch, row and column of a square's first output."""
-        batch, down, across = unflatten(square, self._grid)
+        batch, down, across = unflatten(square.clamped(self._count), self._grid)
         return [batch, down * self._how.outputs, across * self._how.outputs]
 
 
@@ -265,10 +270,10 @@ def _can_fall_back(lowering: Lowering, axes: Sequence[WindowAxis], epilogue_bind
     node, piece_bytes = lowering.node, lowering.allocator.piece_bytes
     result = node.destination.tensor if node.destination else node.result
     tensors = [*(each for each in node.outside_inputs if each.data is None), result]
-    bindings = sum(ceil_div(stored_bytes(each), piece_bytes) for each in tensors)
+    bindings = sum(count_pieces(stored_bytes(each), piece_bytes) for each in tensors)
     bindings += epilogue_bindings
     bindings += lowering.precision.range_check_bindings + 2  # the energies, and the constants
-    meets_the_image = all(max(axis.margins) < TAPS for axis in axes)
+    meets_the_image = all(is_fixed(x) and x < TAPS for axis in axes for x in axis.margins)
     return meets_the_image and bindings <= lowering.target.limits.bindings
 
 

@@ -30,6 +30,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.storage import BITS
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import cover
+from delegate.symbolic import is_fixed
 from delegate.targets.target import IntegerProducts
 
 ROWS_TO_REPAY_PACKING = 3  # of weights that arrive at run time
@@ -40,7 +41,7 @@ def has_dot_product(lowering: Lowering, operands: Operands) -> bool:
         operands.accumulator is INT32
         and lowering.target.limits.integer_products is not IntegerProducts.PLAIN
         and operands.source.data is None
-        and operands.source.size > 0
+        and operands.source.size != 0
     )
 
 
@@ -67,7 +68,9 @@ class DotProductGemm(TiledGemm):
 
     @classmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
-        whole_words = gemm.depth >= WORD and gemm.source_stride == 1
+        whole_words = (
+            is_fixed(gemm.depth, gemm.columns) and gemm.depth >= WORD and gemm.source_stride == 1
+        )
         splits = lowering.target.limits.integer_products is IntegerProducts.SMULL
         repaid = gemm.reuse >= ROWS_TO_REPAY_PACKING and not splits
         repaid |= gemm.operands.weights.data is not None

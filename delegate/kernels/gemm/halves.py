@@ -47,7 +47,8 @@ class HalfGemm(TiledGemm):
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
         channels = gemm.operands.output.shape[-1]
         return (
-            gemm.source_stride == 1
+            gemm.operands.weights.data is not None
+            and gemm.source_stride == 1
             and gemm.depth % LANES == 0 < gemm.depth
             and gemm.columns >= LANES
             and channels in (gemm.columns, gemm.weight_sets * gemm.columns)

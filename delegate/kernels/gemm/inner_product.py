@@ -16,10 +16,12 @@ from delegate.codegen.values import Condition, Value, lane_numbers, literal, sta
 from delegate.kernels.gemm.packing import matrices_of
 from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiled import Rows, Sums, TiledGemm
-from delegate.kernels.gemm.tiling import MOST_SCATTERED_ROWS, Tile, WorkItem, span_of
+from delegate.kernels.gemm.tiling import MOST_SCATTERED_ROWS, Tile, WorkItem, fitted, span_of
+from delegate.kernels.window import tiles_along
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, cover, power_of_two_within
+from delegate.symbolic import fitting, typical
 from delegate.targets.target import Schedule
 
 MOST_COLUMNS = 8  # in a tile, where each is a stream of its own from memory
@@ -30,7 +32,7 @@ TRANSPOSE_COST = 1.5  # to pack one weight that arrives at run time
 
 
 def _lanes(schedule: Schedule, gemm: Gemm) -> int:
-    return min(schedule.lanes, power_of_two_within(gemm.depth))
+    return min(schedule.lanes, power_of_two_within(typical(gemm.depth)))
 
 
 def _tile(schedule: Schedule, gemm: Gemm) -> Tile:
@@ -40,22 +42,24 @@ def _tile(schedule: Schedule, gemm: Gemm) -> Tile:
     """
     span = span_of(gemm.rows, gemm.prologue is not None)
     most_rows = MOST_ROWS if span == gemm.rows[-1] else MOST_SCATTERED_ROWS
+    columns = typical(gemm.columns)
     shapes = [
         (rows, width)
-        for rows in range(1, min(span, most_rows, schedule.tile_rows) + 1)
-        for width in range(1, min(gemm.columns, MOST_COLUMNS) + 1)
+        for rows in range(1, min(typical(span), most_rows, schedule.tile_rows) + 1)
+        for width in range(1, min(columns, MOST_COLUMNS) + 1)
         if (rows + 1) * width < schedule.registers - 1 or rows == width == 1
         if width == gemm.columns or width.bit_count() == 1
     ]
 
     def cost(shape: tuple[int, int]) -> float:
         rows, width = shape
-        tiles = math.prod(gemm.rows) // span * ceil_div(span, rows) * ceil_div(gemm.columns, width)
+        lines = typical(gemm.groups * math.prod(gemm.rows) // span)
+        tiles = lines * tiles_along(span, rows) * tiles_along(gemm.columns, width)
         step = max(rows * width, schedule.min_accumulators) + rows + width
-        return ceil_div(gemm.groups * tiles, schedule.workers) * step
+        return math.ceil(tiles / schedule.workers) * step
 
     rows, width = min(shapes, key=cost)
-    return Tile(rows, width, tuple(cover(width, schedule.lanes)), span)
+    return fitted(gemm, Tile(rows, width, tuple(cover(width, schedule.lanes)), span))
 
 
 class InnerProductGemm(TiledGemm):
@@ -75,16 +79,16 @@ class InnerProductGemm(TiledGemm):
             return False
         if schedule.lockstep:  # a GPU's lanes are not its arithmetic's, so only packing counts
             return not is_constant and gemm.reuse <= MOST_ROWS // 2
-        taps = math.prod(gemm.taps)
-        along_depth = taps * ceil_div(gemm.depth, lanes) + FOLD_COST * math.log2(lanes)
+        taps, depth, columns = math.prod(gemm.taps), typical(gemm.depth), typical(gemm.columns)
+        along_depth = taps * ceil_div(depth, lanes) + FOLD_COST * math.log2(lanes)
         # A vector that is narrower than the processor's takes as long, and needs a load of its own.
-        along_columns = taps * gemm.depth * len(cover(gemm.columns, schedule.lanes)) / gemm.columns
-        packing = 0 if is_constant else taps * gemm.depth * TRANSPOSE_COST / gemm.reuse
+        along_columns = taps * depth * len(cover(columns, schedule.lanes)) / columns
+        packing = 0 if is_constant else taps * depth * TRANSPOSE_COST / gemm.reuse
         return 1.5 * along_depth < along_columns + packing
 
     def microkernel(self, k: TensorKernel, item: WorkItem, rows: Rows, bias: list[Value]) -> Sums:
         gemm, tile, operands = self.gemm, self.tile, self.gemm.operands
-        lanes, products = _lanes(k.schedule, gemm), k.limits.integer_products
+        lanes, products = fitting(gemm.depth, k.schedule.lanes), k.limits.integer_products
         zero = literal(0, operands.accumulator, lanes)
         sums = [[k.variable(zero) for _ in range(tile.width)] for _ in rows]
         whole, rest = divmod(gemm.depth, lanes)

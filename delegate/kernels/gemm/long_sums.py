@@ -23,6 +23,7 @@ from delegate.kernels.gemm.tiling import Microkernel, WorkItem, tile_for
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import surely_less
 
 EXACT_PAIRS = 255  # of 16-bit by 8-bit products, that always fit an int32
 FLOAT_RUN = 512  # products that a float sums to within half a step of a 16-bit result
@@ -34,7 +35,7 @@ def has_pairs(lowering: Lowering, operands: Operands) -> bool:
         (source.dtype, weights.dtype) == ("int16", "int8")
         and lowering.target.limits.integer_products.is_x86
         and source.data is None
-        and source.size > 0
+        and source.size != 0
         and weights.data is not None
     )
 
@@ -72,8 +73,9 @@ class PairsGemm(TiledGemm):
 
     @classmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
-        whole_words = gemm.depth >= 2 and gemm.source_stride == 1 and gemm.columns >= NARROWEST
-        return whole_words and has_pairs(lowering, gemm.operands)
+        if not has_pairs(lowering, gemm.operands):
+            return False
+        return gemm.depth >= 2 and gemm.source_stride == 1 and gemm.columns >= NARROWEST
 
     def microkernel(self, k: TensorKernel, item: WorkItem, rows: Rows, bias: list[Value]) -> Sums:
         gemm, slots, packed = self.gemm, self.tile.slots, self._packed
@@ -114,8 +116,8 @@ class FloatRunsGemm(MultiplyAddGemm):
 
     @classmethod
     def suits(cls, lowering: Lowering, gemm: Gemm) -> bool:
-        long = math.prod(gemm.taps) * gemm.depth > 2 * FLOAT_RUN
-        return long and gemm.operands.source.dtype == "int16"
+        short = surely_less(math.prod(gemm.taps) * gemm.depth, 2 * FLOAT_RUN + 1)
+        return not short and gemm.operands.source.dtype == "int16"
 
     def microkernel(self, k: TensorKernel, item: WorkItem, rows: Rows, bias: list[Value]) -> Sums:
         self._totals = [[k.variable(value) for value in bias] for _ in rows]

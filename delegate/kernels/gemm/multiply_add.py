@@ -1,6 +1,5 @@
 """The microkernel for any type and device: a multiply-add for each input and vector of weights."""
 
-import math
 from collections.abc import Callable, Iterator
 
 from delegate.codegen.index import Index
@@ -12,6 +11,7 @@ from delegate.kernels.gemm.tiled import Rows, Sums, TiledGemm, by_lane
 from delegate.kernels.gemm.tiling import Microkernel, Tile, WorkItem, tile_for
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import gcd
 from delegate.targets.target import Schedule
 
 PASSES_IN_PLACE = 3  # over run-time weights, which cost less than packing them first
@@ -22,7 +22,7 @@ Steps = Iterator[tuple[Index, WeightReader]]
 
 def input_lanes(schedule: Schedule, gemm: Gemm) -> int:
     """How many neighbouring inputs are loaded at once."""
-    lanes = math.gcd(schedule.depth_lanes, schedule.lanes, gemm.depth)
+    lanes = gcd(schedule.depth_lanes, schedule.lanes, gemm.depth)
     return lanes if gemm.source_stride == 1 else 1
 
 

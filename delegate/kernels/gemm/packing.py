@@ -16,7 +16,8 @@ from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiling import Tile
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.sizes import ceil_div, power_of_two_within
+from delegate.sizes import ceil_div
+from delegate.symbolic import fitting
 from delegate.targets.target import Schedule
 
 SET, TAP, STEP, BLOCK = range(4)
@@ -72,7 +73,7 @@ def pack(lowering: Lowering, gemm: Gemm, tile: Tile) -> Packed:
 def _pack_at_run_time(lowering: Lowering, gemm: Gemm, tile: Tile, packed: Packed) -> None:
     weights, (along_depth, along_columns) = gemm.operands.weights, gemm.weight_strides
     # Transposed weights are read several steps at a time, and turned in squares.
-    side = min(SQUARE, power_of_two_within(gemm.depth)) if along_depth == 1 != along_columns else 1
+    side = fitting(gemm.depth, SQUARE) if along_depth == 1 != along_columns else 1
     outer = gemm.weight_sets, math.prod(gemm.taps)
     inner = ceil_div(gemm.depth, side), ceil_div(gemm.columns, tile.width)
     direction = -1 if side > 1 else 1  # so that reading goes along the weights

@@ -12,6 +12,7 @@ from delegate.graph import Shape
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import typical
 
 Located = tuple[Index, Condition]  # a position, and whether it exists
 # Computes the source inside the kernel, given a tile's first row and its number of rows.
@@ -72,8 +73,8 @@ class Gemm:
 
     @property
     def reuse(self) -> float:
-        """How many rows meet each weight."""
-        return self.groups * math.prod(self.rows) / self.weight_sets
+        """How many rows typically meet each weight."""
+        return typical(self.groups * math.prod(self.rows)) / typical(self.weight_sets)
 
 
 class GemmAlgorithm(ABC):

@@ -14,6 +14,7 @@ from delegate.kernels.gemm.tiled import Rows
 from delegate.kernels.gemm.tiling import WorkItem, patch_of
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import is_fixed
 
 LANES, VECTOR_BYTES = 4, 16  # operands are shared in the type that is summed
 FEWEST_STEPS = 8  # with fewer between them, barriers cost more than sharing saves
@@ -27,6 +28,8 @@ class SharedMemoryGemm(MultiplyAddGemm):
         schedule = lowering.schedule
         if not schedule.lockstep or not schedule.shared_depth or gemm.source_stride != 1:
             return False
+        if not is_fixed(gemm.depth, gemm.columns):
+            return False
         tile, steps = cls.tile_of(lowering, gemm), math.gcd(schedule.shared_depth, gemm.depth)
         down, across = patch_of(schedule, gemm, tile)
         vectors = steps * (tile.rows * down // LANES + len(tile.vectors) * across)
@@ -35,9 +38,9 @@ class SharedMemoryGemm(MultiplyAddGemm):
             and tile.rows * tile.width >= FEWEST_SUMS
             and min(down, across) >= FEWEST_SHARERS
             and (tile.split_k, tile.span) == (1, gemm.rows[-1])
+            and not tile.repeats_rows
             and all(lanes == LANES for _, lanes in tile.vectors)
             and vectors * VECTOR_BYTES <= lowering.target.limits.shared_bytes
-            and not lowering.valid_lengths  # a kernel with barriers cannot skip padding
         )
 
     def pack(self) -> Packed:

@@ -23,6 +23,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, cover
+from delegate.symbolic import is_fixed, typical
 
 UNROLLED_STEPS = 4  # a loop this short stalls a thread for longer than its body takes
 FAR_BYTES = 1 << 17  # of weights, that are unlikely to be in a cache when their layer starts
@@ -39,6 +40,13 @@ def by_lane(inputs: Value, exists: Condition, padding: int) -> Callable[[int, in
         return lambda _, lanes: maths.where(exists, inputs.splat(lanes), padding)
     masked = maths.where(exists, inputs, padding)
     return lambda lane, lanes: masked.part(lane).splat(lanes)
+
+
+def _row(gemm: Gemm, tile: Tile, item: WorkItem, number: Index | int) -> list[Index]:
+    """The coordinates of one of a tile's rows."""
+    if tile.repeats_rows:
+        return unflatten((item.number * tile.rows + number).clamped(tile.span), gemm.rows)
+    return unflatten(item.start + number, gemm.rows)
 
 
 class TiledGemm(GemmAlgorithm):
@@ -73,8 +81,9 @@ class TiledGemm(GemmAlgorithm):
         gemm, tile = self.gemm, self.tile
         distribute = over_work_groups if k.schedule.lockstep else over_loops
         with distribute(k, gemm, tile) as item:
-            start = item.line * tile.span + block_start(item.number, tile.rows, tile.span)
-            rows = [unflatten(start + row, gemm.rows) for row in range(tile.rows)]
+            first = item.line * tile.span + block_start(item.number, tile.rows, tile.span)
+            item = item._replace(start=first)
+            rows = [_row(gemm, tile, item, row) for row in range(tile.rows)]
             k.hoist(*itertools.chain(*rows))
             if gemm.prologue:
                 gemm.prologue(k, rows[0], tile.rows)
@@ -116,7 +125,7 @@ class TiledGemm(GemmAlgorithm):
         elif item.turns == 1:
             return
         lines = ceil_div(self.tile.stride, line)
-        sharers = min(item.turns, lines)
+        sharers = min(typical(item.turns), lines)
         for first in range(0, lines, sharers):
             k.memory.prefetch(tensor, at + ahead + (item.turn % sharers + first) * line)
 
@@ -128,6 +137,7 @@ class TiledGemm(GemmAlgorithm):
         short = (
             not k.schedule.hides_latency
             and math.prod(self.gemm.taps) > 1
+            and is_fixed(count)
             and count <= UNROLLED_STEPS
         )
         return split_loop(k, count, unroll=count if short else 1)
@@ -141,7 +151,7 @@ class TiledGemm(GemmAlgorithm):
         column = block_start(item.block, tile.width, gemm.columns)
         if tile.split_k > 1:
             zeros = [literal(0, operands.accumulator, lanes) for _, lanes in tile.vectors]
-            self._write_split_k(k, item, rows, column, self.microkernel(k, item, rows, zeros))
+            self._write_split_k(k, item, column, self.microkernel(k, item, rows, zeros))
             return
         outputs = [gemm.output_at(item.group, row) for row in rows]
         first = outputs[0][0] + column
@@ -168,9 +178,7 @@ class TiledGemm(GemmAlgorithm):
         runs = cover(len(vectors), 4)
         return [(first * lanes, joined(vectors[first : first + count])) for first, count in runs]
 
-    def _write_split_k(
-        self, k: TensorKernel, item: WorkItem, rows: Rows, column: Index, sums: Sums
-    ) -> None:
+    def _write_split_k(self, k: TensorKernel, item: WorkItem, column: Index, sums: Sums) -> None:
         """Adds up and stores a split-K tile.
 
         The threads pass their sums through shared memory, and each finishes some rows.
@@ -188,7 +196,7 @@ class TiledGemm(GemmAlgorithm):
             return array.load(at + other * (stride * widest), lanes)
 
         with split_loop(k, tile.rows, unroll=ceil_div(tile.rows, size)) as own_row:
-            place = unflatten(flatten(rows[0], gemm.rows) + own_row, gemm.rows)
+            place = _row(gemm, tile, item, own_row)
             position, exists = gemm.output_at(item.group, place)
             with k.when(exists):
                 for number, (offset, lanes) in enumerate(tile.vectors):

@@ -13,11 +13,14 @@ from delegate.kernels.gemm.problem import Gemm
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process.forking import cached_property
-from delegate.sizes import ceil_div, cover, power_of_two_from
+from delegate.sizes import ceil_div, cover, power_of_two_from, power_of_two_within
+from delegate.symbolic import assume_at_least, greater, is_fixed, typical
 from delegate.targets.target import Schedule
 
 SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
 MOST_SCATTERED_ROWS = 6  # otherwise each row has a pointer and a mask, and registers run out
+SHORT_TILE = 4  # rows, for a free span that turns out shorter than the usual tile
+TALLEST_FREE = 8  # rows of the usual tile, so that this is rare
 MANY_WEIGHTS, MANY_ROWS = 100_000, 5040  # those rows divide into tiles of any height
 # What a GPU's thread spends besides its products, in multiply-adds of vectors: on its addresses,
 # on storing each vector, and on passing each one to its split-K group.
@@ -35,6 +38,7 @@ class Tile:
     vectors: tuple[tuple[int, int], ...]  # each one's first column and lanes
     span: int  # how many rows are tiled as one run
     split_k: int = 1  # how many threads each sum a part of its depth
+    repeats_rows: bool = False  # the span may be shorter than the tile, whose last row then repeats
 
     @cached_property
     def slots(self) -> list[tuple[int, int]]:
@@ -68,28 +72,47 @@ class _Shape(NamedTuple):
     on_one_line: bool = False
     taps: int = 1
     depth: int = 1
+    has_free_span: bool = False
 
 
 def span_of(rows: tuple[int, ...], on_one_line: bool) -> int:
-    return rows[-1] if on_one_line or rows[-1] >= SHORTEST_LINE else math.prod(rows)
+    return rows[-1] if on_one_line or typical(rows[-1]) >= SHORTEST_LINE else math.prod(rows)
 
 
 def tile_for(schedule: Schedule, gemm: Gemm, needs: Microkernel) -> Tile:
     weights, width = gemm.operands.weights, 0
-    shape = _Shape(gemm.groups, gemm.rows, gemm.columns, gemm.prologue is not None)
+    span, rows = span_of(gemm.rows, gemm.prologue is not None), tuple(map(typical, gemm.rows))
+    shape = _Shape(typical(gemm.groups), rows, typical(gemm.columns), gemm.prologue is not None)
+    shape = shape._replace(has_free_span=not is_fixed(span))
     if schedule.lockstep:
-        shape = shape._replace(taps=math.prod(gemm.taps), depth=gemm.depth)
+        shape = shape._replace(taps=math.prod(gemm.taps), depth=typical(gemm.depth))
     elif weights.data is not None and weights.size >= MANY_WEIGHTS:
         # The width decides the packing, so it must be the same whatever the rows are.
         alone, tall = replace(schedule, workers=1), _Shape(1, (MANY_ROWS,), gemm.columns)
         width = _cheapest_tile(alone, tall, needs, 0).width
-    return _cheapest_tile(schedule, shape, needs, width)
+    if not is_fixed(gemm.columns):
+        width = min(schedule.lanes, power_of_two_within(shape.columns))
+        shape = shape._replace(columns=ceil_div(shape.columns, width) * width)
+    return fitted(gemm, replace(_cheapest_tile(schedule, shape, needs, width), span=span))
+
+
+def fitted(gemm: Gemm, tile: Tile) -> Tile:
+    """The tile, or a smaller one for the version that must take rows or columns however few."""
+    if not assume_at_least(gemm.columns, tile.width) and not is_fixed(gemm.columns):
+        tile = replace(tile, width=1, vectors=((0, 1),))
+    if is_fixed(tile.span) or assume_at_least(tile.span, tile.rows):
+        return tile
+    if gemm.prologue:
+        return replace(tile, rows=1)
+    rows = min(tile.rows, SHORT_TILE)
+    return replace(tile, rows=rows, span=math.prod(gemm.rows), repeats_rows=True)
 
 
 @cache
 def _cheapest_tile(schedule: Schedule, shape: _Shape, needs: Microkernel, only_width: int) -> Tile:
     full, columns, span = schedule.lanes, shape.columns, span_of(shape.rows, shape.on_one_line)
     most_rows = schedule.tile_rows if span == shape.rows[-1] else MOST_SCATTERED_ROWS
+    most_rows = min(most_rows, TALLEST_FREE) if shape.has_free_span else most_rows
     widths = {min(count * full // 2, columns) for count in range(2, 17)}
     turns = shape.depth // needs.turn if needs.turn else 1
     candidates = [
@@ -119,6 +142,8 @@ def _fits(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
 
 def _cost(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> tuple[bool, float]:
     tiles = math.prod(shape.rows) // tile.span * ceil_div(tile.span, tile.rows)
+    if shape.has_free_span:  # on average, half of a line's last tile is spare
+        tiles = math.ceil(math.prod(shape.rows) * (1 / tile.rows + 0.5 / tile.span))
     blocks = ceil_div(shape.columns, tile.width)
     # Half a vector is often twice as fast as a whole one, but no narrower one is faster.
     size = sum(max(lanes / schedule.lanes, 0.5) for _, lanes in tile.vectors)
@@ -167,6 +192,7 @@ class WorkItem(NamedTuple):
     block: Index  # of columns
     turn: Index = Index()  # among the tiles that meet this block one after another, on a processor
     turns: int = 1
+    start: Index = Index()  # its first row
 
 
 def _counts(gemm: Gemm, tile: Tile) -> tuple[int, int, int]:
@@ -180,7 +206,7 @@ def _counts(gemm: Gemm, tile: Tile) -> tuple[int, int, int]:
 
 def patch_of(schedule: Schedule, gemm: Gemm, tile: Tile) -> tuple[int, int]:
     lines, tiles, blocks = _counts(gemm, tile)
-    return choose_patch(schedule, lines * tiles, blocks, tile.split_k)
+    return choose_patch(schedule, typical(lines * tiles), typical(blocks), tile.split_k)
 
 
 @contextmanager
@@ -205,11 +231,11 @@ def over_loops(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
     (lines, tiles, blocks), operands = _counts(gemm, tile), gemm.operands
     source, weights = stored_bytes(operands.source), stored_bytes(operands.weights)
     count = lines * tiles
-    if weights <= min(source, CACHED_BYTES) or gemm.prologue:
+    if typical(weights) <= min(typical(source), CACHED_BYTES) or gemm.prologue:
         with k.grid(lines, gemm.groups, tiles, blocks) as (line, group, number, block):
             yield WorkItem(group, line, number, block)
         return
-    turns = ceil_div(count, ceil_div(source // gemm.groups, CACHED_BYTES) or 1)
+    turns = ceil_div(count, greater(ceil_div(source // gemm.groups, CACHED_BYTES), 1))
     if turns == count:
         with k.grid(gemm.groups, blocks, lines, tiles) as (group, block, line, number):
             yield WorkItem(group, line, number, block, turn=line * tiles + number, turns=turns)

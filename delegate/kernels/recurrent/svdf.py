@@ -1,6 +1,5 @@
 """The kernels of a filter over time, whose state is each filter's recent results, oldest first."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from delegate.codegen import maths
@@ -15,6 +14,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.fixed_point import wrapping_multiply_add
 from delegate.lowering.storage import STORAGE
 from delegate.sizes import ceil_div, power_of_two_within
+from delegate.symbolic import gcd
 
 Convert = Callable[[Number], Number]  # from a sum to what is stored
 
@@ -25,7 +25,7 @@ def shift_state(
     """Gives the state less its oldest results, and with the latest. A thread has whole filters."""
     shifted, count = (
         lowering.scratch(old.shape, sums.dtype),
-        math.gcd(lowering.schedule.lanes, sums.size),
+        gcd(lowering.schedule.lanes, sums.size),
     )
     with lowering.kernel() as k, k.grid(sums.size // count) as (block,):
         first = block * (count * memory)

@@ -21,6 +21,7 @@ from delegate.kernels.reduce.axis import (
 from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import typical
 
 
 def lower_arg_extreme(
@@ -30,7 +31,7 @@ def lower_arg_extreme(
     outer, count, inner = shape
     type_ = STORAGE[source.dtype].arithmetic
     is_short = inner == 1 and rows.are_short(lowering.target, outer, count, SHORT_ROW)
-    if is_short or (inner > 1 and count <= lowering.schedule.reduction_chunk):
+    if is_short or (inner != 1 and typical(count) <= lowering.schedule.reduction_chunk):
         with lowering.kernel() as k:
             _lane_by_lane(k, source, output, shape, largest)
         return

@@ -27,6 +27,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
+from delegate.symbolic import greater, is_fixed, lesser, typical
 
 Read = Callable[[TensorKernel, Index, int], Value]  # of a position and a number of lanes
 Write = Callable[[TensorKernel, Index, Value], None]
@@ -142,7 +143,7 @@ def reduce_axis(
     A vector that is read lies along one axis, unless `straddles` lets it run on past that.
     """
     (outer, count, inner), schedule = shape, lowering.schedule
-    is_row = inner == 1 and count > 0
+    is_row = inner == 1 and count != 0
     if is_row and straddles and rows.are_short(lowering.target, outer, count, SHORT_ROW):
         with lowering.kernel() as k:
             for row, columns in rows.across_rows(k, outer, count, lambda *at: read(k, *at)):
@@ -152,14 +153,17 @@ def reduce_axis(
     chunk = schedule.reduction_chunk * (schedule.lanes if is_row else 1)
     if schedule.split_k > 1:
         chunk = chunk * schedule.split_k // SPLIT_K_SHARE
-    if schedule.has_own_cache and inner >= FAR_APART and count > 4 * STREAMS:
+    if schedule.has_own_cache and typical(inner) >= FAR_APART and typical(count) > 4 * STREAMS:
         chunk = STREAMS
     narrows = reducer.steps_in_int16 and lowering.target.limits.narrow_lanes and not is_row
     if narrows:
         chunk = min(chunk, reducer.steps_in_int16)
+    if not is_fixed(count):
+        _reduce_free_axis(lowering, reducer, type_, shape, chunk, read, write, bool(narrows))
+        return
     parts = max(ceil_div(count, chunk), 1)
-    folds = math.gcd(count, schedule.lanes)
-    if straddles and 1 < inner < schedule.lanes and folds > 1 and count >= 16 * folds:
+    folds = math.gcd(count, schedule.lanes) if straddles and is_fixed(inner) else 1
+    if folds > 1 and 1 < inner < schedule.lanes and count >= 16 * folds:
         parts = folds  # so many steps, side by side, fill whole vectors
         partial = lowering.scratch((outer, parts, inner), type_.dtype)
         folded = outer, count // folds, folds * inner
@@ -169,12 +173,53 @@ def reduce_axis(
         write_part = write if parts == 1 else write_to(partial)
         with lowering.kernel() as k:
             if is_row:
-                _along(k, reducer, type_, shape, parts, read, write_part)
+                chunk = ceil_div(count, parts * schedule.lanes) * schedule.lanes
+                _along(k, reducer, type_, shape, (parts, chunk), read, write_part)
             else:
-                _down(k, reducer, INT16 if narrows else type_, shape, parts, read, write_part)
+                split = parts, ceil_div(count, parts)
+                _down(k, reducer, INT16 if narrows else type_, shape, split, read, write_part)
     if parts > 1:
         reducer = replace(reducer, steps_in_int16=0)
         reduce_axis(lowering, reducer, type_, (outer, parts, inner), read_from(partial), write)
+
+
+def _reduce_free_axis(
+    lowering: Lowering,
+    reducer: Reducer,
+    type_: ScalarType,
+    shape: tuple[int, int, int],
+    chunk: int,
+    read: Read,
+    write: Write,
+    narrows: bool,
+) -> None:
+    """Reduces an axis of any length in two passes: each chunk of it, and then their totals."""
+    outer, count, inner = shape
+    # The last chunk of a row takes the remainder too, so that it is never shorter than a vector.
+    parts = greater(count // chunk, 1) if inner == 1 else ceil_div(count, chunk)
+    totals, go = (
+        lowering.scratch((outer, parts, inner), type_.dtype),
+        _along if inner == 1 else _down,
+    )
+
+    def by_chunk() -> None:
+        with lowering.kernel() as k:
+            go(
+                k,
+                reducer,
+                INT16 if narrows else type_,
+                shape,
+                (parts, chunk),
+                read,
+                write_to(totals),
+            )
+
+    def combine() -> None:
+        with lowering.kernel() as k:
+            go(k, reducer, type_, (outer, parts, inner), (1, parts), read_from(totals), write)
+
+    lowering.by_cases(by_chunk, [totals])
+    lowering.by_cases(combine, [totals])
 
 
 def _along(
@@ -182,13 +227,15 @@ def _along(
     reducer: Reducer,
     type_: ScalarType,
     shape: tuple[int, int, int],
-    parts: int,
+    split: tuple[int, int],
     read: Read,
     write: Write,
 ) -> None:
-    """Reduces an axis that has nothing inside it, so that vectors run along it."""
-    outer, count, _ = shape
-    chunk = ceil_div(count, parts * k.schedule.lanes) * k.schedule.lanes
+    """Reduces an axis that has nothing inside it, so that vectors run along it.
+
+    `split` has the number of parts, and the length of each but the last.
+    """
+    (outer, count, _), (parts, chunk) = shape, split
     last = count - (parts - 1) * chunk
     size = split_k_for(k.schedule, outer * parts, chunk // k.schedule.lanes)
     with k.split_grid(outer, parts, size=size) as (row, part):
@@ -199,7 +246,7 @@ def _along(
             own = _own_total(k, reducer, type_, length, lambda at, n: read(k, start + at, n))
             k.assign(total, own)
 
-        if parts > 1:
+        if parts != 1:
             with k.when(part < parts - 1):
                 reduce_part(part.known_within(parts - 1) * chunk, chunk)
         with k.when(part >= parts - 1):
@@ -214,19 +261,19 @@ def _down(
     reducer: Reducer,
     type_: ScalarType,
     shape: tuple[int, int, int],
-    parts: int,
+    split: tuple[int, int],
     read: Read,
     write: Write,
 ) -> None:
     """Reduces an axis that has others inside it, with a total in each lane."""
-    outer, count, inner = shape
-    chunk = ceil_div(count, parts)
+    (outer, count, inner), (parts, chunk) = shape, split
     strips = Strips.of(k.schedule, inner, k.schedule.lanes * (2 if type_ is INT16 else 1))
-    size = split_k_for(k.schedule, outer * parts * strips.count, chunk)
+    turns = lesser(chunk, count)
+    size = split_k_for(k.schedule, outer * parts * strips.count, turns)
     with k.split_grid(outer, parts, strips.count, size=size, apart=True) as (row, part, strip):
         vectors = strips.vectors(strip)
         totals = [k.variable(reducer.identity(type_, lanes)) for _, lanes in vectors]
-        with split_loop(k, chunk) as turn, k.when(part * chunk + turn < count):
+        with split_loop(k, turns) as turn, k.when(part * chunk + turn < count):
             first = (row * count + (part * chunk + turn).known_within(count)) * inner
             for (column, lanes), total in zip(vectors, totals, strict=True):
                 k.assign(
@@ -242,7 +289,7 @@ def _down(
 def sums_exactly(tensor: Tensor, count: int) -> bool:
     """Whether int32 holds the sum of so many quantized elements, with or without their zero."""
     quantized = numerics.quantization_of(tensor) is not None
-    return quantized and count << 8 * STORAGE[tensor.dtype].itemsize < 2**31
+    return quantized and count * 256 ** STORAGE[tensor.dtype].itemsize < 2**31
 
 
 def stored_sum(tensor: Tensor) -> Reducer:

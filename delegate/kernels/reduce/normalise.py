@@ -23,6 +23,7 @@ from delegate.kernels.reduce import rows
 from delegate.kernels.reduce.axis import MAXIMUM, SUM, read_from, reduce_axis, reduce_row, write_to
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import is_fixed, typical
 
 SHORT_ROW, LONGEST_ROW = 12, 1 << 14
 
@@ -43,13 +44,13 @@ class RowNormaliser:
         length = source.shape[-1]
         count = source.size // length
         # One kernel takes whole rows, unless that would leave most threads with too little.
-        fills_device = count >= schedule.workers and length <= LONGEST_ROW
+        fills_device = typical(count) >= schedule.workers and typical(length) <= LONGEST_ROW
         if rows.are_short(lowering.target, count, length, SHORT_ROW):
             with lowering.kernel() as k:
                 self._across_rows(k, count, length)
         elif (
             fills_device
-            or length <= schedule.reduction_chunk * schedule.lanes // 4 * schedule.split_k
+            or typical(length) <= schedule.reduction_chunk * schedule.lanes // 4 * schedule.split_k
         ):
             with lowering.kernel() as k, rows.split_k_grid(k, count, length) as (row,):
                 self._one_row(k, row * length, length)
@@ -74,7 +75,9 @@ class RowNormaliser:
 
         maximum = reduce_row(k, MAXIMUM, FLOAT32, length, read) if self.subtracts_maximum else None
         keeps = (
-            self.reuses_term and k.limits.private_bytes >= LONGEST_ROW * Storage.FLOAT32.itemsize
+            self.reuses_term
+            and is_fixed(length)
+            and k.limits.private_bytes >= LONGEST_ROW * Storage.FLOAT32.itemsize
         )
         kept = k.array(Space.PRIVATE, Storage.FLOAT32, length) if keeps else None
 

@@ -8,7 +8,8 @@ from delegate.codegen.index import Index, block_start
 from delegate.codegen.permutations import deinterleave
 from delegate.codegen.split_k import split_k_for, split_loop
 from delegate.codegen.values import Value
-from delegate.sizes import ceil_div, power_of_two_within
+from delegate.sizes import ceil_div
+from delegate.symbolic import assume_at_least, fitting, is_fixed, typical
 from delegate.targets.target import Target
 
 CHAINS = 4  # of vectors in a turn of a loop, where no other thread hides their latency
@@ -27,10 +28,14 @@ def along_row(k: KernelBuilder, length: int) -> Iterator[tuple[Index, int, int, 
     with split_loop(k, whole // chains) as turn:
         for chain in range(chains):
             yield (turn * chains + chain) * lanes, lanes, chain, 0
-    for number in range(whole // chains * chains, whole):
-        yield Index(number * lanes), lanes, number % chains, 0
+    if is_fixed(whole):
+        for number in range(whole // chains * chains, whole):
+            yield Index(number * lanes), lanes, number % chains, 0
+    elif whole % chains:
+        with k.loop(whole % chains) as turn:
+            yield (turn + whole // chains * chains) * lanes, lanes, 0, 0
     if rest:
-        with k.when(k.split_k.lane < 1):
+        with k.when((k.split_k.lane < 1) & (Index(rest) >= 1)):
             yield Index(length - lanes), lanes, chains - 1, lanes - rest
 
 
@@ -41,14 +46,16 @@ def split_k_grid(k: KernelBuilder, rows: int, length: int) -> AbstractContextMan
 
 def row_vectors(k: KernelBuilder, length: int) -> tuple[int, int]:
     """The lanes and the number of chains that `along_row` uses."""
-    lanes = min(k.schedule.lanes, power_of_two_within(length))
-    return lanes, CHAINS if not k.schedule.hides_latency and length >= 2 * CHAINS * lanes else 1
+    lanes = fitting(length, k.schedule.lanes)
+    is_long = typical(length) >= 2 * CHAINS * lanes and (lanes > 1 or is_fixed(length))
+    return lanes, CHAINS if is_long and not k.schedule.hides_latency else 1
 
 
 def are_short(target: Target, rows: int, length: int, longest: int) -> bool:
     """Whether to give each lane a row, so that no vector is partly used or reduced."""
     longest = longest if target.limits.shuffles else min(longest, 8)
-    return 0 < length <= longest and rows >= target.schedule.lanes
+    is_short = is_fixed(length) and 0 < length <= longest
+    return is_short and assume_at_least(rows, target.schedule.lanes)
 
 
 def across_rows(

@@ -32,6 +32,7 @@ from delegate.lowering.integer_results import stored_range
 from delegate.lowering.narrowing import Narrowing
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import is_fixed
 
 PASS_COST = 5  # of going through memory once more, in taps
 UNROLLED_TAPS = 3  # along one side of a pool's window
@@ -56,7 +57,8 @@ class Pooling:
 
     def lower(self, lowering: Lowering, axes: Sequence[WindowAxis]) -> None:
         node, source, (down, across) = self.node, self.node.input(0), axes
-        if all(axis.outputs == 1 and taps_inside(axis, 0) == axis.size for axis in (down, across)):
+        is_one = all(axis.outputs == 1 and is_fixed(axis.size, axis.before) for axis in axes)
+        if is_one and all(taps_inside(axis, 0) == axis.size for axis in axes):
             self._lower_whole_image(lowering)
             return
         is_maximum = self.reducer is MAXIMUM

@@ -44,7 +44,9 @@ class RangeCheck:
             arguments.append(self._status.plan.watch(tensor.index, len(RangeFlag)))
             flags, largest = k.argument(2**30), _largest_lane(magnitudes)
             # If every thread stored this flag they would all fight over one cache line.
-            stride = k.threads // HEALTH_SAMPLES | 1  # odd, so as not to line up with a tile
+            stride = (
+                k.threads // (2 * HEALTH_SAMPLES) * 2 + 1
+            )  # odd, so as not to line up with a tile
             sampled = Index.bounded(THREAD, 0, k.threads - 1) % stride < 1
             healthy = largest >= SMALLEST_HEALTHY
             set_when(largest > LARGEST, flags + RangeFlag.OVERFLOWED)

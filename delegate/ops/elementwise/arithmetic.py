@@ -30,6 +30,7 @@ from delegate.ops.base import (
     register,
 )
 from delegate.ops.elementwise.base import Formula
+from delegate.symbolic import same_shape
 
 
 class Polynomial(Formula):
@@ -179,9 +180,9 @@ class AddN(Op):
     signature = Signature(("float32", "int32"), (2, None))
 
     def shapes(self, node: Node) -> list[Shape]:
-        shapes = {tensor.shape for tensor in node.present_inputs}
-        require(len(shapes) == 1, "its inputs must have one shape")
-        return list(shapes)
+        first, *others = (tensor.shape for tensor in node.present_inputs)
+        require(all(same_shape(first, each) for each in others), "its inputs must have one shape")
+        return [first]
 
     def reference(self, node: Node, *values: Any) -> Array:
         return reduce(np.add, values)

@@ -14,14 +14,16 @@ from delegate.codegen.scalars import INT32
 from delegate.codegen.values import LookUp, Value, convert
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering import numerics
-from delegate.lowering.broadcasting import uniform_rows, uniform_run
+from delegate.lowering.broadcasting import uniform_from
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import (
     Op,
     Reads,
+    broadcast_shapes,
 )
 from delegate.sizes import ceil_div, power_of_two_within
+from delegate.symbolic import assume_at_least, gcd, is_fixed, typical
 
 LARGE = 1 << 16
 MOST_VECTORS = 7  # of short runs, that one work item takes
@@ -33,8 +35,7 @@ class Elementwise(Op):
         """The result for one element of each input."""
 
     def shapes(self, node: Node) -> list[Shape]:
-        shapes = {tensor.shape for tensor in node.present_inputs} - {()}
-        return [*shapes] if len(shapes) == 1 else [np.broadcast_shapes(*shapes)]
+        return [broadcast_shapes(*(tensor.shape for tensor in node.present_inputs))]
 
     def reference(self, node: Node, *values: Any) -> Array:
         return np.broadcast_to(self.formula(node, *values), node.output.shape)
@@ -68,7 +69,9 @@ class Elementwise(Op):
 
     def _table_source(self, k: TensorKernel, node: Node) -> Tensor | None:
         """The one 8-bit tensor on which an 8-bit result depends, if the device has lookups."""
-        varying = {each for each in node.present_inputs if each.data is None or each.size > 1}
+        varying = {
+            each for each in node.present_inputs if each.data is None or each.size not in (0, 1)
+        }
         narrow = all(each.dtype in numerics.EIGHT_BIT for each in (*varying, node.output))
         suits = k.limits.byte_table and self.reads is Reads.REAL and narrow and len(varying) == 1
         return varying.pop() if suits else None
@@ -87,8 +90,10 @@ class Elementwise(Op):
     def lower(self, node: Node, lowering: Lowering) -> None:
         output = node.output
         operands = [tensor for member in (node, *node.epilogue) for tensor in member.present_inputs]
-        run = min(uniform_run(output.shape, tensor.shape) for tensor in operands)
-        rows = min(uniform_rows(output.shape, tensor.shape, run) for tensor in operands)
+        shape = output.shape
+        inner = max(uniform_from(shape, tensor.shape, len(shape)) for tensor in operands)
+        outer = max(uniform_from(shape, tensor.shape, inner) for tensor in operands)
+        rows, run = math.prod(shape[outer:inner]), math.prod(shape[inner:])
 
         def build(k: TensorKernel) -> None:
             width = k.byte_lanes if self._table_source(k, node) else _width(k, node, run)
@@ -103,8 +108,9 @@ def _vectors(
 ) -> Iterator[tuple[Index, int]]:
     """A grid over a tensor whose operands are uniform along each run, and each stretch of rows."""
     lanes = k.schedule.lanes
-    tile = math.lcm(run, lanes)
-    if run >= lanes or tile > MOST_VECTORS * lanes or rows * run < tile * MOST_VECTORS:
+    tile = math.lcm(typical(run), lanes)
+    is_short = is_fixed(run) and run < lanes and tile <= MOST_VECTORS * lanes
+    if not (is_short and assume_at_least(rows, ceil_div(tile * MOST_VECTORS, run))):
         for coordinates, own in k.sweep((size // run, run), lanes=width):
             yield flatten(coordinates, (size // run, run)), own
         return
@@ -120,8 +126,8 @@ def _width(k: TensorKernel, node: Node, run: int) -> int:
     Several vectors side by side keep a processor busy through a formula's long chain.
     """
     wide = k.schedule.lanes * power_of_two_within(max(k.schedule.registers // 8, 1))
-    repays = node.output.size >= LARGE and len(node.epilogue) <= 2  # the longer code
-    fits = run % wide == 0 or run >= 8 * wide
+    repays = typical(node.output.size) >= LARGE and len(node.epilogue) <= 2  # the longer code
+    fits = gcd(run) % wide == 0 or (is_fixed(run) and run >= 8 * wide)
     return wide if k.limits.wide_vectors and repays and fits else k.schedule.lanes
 
 

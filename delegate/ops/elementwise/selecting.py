@@ -18,6 +18,7 @@ from delegate.ops.base import (
     register,
 )
 from delegate.ops.elementwise.base import Elementwise
+from delegate.symbolic import same_shape
 
 
 class Choice(Selection):
@@ -49,8 +50,9 @@ class SelectRows(Choice):
         condition, if_true, if_false = node.present_inputs
         if condition.size == if_true.size == if_false.size == 1:
             return [node.output.shape if node.output.size == 1 else if_true.shape]
-        require(if_true.shape == if_false.shape, "its two choices differ in shape")
-        fits = condition.shape in (if_true.shape, if_true.shape[:1], ())
+        require(same_shape(if_true.shape, if_false.shape), "its two choices differ in shape")
+        fits = condition.rank in (if_true.rank, 1, 0)
+        fits = fits and same_shape(condition.shape, if_true.shape[: condition.rank])
         require(fits, "its condition must match the choices, or their first axis")
         return [if_true.shape]
 
@@ -61,7 +63,7 @@ class SelectRows(Choice):
     def lower(self, node: Node, lowering: Lowering) -> None:
         condition, *choices = node.present_inputs
         size = node.output.size
-        per_element = condition.size == size
+        per_element = condition.size == size or condition.rank == node.output.rank
         rows = (1, size) if per_element else (condition.size, size // condition.size)
         with lowering.kernel() as k:
             for coordinates, lanes in k.sweep(rows):

@@ -16,6 +16,7 @@ from delegate.ops.base import (
     check_quantization,
     check_type,
 )
+from delegate.symbolic import same
 
 # By the source's type.
 WEIGHT_TYPES: Mapping[str, Sequence[str]] = {
@@ -90,7 +91,9 @@ class Weighted(Op):
 
     def check_bias(self, node: Node, channels: int) -> None:
         bias = self.operands(node).bias
-        fits = bias is None or (bias.size == channels and bias.shape[-1:] in ((), (channels,)))
+        fits = bias is None or (
+            same(bias.size, channels) and all(same(x, 1) for x in bias.shape[:-1])
+        )
         require(
             fits and (bias is None or bias.rank <= 2), f"its bias must have {channels} elements"
         )

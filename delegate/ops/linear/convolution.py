@@ -20,6 +20,7 @@ from delegate.ops.base import (
     SIXTEEN_BIT,
     Signature,
     check_window,
+    fixed,
     register,
     window_axes,
 )
@@ -59,10 +60,10 @@ class Convolution(Weighted):
     def shapes(self, node: Node) -> list[Shape]:
         source, weights = node.input(0), node.input(1)
         require(source.rank == weights.rank == self.rank, f"both must have rank {self.rank}")
-        channels, _, depth = self.layout(weights.shape)
-        groups = source.shape[-1] // max(depth, 1)
+        (channels, _, depth), given = self.layout(fixed(weights.shape)), int(source.shape[-1])
+        groups = given // max(depth, 1)
         require(
-            groups and groups * depth == source.shape[-1] and channels % groups == 0,
+            groups and groups * depth == given and channels % groups == 0,
             "its channels do not divide into groups",
         )
         self.check_bias(node, channels)
@@ -146,8 +147,9 @@ class DepthwiseConvolution(Weighted):
     def shapes(self, node: Node) -> list[Shape]:
         source, weights = node.input(0), node.input(1)
         require(source.rank == weights.rank == 4, "its input and weights must have rank 4")
+        (sets, _, _, channels), given = fixed(weights.shape), int(source.shape[3])
         require(
-            weights.shape[0] == 1 and source.shape[3] and weights.shape[3] % source.shape[3] == 0,
+            sets == 1 and given and channels % given == 0,
             "its weights must be [1, height, width, a multiple of the input channels]",
         )
         self.check_bias(node, weights.shape[3])

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from delegate.codegen.index import Index, broadcast_position
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape
@@ -11,8 +9,10 @@ from delegate.graph.params import FullyConnectedParams, MatmulParams
 from delegate.kernels.gemm import Gemm, Source, lower_gemm
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.ops.base import REAL, SIXTEEN_BIT, Signature, register
+from delegate.ops.base import REAL, SIXTEEN_BIT, Signature, broadcast_shapes, register
 from delegate.ops.linear.base import WEIGHT_TYPES, Weighted
+from delegate.symbolic import same
+from delegate.symbolic.integers import example
 
 MATMUL_WEIGHT_TYPES = {**WEIGHT_TYPES, "int16": ("int8", "int16")}
 
@@ -36,10 +36,16 @@ class FullyConnected(Weighted):
         require(weights.rank == 2 and weights.shape[1], "its weights must be a matrix")
         channels, depth = weights.shape
         self.check_bias(node, channels)
+        # Its rows are nearly always the last axis. Were that free, their number would be a quotient.
+        if source.rank > 1 and example(source.shape[-1] - depth) == 0:
+            same(source.shape[-1], depth)
         if node.params_as(FullyConnectedParams).keep_num_dims:
-            require(source.shape[-1:] == (depth,), f"its input's last axis must be {depth}")
+            require(
+                source.rank and same(source.shape[-1], depth),
+                f"its input's last axis must be {depth}",
+            )
             return [(*source.shape[:-1], channels)]
-        require(source.size % depth == 0, f"its input does not divide into rows of {depth}")
+        require(same(source.size % depth, 0), f"its input does not divide into rows of {depth}")
         return [(source.size // depth, channels)]
 
     def accumulate(self, node: Node, source: Array, weights: Array) -> Array:
@@ -76,12 +82,12 @@ class BatchMatmul(Weighted):
         require(len(left) >= 2 and len(right) >= 2, "its inputs must have rank 2 or more")
         rows, depth = left[-2:][:: -1 if node.params_as(MatmulParams).adj_x else 1]
         inner, columns = right[-2:][:: -1 if node.params_as(MatmulParams).adj_y else 1]
-        require(depth == inner, f"its inner sizes differ: {depth} and {inner}")
+        require(same(depth, inner), f"its inner sizes differ: {depth} and {inner}")
         return rows, depth, columns
 
     def shapes(self, node: Node) -> list[Shape]:
         rows, _, columns = self.sizes(node)
-        batch = np.broadcast_shapes(node.input(0).shape[:-2], node.input(1).shape[:-2])
+        batch = broadcast_shapes(node.input(0).shape[:-2], node.input(1).shape[:-2])
         return [(*batch, rows, columns)]
 
     def accumulate(self, node: Node, source: Array, weights: Array) -> Array:

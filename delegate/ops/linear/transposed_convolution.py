@@ -18,10 +18,13 @@ from delegate.ops.base import (
     Fusion,
     Signature,
     check_window,
+    fixed,
     register,
     window_axes,
 )
 from delegate.ops.linear.base import Weighted
+from delegate.symbolic import same, same_shape
+from delegate.symbolic.integers import truth
 
 
 def _with_taps_as_channels(operands: Operands) -> Operands:
@@ -70,11 +73,12 @@ class TransposedConvolution(Weighted):
     def shapes(self, node: Node) -> list[Shape]:
         source, weights, rank = self.operands(node).source, node.input(1), self.rank
         require(source.rank == weights.rank == rank, f"its input and weights must have rank {rank}")
-        require(source.shape[-1] == weights.shape[-1], "its input and weights differ in channels")
+        alike = same(source.shape[-1], fixed(weights.shape)[-1])
+        require(alike, "its input and weights differ in channels")
         require(weights.size, "its weights are empty")
         shape, (channels, _) = self.output_shape(node), self.layout(weights.shape)
         require(
-            len(shape) == rank and (shape[0], shape[-1]) == (source.shape[0], channels),
+            len(shape) == rank and same_shape((shape[0], shape[-1]), (source.shape[0], channels)),
             f"its output shape {list(shape)} does not fit its batch and its weights",
         )
         self.check_bias(node, channels)
@@ -135,7 +139,7 @@ class TransposedConvolution3d(TransposedConvolution):
     def shapes(self, node: Node) -> list[Shape]:
         (shape,) = super().shapes(node)
         axes = window_axes(node, shape[1:-1], node.input(1).shape[:3])
-        fits = tuple(axis.outputs for axis in axes) == node.input(2).shape[1:-1]
+        fits = same_shape([axis.outputs for axis in axes], node.input(2).shape[1:-1])
         require(fits, f"its output shape {list(shape)} does not fit its input")
         return [shape]
 
@@ -148,16 +152,14 @@ class MediaPipeTransposedConvolution(TransposedConvolution):
     def output_shape(self, node: Node) -> Shape:
         (batch, *sizes, _), (channels, *window, _) = node.input(0).shape, node.input(1).shape
         # Several output sizes fit one input size. XNNPACK takes the stored one, so we do too.
-        stored = node.output.shape[1:3]
-        if (
-            len(stored) == 2
-            and [axis.outputs for axis in window_axes(node, stored, window)] == sizes
-        ):
-            return (batch, *stored, channels)
-        params = node.params_as(WindowParams)
-        strides, same = params.stride, params.padding is Padding.SAME
+        stored, params = node.output.shape[1:3], node.params_as(WindowParams)
+        is_same = params.padding is Padding.SAME
         image = [
-            size * stride if same else (size - 1) * stride + taps
-            for size, stride, taps in zip(sizes, strides, window, strict=True)
+            size * stride if is_same else (size - 1) * stride + taps
+            for size, stride, taps in zip(sizes, params.stride, window, strict=True)
         ]
+        if len(stored) == 2:
+            axes = zip(window_axes(node, stored, window), sizes, strict=True)
+            fits = truth(-sum(abs(axis.outputs - size) for axis, size in axes))
+            image = [x + fits * (own - x) for x, own in zip(image, stored, strict=True)]
         return (batch, *image, channels)

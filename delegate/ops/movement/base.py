@@ -1,9 +1,9 @@
 """The base of the ops whose outputs are strided views of one input.
 
-Such an op says what it does in NumPy's terms. The strides of the view that NumPy returns then give
-its shape rule and its kernel too.
+Such an op just describes those views, which then give its shape rule, its reference and its kernel.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,40 +13,34 @@ from delegate.graph.walk import Walk
 from delegate.kernels.copies import copy_view
 from delegate.lowering.context import Lowering
 from delegate.ops.base import ANY, Movement, Signature
+from delegate.ops.movement.strided_view import StridedView
 
 
 class Strided(Movement):
     signature = Signature(ANY)
     source_position = 0
+    takes_empty_tensors = True
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        """Gives for each output a view of `x` (never a copy) that has its elements in order."""
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
+        """Gives for each output a view of the source that has its elements in order."""
         raise NotImplementedError
 
     def shapes(self, node: Node) -> list[Shape]:
-        return [view.shape for view in self.views(node, self._probe(node))]
+        return [view.shape for view in self._views(node)]
 
     def reference(self, node: Node, *values: Any) -> list[Array]:
-        return self.views(node, np.asarray(values[self.source_position]))
+        return [view.of(np.asarray(values[self.source_position])) for view in self._views(node)]
 
     def walks(self, node: Node) -> list[Walk]:
         """Finds where each output's elements lie in the source."""
-        probe, walks = self._probe(node), []
-        for view in self.views(node, probe):
-            assert np.may_share_memory(view, probe) or not view.size, f"{node.op} made a copy"
-            walks.append(
-                Walk.strided(view.shape, view.strides, view.ctypes.data - probe.ctypes.data)
-            )
-        return walks
+        return [Walk.strided(*view) for view in self._views(node)]
 
     def lower(self, node: Node, lowering: Lowering) -> None:
+        source = node.input(self.source_position)
         for output, walk in zip(node.outputs, self.walks(node), strict=True):
-            if output.size:
-                copy_view(lowering, node.input(self.source_position), output, walk)
+            lowering.by_cases(
+                partial(copy_view, lowering, source, output, walk), [output], [source]
+            )
 
-    def _probe(self, node: Node) -> Array:
-        """Makes an array of the source's shape, to take views of.
-
-        It has one byte an element, so strides count elements. Its pages are never touched.
-        """
-        return np.empty(node.input(self.source_position).shape, np.uint8)
+    def _views(self, node: Node) -> list[StridedView]:
+        return self.views(node, StridedView.dense(node.input(self.source_position).shape))

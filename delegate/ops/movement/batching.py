@@ -12,6 +12,7 @@ from delegate.graph import Array, Node, Shape
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.ops.base import NUMERIC, SIXTEEN_BIT, Movement, Signature, register
+from delegate.symbolic import same
 
 
 class Batching(Movement):
@@ -19,12 +20,13 @@ class Batching(Movement):
 
     def geometry(self, node: Node) -> tuple[list[int], list[tuple[int, int]]]:
         """The block, and the margins that are padded or cropped."""
-        block, amounts = node.integers(1), node.integers(2)
+        block, amounts = list(map(int, node.integers(1))), node.integers(2)
         require(
             block and len(block) == node.input(0).rank - 2 and len(amounts) == 2 * len(block),
             "it needs a block size and two margins for each axis of the image",
         )
-        require(min(block) > 0 and min(amounts) >= 0, "its block or its margins are negative")
+        positive = min(block) > 0 and all(amount >= 0 for amount in amounts)
+        require(positive, "its block or its margins are negative")
         return block, list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
@@ -33,7 +35,7 @@ class SpaceToBatch(Batching):
     def shapes(self, node: Node) -> list[Shape]:
         (batch, *image, channels), (block, margins) = node.input(0).shape, self.geometry(node)
         cells = [divmod(n + sum(m), b) for n, m, b in zip(image, margins, block, strict=True)]
-        require(not any(rest for _, rest in cells), "its blocks do not tile the padded image")
+        require(all(same(rest, 0) for _, rest in cells), "its blocks do not tile the padded image")
         return [(batch * math.prod(block), *(count for count, _ in cells), channels)]
 
     def reference(self, node: Node, *values: Any) -> Array:
@@ -62,7 +64,7 @@ class SpaceToBatch(Batching):
 class BatchToSpace(Batching):
     def shapes(self, node: Node) -> list[Shape]:
         (batch, *image, channels), (block, margins) = node.input(0).shape, self.geometry(node)
-        require(batch % math.prod(block) == 0, "its batch is not a whole number of blocks")
+        require(same(batch % math.prod(block), 0), "its batch is not a whole number of blocks")
         sizes = (n * b - sum(m) for n, m, b in zip(image, margins, block, strict=True))
         return [(batch // math.prod(block), *sizes, channels)]
 

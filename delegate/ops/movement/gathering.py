@@ -24,6 +24,7 @@ from delegate.ops.base import (
     normalise_axis,
     register,
 )
+from delegate.symbolic import same, same_shape
 
 
 def _check_range(node: Node, indices: Array, extent: int) -> None:
@@ -47,7 +48,7 @@ class Gather(Indexing):
         shared += indices.rank if shared < 0 else 0
         require(
             0 <= shared <= min(axis, indices.rank)
-            and source.shape[:shared] == indices.shape[:shared],
+            and same_shape(source.shape[:shared], indices.shape[:shared]),
             f"its inputs do not share {params.batch_dims} batch axes",
         )
         return shared, axis
@@ -90,7 +91,7 @@ class GatherNd(Indexing):
 
     def shapes(self, node: Node) -> list[Shape]:
         source, indices = node.present_inputs
-        require(indices.rank and indices.shape[-1] <= source.rank, "its indices are too long")
+        require(indices.rank and int(indices.shape[-1]) <= source.rank, "its indices are too long")
         return [(*indices.shape[:-1], *source.shape[indices.shape[-1] :])]
 
     def reference(self, node: Node, *values: Any) -> Array:
@@ -110,10 +111,10 @@ class GatherNd(Indexing):
             for (pick, column), lanes in k.sweep((node.output.size // inner, inner)):
                 row = Index()
                 for axis, stride in enumerate(strides_of(source.shape[:depth])):
-                    extent = slices // max(stride, 1)
+                    extent = slices // (stride or 1)
                     row += k.load_index(indices, pick * depth + axis, extent) * stride
                 k.status.fail_when(row.value >= slices, f"{node} has an index that is out of range")
-                value = k.load(source, row.clamped(max(slices, 1)) * inner + column, lanes)
+                value = k.load(source, row.clamped(slices or 1) * inner + column, lanes)
                 k.write(node.output, pick * inner + column, value)
 
 
@@ -189,7 +190,7 @@ class OneHot(Movement):
 
     def shapes(self, node: Node) -> list[Shape]:
         shape, axis, (depth,) = node.input(0).shape, self.axis(node), node.integers(1)
-        require(node.input(2).size == node.input(3).size == 1, "its two values must be scalars")
+        require(same(node.input(2).size * node.input(3).size, 1), "its two values must be scalars")
         return [(*shape[:axis], depth, *shape[axis:])]
 
     def reference(self, node: Node, *values: Any) -> Array:
@@ -233,7 +234,7 @@ class ReverseSequence(Movement):
     def shapes(self, node: Node) -> list[Shape]:
         shape, (time, batch) = node.input(0).shape, self.axes(node)
         require(max(time, batch) < len(shape), f"it cannot have axes {time} and {batch}")
-        require(node.input(1).shape == (shape[batch],), f"it needs {shape[batch]} lengths")
+        require(same_shape(node.input(1).shape, [shape[batch]]), f"it needs {shape[batch]} lengths")
         return [shape]
 
     def reference(self, node: Node, *values: Any) -> Array:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from delegate.ops.base import (
     normalise_axis,
     register,
 )
+from delegate.symbolic import gcd, same_shape
 
 
 def _rescaled(node: Node, part: Tensor) -> bool:
@@ -29,6 +31,7 @@ def _rescaled(node: Node, part: Tensor) -> bool:
 
 class Join(Movement):
     signature = Signature(MOVED, (1, None))
+    takes_empty_tensors = True
 
     def check(self, node: Node) -> None:
         super().check(node)
@@ -38,9 +41,11 @@ class Join(Movement):
                 check_quantization(part)
                 check_quantization(node.output)
 
+    def _axis(self, node: Node) -> int:
+        return normalise_axis(node.params_as(AxisParams).axis, node.output.rank)
+
     def _outer(self, node: Node) -> int:
-        shape = node.output.shape
-        return math.prod(shape[: normalise_axis(node.params_as(AxisParams).axis, len(shape))])
+        return math.prod(node.output.shape[: self._axis(node)])
 
     def reference(self, node: Node, *values: Any) -> Array:
         rows = []
@@ -51,12 +56,11 @@ class Join(Movement):
         return np.concatenate(rows, axis=1)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        outer, total = self._outer(node), node.output.size // self._outer(node)
-        lengths = [part.size // outer for part in node.present_inputs]
-        unit, offsets = math.gcd(*lengths), itertools.accumulate(lengths, initial=0)
-        for part, length, offset in zip(node.present_inputs, lengths, offsets, strict=False):
-            if not length or part in node.inputs_in_place:
-                continue
+        axis, outer = self._axis(node), self._outer(node)
+        total, *lengths = (math.prod(x.shape[axis:]) for x in (node.output, *node.present_inputs))
+        unit, offsets = gcd(*lengths), itertools.accumulate(lengths, initial=0)
+
+        def copy(part: Tensor, length: int, offset: int) -> None:
             # The offset is an argument so that parts of one size share a kernel.
             with lowering.kernel(offset // unit) as k:
                 start = k.argument((total - length) // unit + 1) * unit
@@ -65,15 +69,20 @@ class Join(Movement):
                     value = load(part, row * length + column, lanes)
                     k.write(node.output, row * total + start + column, value)
 
+        for part, length, offset in zip(node.present_inputs, lengths, offsets, strict=False):
+            if part not in node.inputs_in_place:
+                lowering.by_cases(partial(copy, part, length, offset), [part], node.outputs)
+
 
 @register("CONCATENATION")
 class Concatenation(Join):
     def shapes(self, node: Node) -> list[Shape]:
         shapes = [part.shape or (1,) for part in node.present_inputs]
         axis = normalise_axis(node.params_as(AxisParams).axis, len(shapes[0]))
-        others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}
-        require(len(others) == 1, f"its inputs may differ only along axis {axis}")
-        ((_, before, after),) = others
+        before, after = shapes[0][:axis], shapes[0][axis + 1 :]
+        alike = (same_shape((*before, 1, *after), (*x[:axis], 1, *x[axis + 1 :])) for x in shapes)
+        ranks = {len(shape) for shape in shapes}
+        require(len(ranks) == 1 and all(alike), f"its inputs may differ only along axis {axis}")
         return [(*before, sum(shape[axis] for shape in shapes), *after)]
 
 
@@ -83,6 +92,6 @@ class Pack(Join):
 
     def shapes(self, node: Node) -> list[Shape]:
         shape = node.input(0).shape
-        require(all(part.shape == shape for part in node.present_inputs), "they must be equal")
+        require(all(same_shape(x.shape, shape) for x in node.present_inputs), "they must be equal")
         axis = normalise_axis(node.params_as(AxisParams).axis, len(shape) + 1)
         return [(*shape[:axis], len(node.inputs), *shape[axis:])]

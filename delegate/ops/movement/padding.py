@@ -17,12 +17,13 @@ from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import MOVED, Movement, Signature, register
+from delegate.symbolic import greater, same
 
 
 def margins_of(node: Node) -> list[tuple[int, int]]:
     amounts = node.integers(1)
     require(len(amounts) == 2 * node.input(0).rank, "it needs two amounts for each axis")
-    require(min(amounts, default=0) >= 0, "its amounts must not be negative")
+    require(all(amount >= 0 for amount in amounts), "its amounts must not be negative")
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
@@ -40,7 +41,7 @@ class Pad(Margins):
 
     def shapes(self, node: Node) -> list[Shape]:
         filler = node.optional(2)
-        require(filler is None or filler.size == 1, "it must pad with a single value")
+        require(filler is None or same(filler.size, 1), "it must pad with a single value")
         return super().shapes(node)
 
     def reference(self, node: Node, *values: Any) -> Array:
@@ -84,7 +85,8 @@ class MirrorPad(Margins):
     def shapes(self, node: Node) -> list[Shape]:
         skipped = self.mode(node) is MirrorMode.REFLECT
         for size, margins in zip(node.input(0).shape, margins_of(node), strict=True):
-            require(max(margins) <= max(size - skipped, 0), "it pads by more than it can mirror")
+            fits = all(margin == 0 or margin <= greater(size - skipped, 0) for margin in margins)
+            require(fits, "it pads by more than it can mirror")
         return super().shapes(node)
 
     def reference(self, node: Node, *values: Any) -> Array:

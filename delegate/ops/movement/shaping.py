@@ -1,15 +1,21 @@
 """Ops that make a tensor from a shape, or a shape from a tensor."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from delegate.errors import require
+from delegate.codegen import maths
+from delegate.codegen.scalars import INT32
+from delegate.codegen.values import lane_numbers, literal
+from delegate.errors import ModelError, require
+from delegate.executable.formulas import Operator, bits_of
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import EXTENT, Interval
 from delegate.lowering.context import Lowering
+from delegate.lowering.storage import STORAGE
 from delegate.ops.base import (
     INDICES,
     MOVED,
@@ -17,26 +23,31 @@ from delegate.ops.base import (
     Op,
     Reads,
     Signature,
+    broadcast_shapes,
     check_type,
     register,
 )
 from delegate.ops.movement.base import Strided
+from delegate.ops.movement.strided_view import StridedView
+from delegate.sizes import ceil_div
+from delegate.symbolic import greater, is_fixed, lesser
+from delegate.symbolic.integers import applied
 
 
-class AlwaysFolded(Op):
-    """An op whose result is fixed once shapes are, so that it never becomes a kernel."""
+class Folded(Op):
+    """An op whose result is fixed once shapes are. It needs a kernel only if its own shape is free."""
 
     reads = Reads.STORED
 
     def lower(self, node: Node, lowering: Lowering) -> None:
-        raise AssertionError(f"{node} was not folded")
+        raise ModelError(f"{node} has values that no formula can give")
 
     def work(self, node: Node) -> int:
         return 0
 
 
 @register("SHAPE")
-class ShapeOf(AlwaysFolded):
+class ShapeOf(Folded):
     signature = Signature(RESHAPED, asymmetric_int16=True)
     reads = Reads.SHAPES
 
@@ -64,7 +75,7 @@ class Rank(ShapeOf):
 
 
 @register("ZEROS_LIKE")
-class ZerosLike(AlwaysFolded):
+class ZerosLike(Folded):
     signature = Signature(("float32", "int32", "int64"))
     reads = Reads.SHAPES
 
@@ -77,9 +88,14 @@ class ZerosLike(AlwaysFolded):
     def reference(self, node: Node, *values: Any) -> Array:
         return np.zeros(node.output.shape, node.output.dtype)
 
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        with lowering.kernel() as k:
+            for (at,), lanes in k.sweep((node.output.size,)):
+                k.write(node.output, at, literal(0, STORAGE[node.output.dtype].arithmetic, lanes))
+
 
 @register("RANGE")
-class Range(AlwaysFolded):
+class Range(Folded):
     signature = Signature(
         ("float32", "int32", "int64"),
         (3, 3),
@@ -96,12 +112,21 @@ class Range(AlwaysFolded):
     def shapes(self, node: Node) -> list[Shape]:
         known = all(each.data is not None for each in node.present_inputs)
         require(known, "its inputs must be known before the graph runs")
-        start, limit, step = (np.asarray(each.data).reshape(())[()] for each in node.present_inputs)
-        towards = (start <= limit and step > 0) or (start >= limit and step < 0)
-        require(towards and np.isfinite(limit - start), f"steps of {step} never reach {limit}")
-        if node.output.dtype == "float32":
-            return [(math.ceil(abs((limit - start) / step)),)]
-        return [(len(range(start, limit, step)),)]
+        start, limit, step = _bounds_and_step(node)
+        if node.output.dtype != "float32":
+            towards = (step > 0 and start <= limit) or (step < 0 and start >= limit)
+            require(towards, f"steps of {step} never reach {limit}")
+            return [
+                (ceil_div(limit - start, step) if step > 0 else ceil_div(start - limit, -step),)
+            ]
+        # It is -ceil((limit - start) / step), from the floats' bits. NaN gives a positive number.
+        behind = applied(
+            Operator.FLOAT_ADD, start, applied(Operator.FLOAT_MULTIPLY, limit, bits_of(-1))
+        )
+        steps = applied(Operator.FLOAT_FLOOR, applied(Operator.FLOAT_DIVIDE, behind, step))
+        count = -applied(Operator.TO_INTEGER, steps)
+        require(0 <= count < 2**31, "its steps never reach its limit")
+        return [(count,)]
 
     def reference(self, node: Node, *values: Any) -> Array:
         # The stock kernel adds the step again and again, and floats round accordingly.
@@ -109,11 +134,84 @@ class Range(AlwaysFolded):
         steps[0] = values[0].item()
         return np.cumsum(steps, dtype=steps.dtype)
 
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (start, _, step), output = _bounds_and_step(node), node.output
+        with lowering.kernel() as k:
+            if output.dtype != "float32":
+                for (at,), lanes in k.sweep(output.shape):
+                    k.write(output, at, (lane_numbers(lanes) + at.value) * step + start)
+                return
+            first, stride = (maths.bits_as_float(literal(each, INT32)) for each in (start, step))
+            with k.grid(1):
+                value = k.variable(first)
+                with k.loop(output.size) as at:
+                    k.write(output, at, value)
+                    k.assign(value, value + stride)
+
+
+def _bounds_and_step(node: Node) -> list[int]:
+    """A range's start, limit and step, with floats as their bits."""
+    elements = (np.asarray(each.data).reshape(()).item() for each in node.present_inputs)
+    return [bits_of(each) if isinstance(each, float) else each for each in elements]
+
+
+@register("BROADCAST_ARGS")
+class BroadcastArguments(Folded):
+    """An op that gives the shape to which two others are broadcast."""
+
+    signature = Signature(INDICES, (2, 2), static=(0, 1))
+
+    def check(self, node: Node) -> None:
+        self.check_types([*node.present_inputs, node.output])
+
+    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
+        return Interval.around(*map(of, node.present_inputs))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        require(node.input(0).rank == node.input(1).rank == 1, "its inputs must be shapes")
+        return [(len(self.reference(node)),)]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        return np.array(broadcast_shapes(tuple(node.integers(0)), tuple(node.integers(1))), object)
+
+
+# What combines two elements, and what a segment starts from.
+SEGMENT_REDUCERS: dict[str, tuple[Callable[[int, int], int], int]] = {
+    "UNSORTED_SEGMENT_PROD": (operator.mul, 1),
+    "UNSORTED_SEGMENT_SUM": (operator.add, 0),
+    "UNSORTED_SEGMENT_MAX": (greater, -(2**31)),
+    "UNSORTED_SEGMENT_MIN": (lesser, 2**31 - 1),
+}
+
+
+@register(*SEGMENT_REDUCERS)
+class Segments(Folded):
+    """An op that combines a shape's extents by segment, which is how Keras merges axes."""
+
+    signature = Signature(("int32",), (3, 3), static=(0, 1, 2), static_types=("int32",))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        (data, segments, _), (count,) = node.present_inputs, node.integers(2)
+        fits = data.shape[: segments.rank] == segments.shape
+        require(fits, "it needs a segment for each row of its data")
+        require(all(each < count for each in node.integers(1)), f"it has only {count} segments")
+        return [(int(count), *data.shape[segments.rank :])]
+
+    def reference(self, node: Node, *values: Any) -> Array:
+        (combine, start), segments = SEGMENT_REDUCERS[node.op], node.integers(1)
+        results = np.full((node.output.shape[0], math.prod(node.output.shape[1:])), start, object)
+        rows = np.array(node.integers(0), object).reshape(len(segments), results.shape[1])
+        for segment, row in zip(segments, rows, strict=True):
+            if segment >= 0:
+                results[int(segment)] = [*map(combine, results[int(segment)], row)]
+        # The stock kernel's integers wrap around.
+        return (results + 2**31) % 2**32 - 2**31 if is_fixed(*results.flat) else results
+
 
 @register("FILL")
 class Fill(Strided):
     signature = Signature(MOVED, (2, 2), static=(0,))
     source_position = 1
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        return [np.broadcast_to(x.reshape(()), node.integers(0))]
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
+        return [x.reshaped(()).broadcast(node.integers(0))]

@@ -1,9 +1,9 @@
 """Ops that reshape, reorder or repeat the elements of one tensor."""
 
-import numpy as np
+import math
 
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Node, Shape
 from delegate.graph.params import BlockParams, ReshapeParams, SqueezeParams
 from delegate.ops.base import (
     ANY,
@@ -16,6 +16,8 @@ from delegate.ops.base import (
     register,
 )
 from delegate.ops.movement.base import Strided
+from delegate.ops.movement.strided_view import StridedView
+from delegate.symbolic import is_fixed, same, same_shape
 
 
 @register("RESHAPE")
@@ -23,18 +25,21 @@ class Reshape(Strided):
     signature = Signature(RESHAPED, (1, 2), static=(1,), asymmetric_int16=True)
     fusion = Fusion.NONE  # alone it needs no launch
 
-    def views(self, node: Node, x: Array) -> list[Array]:
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
         given = node.optional(1)
         if given and given.rank == 1:
             shape = node.integers(1)
         else:  # old files keep the shape in the options, where [0] means a scalar
             stored = node.params_as(ReshapeParams).new_shape
             shape = [] if stored == (0,) else list(stored)
-        require(min(shape, default=0) >= -1, f"it cannot reshape to {shape}")
-        if x.size == 0 and -1 in shape and 0 in shape:
-            others = np.prod([extent for extent in shape if extent > 0], dtype=int)
-            shape[shape.index(-1)] = int(np.prod([n for n in x.shape if n], dtype=int) // others)
-        return [x.reshape(shape)]
+        valid = all(extent >= (-1 if is_fixed(extent) else 0) for extent in shape)
+        require(valid and shape.count(-1) < 2, f"it cannot reshape to {shape}")
+        if -1 in shape:
+            # Where both shapes have a zero, the stock kernel goes by their other extents.
+            sizes = [n for n in x.shape if n] if 0 in shape and 0 in x.shape else x.shape
+            others = math.prod(extent for extent in shape if extent not in (0, -1))
+            shape[shape.index(-1)] = math.prod(sizes) // others
+        return [x.reshaped(shape)]
 
 
 @register("SQUEEZE")
@@ -42,9 +47,11 @@ class Squeeze(Strided):
     signature = Signature(RESHAPED, asymmetric_int16=True)
     fusion = Fusion.NONE
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        axes = {normalise_axis(axis, x.ndim) for axis in node.params_as(SqueezeParams).squeeze_dims}
-        return [x.squeeze(tuple(axes) or None)]
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
+        axes = {normalise_axis(axis, x.rank) for axis in node.params_as(SqueezeParams).squeeze_dims}
+        require(all(same(x.shape[axis], 1) for axis in axes), "it can remove only axes of size 1")
+        axes = axes or {axis for axis, extent in enumerate(x.shape) if same(extent, 1)}
+        return [x.picked([axis for axis in range(x.rank) if axis not in axes])]
 
 
 @register("EXPAND_DIMS")
@@ -52,43 +59,50 @@ class ExpandDims(Strided):
     signature = Signature(RESHAPED, (2, 2), static=(1,), asymmetric_int16=True)
     fusion = Fusion.NONE
 
-    def views(self, node: Node, x: Array) -> list[Array]:
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
         (axis,) = node.integers(1)
-        return [np.expand_dims(x, axis)]
+        return [x.repeated(normalise_axis(axis, x.rank + 1), 1)]
 
 
 @register("TRANSPOSE")
 class Transpose(Strided):
     signature = Signature(MOVED, (2, 2), static=(1,))
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        return [x.transpose(node.integers(1))]
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
+        return [x.transposed(node.integers(1))]
 
 
 @register("REVERSE_V2")
 class Reverse(Strided):
     signature = Signature(MOVED, (2, 2), static=(1,))
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        return [np.flip(x, tuple(node.integers(1))) if x.ndim else x]
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
+        axes = [normalise_axis(axis, x.rank) for axis in node.integers(1)] if x.rank else []
+        require(len(axes) == len(set(axes)), "it names an axis twice")
+        for axis in axes:
+            x = x.cut(axis, x.shape[axis] - 1, x.shape[axis], -1)
+        return [x]
 
 
 @register("BROADCAST_TO")
 class BroadcastTo(Strided):
     signature = Signature(MOVED, (2, 2), static=(1,))
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        return [np.broadcast_to(x, node.integers(1))]
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
+        return [x.broadcast(node.integers(1))]
 
 
 @register("TILE")
 class Repeat(Strided):
     signature = Signature(MOVED, (2, 2), static=(1,))
 
-    def views(self, node: Node, x: Array) -> list[Array]:
-        pairs = list(zip(node.integers(1), x.shape, strict=True))
-        spaced = np.expand_dims(x, tuple(range(0, 2 * x.ndim, 2)))
-        return [np.broadcast_to(spaced, [extent for pair in pairs for extent in pair])]
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
+        counts = node.integers(1)
+        fits = len(counts) == x.rank and all(count >= 0 for count in counts)
+        require(fits, f"it cannot repeat its axes {counts} times")
+        for axis, count in enumerate(counts):
+            x = x.repeated(2 * axis, count)
+        return [x]
 
     def shapes(self, node: Node) -> list[Shape]:
         (paired,) = super().shapes(node)
@@ -105,9 +119,10 @@ class BlockShuffle(Strided):
 class DepthToSpace(BlockShuffle):
     signature = Signature((*ANY, "float16"))
 
-    def views(self, node: Node, x: Array) -> list[Array]:
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
         (batch, height, width, channels), block = x.shape, node.params_as(BlockParams).block_size
-        return [x.reshape(batch, height, width, block, block, channels // block**2).swapaxes(2, 3)]
+        cells = x.reshaped((batch, height, width, block, block, int(channels) // block**2))
+        return [cells.picked((0, 1, 3, 2, 4, 5))]
 
     def shapes(self, node: Node) -> list[Shape]:
         ((batch, height, block, width, _, channels),) = super().shapes(node)
@@ -116,10 +131,12 @@ class DepthToSpace(BlockShuffle):
 
 @register("SPACE_TO_DEPTH")
 class SpaceToDepth(BlockShuffle):
-    def views(self, node: Node, x: Array) -> list[Array]:
+    def views(self, node: Node, x: StridedView) -> list[StridedView]:
         (batch, height, width, channels), block = x.shape, node.params_as(BlockParams).block_size
-        cells = x.reshape(batch, height // block, block, width // block, block, channels)
-        return [cells.swapaxes(2, 3)]
+        tiles = same_shape((height, width), (height // block * block, width // block * block))
+        require(tiles, f"blocks of {block} do not tile its image")
+        cells = x.reshaped((batch, height // block, block, width // block, block, channels))
+        return [cells.picked((0, 1, 3, 2, 4, 5))]
 
     def shapes(self, node: Node) -> list[Shape]:
         ((batch, height, width, block, _, channels),) = super().shapes(node)

@@ -1,6 +1,7 @@
 """Ops that read or replace a window of fixed size, at a place that arrives at run time."""
 
 import math
+import operator
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -18,11 +19,12 @@ from delegate.graph.walk import strides_of
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import ANY, MOVED, Fusion, Movement, Signature, register
+from delegate.symbolic import same, same_shape
 
 
 def _check_elements(node: Node, start: Tensor) -> None:
     count = node.params_as(WindowAtParams).elements
-    require(start.size == count, f"its place must have {count} elements")
+    require(same(start.size, count), f"its place must have {count} elements")
 
 
 def _load_start(k: TensorKernel, node: Node, start: Tensor, place: WindowStart, size: int) -> Index:
@@ -145,8 +147,9 @@ class DynamicUpdateSlice(Update):
 
     def shapes(self, node: Node) -> list[Shape]:
         source, update, start = node.present_inputs
-        require(source.rank == update.rank == start.size, "it needs a start for each axis")
-        require(all(map(int.__le__, update.shape, source.shape)), "its update is too large")
+        fits = source.rank == update.rank and same(start.size, source.rank)
+        require(fits, "it needs a start for each axis")
+        require(all(map(operator.le, update.shape, source.shape)), "its update is too large")
         return [source.shape]
 
     def reference(self, node: Node, *values: Any) -> Array:
@@ -158,7 +161,7 @@ class DynamicUpdateSlice(Update):
 
     def starts(self, k: TensorKernel, node: Node) -> list[Index]:
         source, update, start = node.present_inputs
-        slack = enumerate(map(int.__sub__, source.shape, update.shape))
+        slack = enumerate(map(operator.sub, source.shape, update.shape))
         return [Index.from_data(k.load(start, Index(axis)), most + 1) for axis, most in slack]
 
 
@@ -180,7 +183,7 @@ class ReplaceRows(Update):
     def shapes(self, node: Node) -> list[Shape]:
         (source, update, start), params = node.present_inputs, node.params_as(RowsParams)
         _check_elements(node, start)
-        fits = source.rank and update.shape == (params.rows, *source.shape[1:])
+        fits = source.rank and same_shape(update.shape, (params.rows, *source.shape[1:]))
         require(fits and params.rows <= source.shape[0], "its new rows would change its shape")
         return [source.shape]
 

@@ -25,7 +25,8 @@ from delegate.kernels.recurrent.step import (
 )
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.ops.base import Fusion, Op, Reads, check_type
+from delegate.ops.base import Fusion, Op, Reads, check_type, fixed
+from delegate.symbolic import same, same_shape
 
 Known = Mapping[Tensor, Array]  # the stored value of each of a node's inputs
 SANE_SCALES = 1e-12, 1e12  # three of them still multiply and divide in float32
@@ -108,7 +109,8 @@ def activate(activation: Activation, x: Number) -> Number:
 
 
 def check_shape(tensor: Tensor, *shape: int) -> None:
-    require(tensor.shape == shape, f"tensor {tensor.index} must have shape {list(shape)}")
+    fits = same_shape(tensor.shape, shape)
+    require(fits, f"tensor {tensor.index} must have shape {list(shape)}")
 
 
 def check_states(states: list[Tensor]) -> None:
@@ -138,7 +140,7 @@ class RecurrentCell(ABC):
     def check(self) -> None: ...
 
     def check_shapes(self, batch: int) -> None:
-        units, _ = self.recurrent_weights[0].shape
+        units, _ = fixed(self.recurrent_weights[0].shape)
         for source, gates in self.input_weights:
             require(source.shape[-1] and units and self.width, "its weights are empty")
             for weights in gates:
@@ -148,7 +150,7 @@ class RecurrentCell(ABC):
         for bias in self.biases:
             check_shape(bias, units)
         sizes = zip(self.states, (self.width, units), strict=False)
-        fits = all(state.size == batch * size for state, size in sizes)
+        fits = all(same(state.size, batch * size) for state, size in sizes)
         require(fits, "its state does not fit its batch and weights")
 
     @abstractmethod
@@ -208,7 +210,7 @@ class Recurrent(Op):
             node.input(0).shape[:-1],
         )
         for cell in cells:
-            alike = all(source.shape[:-1] == leading for source, _ in cell.input_weights)
+            alike = all(same_shape(source.shape[:-1], leading) for source, _ in cell.input_weights)
             require(alike, "its two inputs differ in batch or length")
             cell.check_shapes(batch)
         widths = [cell.width for cell in cells]

@@ -23,6 +23,7 @@ from delegate.ops.base import (
     check_positive,
     check_quantization,
     check_type,
+    fixed,
     register,
 )
 from delegate.ops.recurrent.base import (
@@ -82,7 +83,10 @@ class Svdf(Op):
         return node.output.shape[0] * weights
 
     def shapes(self, node: Node) -> list[Shape]:
-        (batch, depth), (filters, memory) = node.input(0).shape, node.input(TIME_WEIGHTS).shape
+        (batch, depth), (filters, memory) = (
+            node.input(0).shape,
+            fixed(node.input(TIME_WEIGHTS).shape),
+        )
         units, rest = divmod(filters, node.params_as(SvdfParams).rank)
         require(depth and filters and memory, "its weights are empty")
         require(not rest, "its filters do not divide by its rank")

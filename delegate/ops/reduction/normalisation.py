@@ -164,7 +164,7 @@ class LocalResponseNormalisation(Op):
 
     def shapes(self, node: Node) -> list[Shape]:
         require(node.input(0).rank == 4, "its input must have rank 4")
-        return [node.input(0).shape]
+        return [(*node.input(0).shape[:3], int(node.input(0).shape[3]))]
 
     def reference(self, node: Node, *values: Any) -> Array:
         (x,), radius = values, self.radius(node)

@@ -1,11 +1,13 @@
 """Sums, means and extremes over any set of axes, and running sums along one."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value
@@ -50,6 +52,11 @@ def reduced_axes(node: Node) -> set[int]:
     return {normalise_axis(axis, rank) for axis in node.integers(1)} if rank else set()
 
 
+def _count(node: Node) -> int:
+    """How many elements each result combines."""
+    return math.prod(node.input(0).shape[axis] for axis in reduced_axes(node))
+
+
 class Reduce(Op):
     signature = Signature(FLOAT, (2, 2), static=(1,))
 
@@ -80,9 +87,9 @@ class Reduce(Op):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         source, axes = node.input(0), reduced_axes(node)
-        count = source.size // node.output.size
+        count = _count(node)
         sums_stored = self.reducer is SUM and sums_exactly(source, count)
-        picks_stored = isinstance(self, Selection) and count > 0
+        picks_stored = isinstance(self, Selection) and count != 0
         decodes = numerics.quantization_of(source) and not (sums_stored or picks_stored)
         type_ = FLOAT32 if decodes else STORAGE[source.dtype].arithmetic
 
@@ -102,7 +109,7 @@ class Total(Reduce):
 
 class Mean(Reduce):
     def conclude(self, node: Node, total: Any) -> Any:
-        return total * (node.output.size / max(node.input(0).size, 1))
+        return total * maths.reciprocal(_count(node) or 1)
 
 
 class ReduceExtreme(Reduce, Selection):

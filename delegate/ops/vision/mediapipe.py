@@ -23,6 +23,7 @@ from delegate.ops.base import (
     register,
 )
 from delegate.ops.vision.pooling import MaxPool, pool_axes
+from delegate.symbolic import same_shape
 
 INDEX_MARGIN = 0.1  # MediaPipe stores a tap's number as a float, safely above the integer
 
@@ -78,7 +79,8 @@ class MaxUnpool(Op):
 
     def shapes(self, node: Node) -> list[Shape]:
         (batch, height, width, channels), (down, across) = node.input(0).shape, self.window(node)
-        require(node.input(1).shape == node.input(0).shape, "it needs an index for each value")
+        alike = same_shape(node.input(1).shape, node.input(0).shape)
+        require(alike, "it needs an index for each value")
         return [(batch, height * down, width * across, channels)]
 
     def reference(self, node: Node, *values: Any) -> Array:
@@ -122,8 +124,9 @@ class Resampler(Op):
 
     def shapes(self, node: Node) -> list[Shape]:
         image, points = node.input(0).shape, node.input(1).shape
-        require(len(image) == len(points) == 4 and min(image[1:3]), "both must be images")
-        require((points[0], points[3]) == (image[0], 2), "it needs (x, y) points for each image")
+        require(len(image) == len(points) == 4 and all(image[1:3]), "both must be images")
+        fits = same_shape((points[0], points[3]), (image[0], 2))
+        require(fits, "it needs (x, y) points for each image")
         return [(*points[:3], image[3])]
 
     def reference(self, node: Node, *values: Any) -> Array:

@@ -1,16 +1,19 @@
-"""What runs a graph whose shapes are known."""
+"""What runs a graph that has been specialised."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, replace
 
 from delegate.backends.base import NativeCall
 from delegate.compiler.debugging import NO_DEBUGGING, Debugging
-from delegate.graph import Array
+from delegate.graph import Array, Shape
 from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.options import Options
 from delegate.report import LayerProfile
 from delegate.runtime.cache import Cache
+from delegate.symbolic import is_fixed
+
+Outputs = MutableSequence[Array]
 
 
 @dataclass(frozen=True)
@@ -29,17 +32,39 @@ class Settings:
         return replace(self, cache=Cache(Options(cache_allowed=False)))
 
 
+def known_shape(shape: Shape) -> Shape:
+    """The shape of the array to give for an output: an empty one, if a loop is yet to decide it."""
+    return shape if is_fixed(*shape) else (0,)
+
+
 class Executor(ABC):
-    launches = 0
-    memory_bytes = 0  # of its own
-    weight_bytes: Mapping[str, int] = {}  # of what it may share, by digest
+    @property
+    def launches(self) -> int:
+        return 0
+
+    @property
+    def memory_bytes(self) -> int:
+        """The size of the memory that is its own."""
+        return 0
+
+    @property
+    def weight_bytes(self) -> Mapping[str, int]:
+        """The size of each set of weights that it may share, by digest."""
+        return {}
 
     @abstractmethod
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+    def run(self, inputs: Sequence[Array], outputs: Outputs) -> set[int]:
         """Fills the outputs, and returns the indices of any tensors that float16 damaged.
 
-        No output may share memory with an input.
+        No output may share memory with an input. One whose shape a loop decides is replaced.
         """
+
+    def resize(self, shapes: Sequence[Shape], values: Mapping[int, Array]) -> list[Shape] | None:
+        """Takes other input shapes for the next calls, and gives the outputs' shapes, if it can.
+
+        `values` has the inputs whose elements decide a shape, by position.
+        """
+        return None
 
     def native_call(self) -> NativeCall | None:
         """A way to do what `run` does with no Python, until the next `run` or `release`."""

@@ -34,19 +34,25 @@ def run_timed(
 ) -> list[float]:
     """Runs the program with a wait after each layer, and returns each one's seconds."""
     program.run(inputs, (), range(0))
-    edges = list(itertools.accumulate((layer.launches for layer in layers), initial=0))
-    seconds = [0.0] * len(layers)
+    seconds = np.zeros(len(layers))
     for steps, sinks in jumps.walk(outputs):
-        first = steps.start
-        while first < steps.stop:
-            layer = bisect.bisect_right(edges, first) - 1
-            end, start = min(edges[layer + 1], steps.stop), time.perf_counter()
-            program.run((), (), range(first, end))
-            seconds[layer] += time.perf_counter() - start
-            first = end
+        seconds += time_steps(program, layers, steps)
         if sinks:
             program.run((), sinks, range(0))
     program.run((), outputs, range(0))
+    return seconds.tolist()
+
+
+def time_steps(program: Program, layers: Sequence[Layer], steps: range) -> list[float]:
+    """Runs some steps, and returns the seconds that each layer spent in them."""
+    edges = list(itertools.accumulate((layer.launches for layer in layers), initial=0))
+    seconds, first = [0.0] * len(layers), steps.start
+    while first < steps.stop:
+        layer = bisect.bisect_right(edges, first) - 1
+        end, start = min(edges[layer + 1], steps.stop), time.perf_counter()
+        program.run((), (), range(first, end))
+        seconds[layer] += time.perf_counter() - start
+        first = end
     return seconds
 
 

@@ -10,7 +10,7 @@ from delegate.graph import Array, Graph, Node, Tensor
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.float16.range_check import would_damage
 from delegate.ops.linear.base import Weighted
-from delegate.runtime.executors.base import Executor
+from delegate.runtime.executors.base import Executor, Outputs
 
 
 class ReferenceExecutor(Executor):
@@ -24,9 +24,13 @@ class ReferenceExecutor(Executor):
             for node in graph.nodes
         ]
         constants = sum(each.data.nbytes for each in last_reader if each.data is not None)
-        self.memory_bytes = constants + self._peak_bytes()
+        self._memory_bytes = constants + self._peak_bytes()
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+    @property
+    def memory_bytes(self) -> int:
+        return self._memory_bytes
+
+    def run(self, inputs: Sequence[Array], outputs: Outputs) -> set[int]:
         values: dict[Tensor, Array] = dict(zip(self._graph.inputs, inputs, strict=True))
         damaged = set()
         for node, dead in zip(self._graph.nodes, self._dead_after, strict=True):

@@ -1,16 +1,17 @@
 """Runs in float16, and answers in float32 any call on which float16 falls short."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from delegate.backends.base import NativeCall
-from delegate.graph import Array, Graph
+from delegate.graph import Array, Graph, Shape
 from delegate.lowering.float16.policy import Precision
 from delegate.report import LayerProfile
-from delegate.runtime.executors.base import Executor
+from delegate.runtime.executors.base import Executor, Outputs
+from delegate.runtime.executors.interpreting import InterpretingExecutor
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +36,10 @@ class SafeFloat16Executor(Executor):
     ) -> None:
         self._graph, self._build, self._allowed, self._history = graph, build, allowed, history
         self._precision = self._trusted()
-        self._adopt(build(self._precision))
+        self._sizes: tuple[Sequence[Shape], Mapping[int, Array]] | None = None
+        self._executor = build(self._precision)
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+    def run(self, inputs: Sequence[Array], outputs: Outputs) -> set[int]:
         if not self._precision.float16:
             return self._executor.run(inputs, outputs)
         damaged = self._executor.run(inputs, outputs)
@@ -46,6 +48,22 @@ class SafeFloat16Executor(Executor):
         ):
             self._answer_in_float32(inputs, outputs, damaged)
         return set()
+
+    def resize(self, shapes: Sequence[Shape], values: Mapping[int, Array]) -> list[Shape] | None:
+        self._sizes = shapes, values
+        return self._executor.resize(shapes, values)
+
+    @property
+    def launches(self) -> int:
+        return self._executor.launches
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._executor.memory_bytes
+
+    @property
+    def weight_bytes(self) -> Mapping[str, int]:
+        return self._executor.weight_bytes
 
     def native_call(self) -> NativeCall | None:
         return self._executor.native_call()
@@ -57,7 +75,7 @@ class SafeFloat16Executor(Executor):
         self._executor.release()
 
     def _answer_in_float32(
-        self, inputs: Sequence[Array], outputs: Sequence[Array], damaged: set[int]
+        self, inputs: Sequence[Array], outputs: Outputs, damaged: set[int]
     ) -> None:
         history = self._history
         history.float32_tensors |= damaged
@@ -78,10 +96,9 @@ class SafeFloat16Executor(Executor):
     def _replace(self, precision: Precision) -> None:
         successor = self._build(precision)
         self._executor.release()
-        self._precision = precision
-        self._adopt(successor)
-
-    def _adopt(self, executor: Executor) -> None:
-        self._executor = executor
-        self.launches, self.memory_bytes = executor.launches, executor.memory_bytes
-        self.weight_bytes = executor.weight_bytes
+        self._precision, self._executor = precision, successor
+        # In float32 a tensor may be past the size that the plan can take.
+        if self._sizes and successor.resize(*self._sizes) is None:
+            assert self._graph.origin
+            self._executor.release()
+            self._executor = InterpretingExecutor(self._graph.origin.whole)
