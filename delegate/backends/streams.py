@@ -2,17 +2,18 @@
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from delegate.backends.base import KernelDevice, Program, Upload
+from delegate.backends.submissions import GrowingProgram
 from delegate.errors import DeviceError
-from delegate.executable import Executable
+from delegate.executable import Executable, Step
 from delegate.executable.weights import Blob
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
@@ -92,34 +93,58 @@ def _only_written(executable: Executable) -> set[int]:
     return {buffer for buffer in outputs if uses[buffer] <= 1}
 
 
-class StreamProgram(Program):
+class _Launch(NamedTuple):
+    function: Any
+    groups: int
+    group_size: int
+    parameters: int  # the address of a pointer to each
+
+
+class StreamProgram(GrowingProgram):
     def __init__(self, device: StreamDevice, executable: Executable) -> None:
-        super().__init__(executable)
+        super().__init__(executable, device.target)
         self._device, self._owned = device, ExitStack()
+        # These own what a resize may replace: the graph, and each buffer.
+        self._recording, self._allocations = ExitStack(), defaultdict[int, ExitStack](ExitStack)
         self._weights: dict[int, Upload] = {}
+        self._mapped: set[int] = set()
         with self.released_on_failure():
-            self._stream = self._create("StreamCreate", "StreamDestroy", NON_BLOCKING)
-            self._weights = shared = device.uploads.of(
-                executable, self._upload_weights, device.free
-            )
-            self._mapped = _only_written(executable)
-            self._buffers = [
-                int(shared[i].buffer if i in shared else self._allocate(i, size))
-                for i, size in enumerate(executable.buffer_sizes)
-            ]
+            self._stream = self._create(self._owned, "StreamCreate", "StreamDestroy", NON_BLOCKING)
+            self._weights = device.uploads.of(executable, self._upload_weights, device.free)
+            self._buffers = {i: int(shared.buffer) for i, shared in self._weights.items()}
+            self._functions = self._load_functions(executable)
+            self._take_sizes(executable)
             for place, content in executable.constants:
                 if place.buffer in self._weights:
                     continue
                 data = np.frombuffer(content, np.uint8)
                 self._upload(data, self._buffers[place.buffer] + place.offset)
             device.call("StreamSynchronize", self._stream)
-            self._launches = self._prepare_launches(executable)
-            self._graph = self._record() if self._launches else None
+            self._record()
 
-    def _allocate(self, buffer: int, size: int) -> Any:
-        if buffer in self._mapped:
-            return self._create("MemHostAlloc", "MemFreeHost", size, DEVICE_MAPPED)
-        return self._create("MemAlloc", "MemFree", size)
+    def resize(self, sized: Executable) -> bool:
+        self._device.check_process()
+        with self._device.current():
+            self._take_sizes(sized)
+        return True
+
+    def _take_sizes(self, sized: Executable) -> None:
+        self._graph: Any = None
+        self._has_run = False  # as a whole, at these sizes
+        self._recording.close()
+        self._only_written = _only_written(sized)
+        self._fit(sized, borrowed=self._weights)
+        self._prepare_launches(sized.steps)
+
+    def _reallocate(self, buffer: int, nbytes: int) -> None:
+        (owner := self._allocations[buffer]).close()
+        if buffer in self._only_written:
+            self._mapped.add(buffer)
+            address = self._create(owner, "MemHostAlloc", "MemFreeHost", nbytes, DEVICE_MAPPED)
+        else:
+            self._mapped.discard(buffer)
+            address = self._create(owner, "MemAlloc", "MemFree", nbytes)
+        self._buffers[buffer] = int(address)
 
     def _upload_weights(self, content: Blob) -> Any:
         address = self._device.call("MemAlloc", len(content))
@@ -130,41 +155,74 @@ class StreamProgram(Program):
             on_failure.pop_all()
         return address
 
-    def _create(self, make: str, destroy: str, *arguments: Any) -> Any:
+    def _create(self, owner: ExitStack, make: str, destroy: str, *arguments: Any) -> Any:
         handle = self._device.call(make, *arguments)
-        self._owned.callback(self._device.call, destroy, handle)
+        owner.callback(self._device.call, destroy, handle)
         return handle
 
-    def _prepare_launches(self, executable: Executable) -> list[tuple[Any, ...]]:
+    def _load_functions(self, executable: Executable) -> dict[int, Any]:
         if not executable.steps:
-            return []
+            return {}
         if not (image := executable.driver_binary):
             image = self.driver_binary = self._device.build(bytes(executable.code[0]).decode())
         self._image = np.frombuffer(bytes(image) + b"\0", np.uint8)
-        module = self._create("ModuleLoadData", "ModuleUnload", self._image.ctypes.data)
-        launches, self._parameters = [], []
-        for step in executable.steps:
-            name = f"kernel{step.function}".encode()
-            function = self._device.call("ModuleGetFunction", module, name)
-            values: list[Any] = [ctypes.c_uint64(self._buffers[b] + at) for b, at, _ in step.places]
-            values += map(ctypes.c_int, step.arguments)
-            pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            self._parameters.append((values, pointers))  # launches hold only their addresses
-            shape = step.groups, 1, 1, step.group_size, 1, 1
-            launches.append((function, *shape, 0, self._stream, ctypes.addressof(pointers), 0))
-        return launches
+        start = self._image.ctypes.data
+        module = self._create(self._owned, "ModuleLoadData", "ModuleUnload", start)
+        return {
+            number: self._device.call("ModuleGetFunction", module, f"kernel{number}".encode())
+            for number in {step.function for step in executable.steps}
+        }
 
-    def _record(self) -> Any:
-        self._device.call("StreamBeginCapture", self._stream, RELAXED_CAPTURE)
+    def _prepare_launches(self, steps: Sequence[Step]) -> None:
+        # Each parameter has a word. Words are little-endian, so an int is at the start of its own.
+        numbers, firsts = list[int](), []
+        for step in steps:
+            firsts.append(len(numbers))
+            numbers += [self._buffers[buffer] + offset for buffer, offset, _ in step.places]
+            numbers += step.arguments
+        words = np.array(numbers, np.int64)
+        pointers = words.ctypes.data + words.itemsize * np.arange(words.size, dtype=np.uintp)
+        self._parameters = words, pointers  # launches hold only their addresses
+        self._launches: list[_Launch] = []
+        start = pointers.ctypes.data
+        for step, first in zip(steps, firsts, strict=True):
+            parameters = start + first * pointers.itemsize
+            function = self._functions[step.function]
+            self._launches.append(_Launch(function, step.groups, step.group_size, parameters))
+
+    def _record(self) -> None:
+        if not any(launch.groups for launch in self._launches):
+            return
+        owner, stream = self._recording, self._stream
+        self._device.call("StreamBeginCapture", stream, RELAXED_CAPTURE)
         try:
-            self._launch(range(self.step_count))
+            self._launch(self._launches)
         finally:
-            graph = self._create("StreamEndCapture", "GraphDestroy", self._stream)
-        return self._create("GraphInstantiate", "GraphExecDestroy", graph, 0)
+            graph = self._create(owner, "StreamEndCapture", "GraphDestroy", stream)
+        self._graph = self._create(owner, "GraphInstantiate", "GraphExecDestroy", graph, 0)
 
-    def _launch(self, steps: range) -> None:
-        for launch in self._launches[steps.start : steps.stop]:
-            self._device.call("LaunchKernel", *launch)
+    def _launch(self, launches: Sequence[_Launch]) -> None:
+        for function, groups, group_size, parameters in launches:
+            if groups:
+                shape = groups, 1, 1, group_size, 1, 1
+                self._device.call("LaunchKernel", function, *shape, 0, self._stream, parameters, 0)
+
+    def _launch_all(self) -> None:
+        """Recording costs more than launching, so it waits until the same sizes run again."""
+        if self._graph is None and self._has_run:
+            self._record()
+        self._has_run = True
+        if self._graph is None:
+            self._launch(self._launches)
+        else:
+            self._device.call("GraphLaunch", self._graph, self._stream)
+
+    def warm_up(self) -> None:
+        """Launches even the steps with no threads, as a driver may load each kernel lazily."""
+        self._device.check_process()
+        with self._device.current():
+            self._launch([x._replace(groups=1) for x in self._launches if not x.groups])
+        super().warm_up()
 
     def _upload(self, data: Array, address: int) -> None:
         self._device.call("MemcpyHtoDAsync", address, data.ctypes.data, data.nbytes, self._stream)
@@ -177,10 +235,10 @@ class StreamProgram(Program):
                 for data, (buffer, offset, _) in zip(inputs, self.inputs, strict=False):
                     if data.size:
                         self._upload(data, self._buffers[buffer] + offset)
-                if self._graph is not None and len(steps) == self.step_count:
-                    device.call("GraphLaunch", self._graph, stream)
+                if len(steps) == self.step_count:
+                    self._launch_all()
                 else:
-                    self._launch(steps)
+                    self._launch(self._launches[steps.start : steps.stop])
                 for data, (buffer, offset, _) in zip(outputs, self.outputs, strict=False):
                     if data.size and buffer not in self._mapped:
                         source = self._buffers[buffer] + offset
@@ -196,6 +254,7 @@ class StreamProgram(Program):
     def release(self) -> None:
         with suppress(DeviceError):  # a lost device has nothing left to free
             self._device.check_process()
-            with self._device.current():
-                self._owned.close()
+            with self._device.current(), self._owned:
+                for owner in (*self._allocations.values(), self._recording):
+                    self._owned.push(owner)
         self._weights = {}

@@ -1,13 +1,50 @@
-"""Divides a program into submissions that end well before a GPU's watchdog would reset it.
+"""What the GPU backends share: buffers that grow, and submissions that end in good time.
 
-Mali, Adreno and V3D allow a job about half a second, and Windows two.
+A GPU's watchdog resets it if a job takes too long. Mali, Adreno and V3D allow about half a second,
+and Windows two.
 """
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Container, Iterator, Sequence
 
-from delegate.executable import Step
+from delegate.backends.base import Program
+from delegate.executable import ALIGNMENT, Executable, Step
 from delegate.sizes import ceil_div
 from delegate.targets.target import GpuApi, Target
+
+
+def aligned(nbytes: int) -> int:
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
+
+
+class GrowingProgram(Program):
+    """A program whose buffers grow to fit the sizes that it takes, and never shrink."""
+
+    def __init__(self, executable: Executable, target: Target) -> None:
+        super().__init__(executable)
+        self._largest_buffer = target.limits.buffer_bytes
+        self._capacities: dict[int, int] = {}  # by buffer
+
+    @abstractmethod
+    def _reallocate(self, buffer: int, nbytes: int) -> None:
+        """Frees a buffer's memory if it has any, and then gives it new memory."""
+
+    def _reserve(self, buffer: int, nbytes: int) -> None:
+        """Makes a buffer large enough. One that grows gets a quarter more, as it may grow again."""
+        if nbytes <= self._capacities.get(buffer, 0):
+            return
+        if buffer in self._capacities:
+            nbytes = max(nbytes, min(aligned(nbytes + nbytes // 4), self._largest_buffer))
+        self._capacities[buffer] = 0  # if there is no memory, smaller sizes can still be taken
+        self._reallocate(buffer, nbytes)
+        self._capacities[buffer] = nbytes
+
+    def _fit(self, sized: Executable, borrowed: Container[int]) -> None:
+        """Takes an executable's inputs and outputs, and reserves each buffer that is its own."""
+        self.inputs, self.outputs, self.step_count = sized.inputs, sized.outputs, len(sized.steps)
+        for buffer, nbytes in enumerate(sized.buffer_sizes):
+            if buffer not in borrowed:
+                self._reserve(buffer, nbytes)
 
 
 def api_of(target: Target) -> GpuApi:
@@ -15,11 +52,14 @@ def api_of(target: Target) -> GpuApi:
     return target.platform
 
 
-def slices(step: Step, target: Target) -> list[Step]:
-    """The launches of a step. If it is sliced, each has its first group as one more argument."""
+def slices(step: Step, target: Target, is_resizable: bool) -> list[Step]:
+    """The launches of a step. If it is sliced, each has its first group as one more argument.
+
+    There is always at least one, which has no threads if the step has none.
+    """
     api, limits = api_of(target), target.limits
-    if not api.must_slice(step.effort, step.groups, limits):
-        return [step]
+    if not (step.threads and api.must_slice(step.effort, step.groups, limits)):
+        return [step._replace(arguments=(*step.arguments, 0)) if is_resizable else step]
     groups = min(
         max(step.groups * api.most_effort // max(step.effort, 1), 1), limits.groups_per_axis
     )

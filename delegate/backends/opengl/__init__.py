@@ -12,7 +12,7 @@ from delegate.backends.base import Device, KernelDevice, Program, Upload, descri
 from delegate.backends.opengl import egl
 from delegate.backends.worker import Worker
 from delegate.errors import DeviceError
-from delegate.executable import Executable, Place, Step
+from delegate.executable import Executable, Place
 from delegate.executable.weights import Blob
 from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array
@@ -31,6 +31,7 @@ RENDERER, VERSION, EXTENSIONS = 0x1F01, 0x1F02, 0x1F03
 MAJOR_VERSION, MINOR_VERSION, EXTENSION_COUNT = 0x821B, 0x821C, 0x821D
 MAX_STORAGE_BLOCKS, MAX_STORAGE_BINDINGS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x0200
+STAGING = -1  # in place of a buffer's number
 DISCRETE = re.compile(
     r"GeForce|Quadro|RTX|Tesla|NVIDIA [A-Z]+\d|Radeon (RX|Pro|VII)|Arc\S* [AB]\d"
 )  # OpenGL cannot say
@@ -135,7 +136,7 @@ class OpenGlDevice(KernelDevice):
             self.call(lambda: program.allocate(executable))
             for source in counted(executable.code, "compiling shader"):  # singly, to heed Ctrl-C
                 self.call(partial(program.add_shader, source))
-            self.call(lambda: program.add_steps(executable.steps))
+            program.take_steps(executable)
         return program
 
     def check_errors(self, doing: str) -> None:
@@ -151,25 +152,40 @@ class OpenGlDevice(KernelDevice):
             )
 
 
+class _Shader:
+    """A compiled shader. It keeps its uniforms' values, so a launch sets only those that change."""
+
+    def __init__(self, compiled: Any) -> None:
+        self.compiled = compiled
+        self._uniforms: list[Any] = []
+        self._values: dict[int, int] = {}  # by position
+
+    def set_arguments(self, arguments: Sequence[int]) -> None:
+        for position in range(len(self._uniforms), len(arguments)):
+            self._uniforms.append(self.compiled.get(f"argument{position}", None))
+        for position, number in enumerate(arguments):
+            # The compiler removes a uniform that has no effect.
+            if self._values.get(position) != number and (uniform := self._uniforms[position]):
+                uniform.value = self._values[position] = number
+
+
 class _Launch(NamedTuple):
-    shader: Any
+    shader: _Shader
     places: Sequence[Place]
-    arguments: list[tuple[Any, int]]  # each uniform and its value
+    arguments: Sequence[int]
     groups: int
     effort: int
 
 
-class OpenGlProgram(Program):
+class OpenGlProgram(submissions.GrowingProgram):
     def __init__(self, device: OpenGlDevice, executable: Executable) -> None:
-        super().__init__(executable)
+        super().__init__(executable, device.target)
         self._device = device
-        self._buffers: list[Any] = []
-        self._shaders: list[Any] = []
+        self._buffers: dict[int, Any] = {}
+        self._shaders: list[_Shader] = []
         self._weights: dict[int, Upload] = {}
-        # NVIDIA's driver moves a mapped buffer to the host, so outputs go through the last one.
+        # NVIDIA's driver moves a mapped buffer to the host, so outputs go through one more.
         self._stages = device.info.kind is DeviceKind.DISCRETE_GPU
-        sizes = (place.nbytes for place in self.outputs)
-        self._staged_at = list(itertools.accumulate(sizes, initial=0))
 
     def allocate(self, executable: Executable) -> None:
         device = self._device
@@ -183,33 +199,47 @@ class OpenGlProgram(Program):
         self._weights = device.uploads.of(
             executable, upload, lambda buffer: device.worker.submit(buffer.release)
         )
-        staging = [max(self._staged_at[-1], 1)] * self._stages
-        for i, size in enumerate((*executable.buffer_sizes, *staging)):
-            shared = self._weights.get(i)
-            self._buffers.append(shared.buffer if shared else device.gl.buffer(reserve=size))
+        self._buffers = {i: shared.buffer for i, shared in self._weights.items()}
+        self._take_places(executable)
         for place, content in executable.constants:
             if place.buffer in self._weights:
                 continue
             self._buffers[place.buffer].write(content, offset=place.offset)
         device.check_errors("allocating")
 
+    def _take_places(self, sized: Executable) -> None:
+        self._fit(sized, borrowed=self._weights)
+        self._staged_at = list(itertools.accumulate((x.nbytes for x in self.outputs), initial=0))
+        if self._stages:
+            self._reserve(STAGING, self._staged_at[-1])
+
+    def _reallocate(self, buffer: int, nbytes: int) -> None:
+        if buffer in self._buffers:
+            self._buffers.pop(buffer).release()
+        self._buffers[buffer] = self._device.gl.buffer(reserve=nbytes)
+        self._device.check_errors("allocating")
+
     def add_shader(self, source: Blob) -> None:
-        self._shaders.append(self._device.gl.compute_shader(bytes(source).decode()))
+        self._shaders.append(_Shader(self._device.gl.compute_shader(bytes(source).decode())))
         self._device.check_errors("compiling")
 
-    def add_steps(self, steps: Sequence[Step]) -> None:
-        target = self._device.target
-        self._launches = [[*map(self._bind, submissions.slices(x, target))] for x in steps]
+    def take_steps(self, sized: Executable) -> None:
+        self._launches = [
+            [
+                _Launch(self._shaders[x.function], x.places, x.arguments, x.groups, x.effort)
+                for x in submissions.slices(step, self._device.target, sized.is_resizable)
+            ]
+            for step in sized.steps
+        ]
 
-    def _bind(self, step: Step) -> _Launch:
-        shader = self._shaders[step.function]
-        # The compiler removes a uniform that has no effect.
-        uniforms = [shader.get(f"argument{i}", None) for i in range(len(step.arguments))]
-        arguments = [pair for pair in zip(uniforms, step.arguments, strict=True) if pair[0]]
-        return _Launch(shader, step.places, arguments, step.groups, step.effort)
+    def resize(self, sized: Executable) -> bool:
+        self._device.call(lambda: self._take_places(sized))
+        self.take_steps(sized)
+        return True
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
-        launches = list(itertools.chain(*self._launches[steps.start : steps.stop]))
+        chosen = itertools.chain(*self._launches[steps.start : steps.stop])
+        launches = [launch for launch in chosen if launch.groups]
         self._device.call(lambda: self._replay(inputs, outputs, launches))
 
     def warm_up(self) -> None:
@@ -224,9 +254,8 @@ class OpenGlProgram(Program):
         for count, (shader, places, arguments, groups, _) in enumerate(launches, 1):
             for slot, (buffer, offset, nbytes) in enumerate(places):
                 self._buffers[buffer].bind_to_storage_buffer(slot, offset=offset, size=nbytes)
-            for uniform, number in arguments:
-                uniform.value = number
-            shader.run(groups)
+            shader.set_arguments(arguments)
+            shader.compiled.run(groups)
             device.barrier(STORAGE_BARRIER)
             if count in starts or (period and count % period == 0):
                 device.flush()  # it ends the job that the watchdog times
@@ -244,18 +273,18 @@ class OpenGlProgram(Program):
         for data, place, at in sinks if self._stages else ():
             source, size = buffers[place.buffer], data.nbytes
             device.gl.copy_buffer(
-                buffers[-1], source, size, read_offset=place.offset, write_offset=at
+                buffers[STAGING], source, size, read_offset=place.offset, write_offset=at
             )
         device.gl.finish()
         device.check_reset()  # a lost context maps no buffer, and moderngl would read address zero
         for data, place, at in sinks:
-            buffer, offset = (-1, at) if self._stages else (place.buffer, place.offset)
+            buffer, offset = (STAGING, at) if self._stages else (place.buffer, place.offset)
             buffers[buffer].read_into(data, size=data.nbytes, offset=offset)
         device.check_errors("running")
 
     def release(self) -> None:
-        own = (buffer for i, buffer in enumerate(self._buffers) if i not in self._weights)
-        resources = [*own, *self._shaders]
-        self._buffers, self._shaders, self._launches, self._weights = [], [], [], {}
+        own = (buffer for i, buffer in self._buffers.items() if i not in self._weights)
+        resources = [*own, *(shader.compiled for shader in self._shaders)]
+        self._buffers, self._shaders, self._launches, self._weights = {}, [], [], {}
         # Not waited for: the garbage collector may be running on the worker itself.
         self._device.worker.submit(lambda: [resource.release() for resource in resources])

@@ -91,6 +91,8 @@ class VulkanDevice(KernelDevice):
         program = VulkanProgram(self, executable)
         with program.released_on_failure():
             self.call(lambda: program.allocate(executable))
-            for number in counted(range(len(executable.steps)), "compiling step"):  # heeds Ctrl-C
-                self.call(partial(program.add_step, executable, number))
+            one_of_each = {step.function: step for step in executable.steps}
+            for step in counted(one_of_each.values(), "compiling shader"):  # singly, to heed Ctrl-C
+                self.call(partial(program.add_pipeline, executable, step))
+            self.call(lambda: program.take_steps(executable))
         return program
