@@ -19,6 +19,7 @@ from delegate.executable.weights import Blob
 from delegate.gpu_backend import BackendName
 from delegate.graph import Array
 from delegate.process import forking
+from delegate.process.memory import PAGE, aligned_bytes, immortal
 from delegate.report import DeviceInfo, DeviceKind
 from delegate.targets.target import Target
 
@@ -130,6 +131,17 @@ class IoType(Enum):
     FINITE = "floats, of which none may be infinite or NaN"
 
 
+# The address that kernels are given for a zero-copy buffer whose tensor is empty.
+SPARE_PAGE: int = immortal(aligned_bytes(PAGE)).ctypes.data
+
+
+class Ports(NamedTuple):
+    """The address of the Port through which a resizable call has each tensor's shape."""
+
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+
+
 class NativeCall(NamedTuple):
     """A native call of a program: `function(argument)` gives zero if it has answered.
 
@@ -141,18 +153,30 @@ class NativeCall(NamedTuple):
     slots: Sequence[int]  # the words that take the address of each input, and then each output
     memory: object  # that the addresses point into
     find_in_library: Callable[[str], int]  # gives the address of a runtime library's function
+    ports: Ports | None = None  # if it takes many shapes. Its argument is then a Resizer.
 
 
 class NativeProgram(Program):
     """A program that follows an executable's jumps by itself, and that native code can call."""
+
+    @property
+    @abstractmethod
+    def scratch_bytes(self) -> int:
+        """The present size of the buffers that hold no constants and are not the caller's."""
 
     @abstractmethod
     def run_whole(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Runs every block. After a failure, only the status is copied out."""
 
     @abstractmethod
-    def native_call(self, types: Sequence[IoType]) -> NativeCall:
-        """Prepares a native call, given the type of each input and then of each output."""
+    def native_call(
+        self, types: Sequence[IoType], resizable: Executable | None = None
+    ) -> NativeCall:
+        """Prepares a native call, given the type of each input and then of each output.
+
+        Given the resizable executable that the program was sized from, the call takes any shapes
+        that its guards admit. It shares the program's buffers, and changes no other size.
+        """
 
 
 class KernelDevice(Device, ABC):

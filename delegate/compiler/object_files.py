@@ -55,12 +55,12 @@ class ObjectFiles:
                     self._job_of(self._open)
             return self._found[kernel]
 
-    def code_for(self, kernels: Sequence[Kernel]) -> Code:
+    def code_for(self, kernels: Sequence[Kernel], is_resizable: bool = False) -> Code:
         found = [self.add(kernel) for kernel in counted(kernels, "compiling launch")]
         functions = {function: number for number, function in enumerate(dict.fromkeys(found))}
         modules = list(dict.fromkeys(module for _, module in functions))
         jobs = list(map(self._job_of, modules))
-        library = _runtime_library(self._processor)
+        library = _runtime_library(self._processor, is_resizable)
         files = [job.result() for job in counted(jobs, "compiling part")]
         for module in modules:  # no sooner, as a forked child may have to compile them itself
             module.functions = {}
@@ -79,5 +79,5 @@ class ObjectFiles:
 
 
 @cache
-def _runtime_library(processor: Processor) -> bytes:
-    return compile_module(processor, runtime_library.source(processor.architecture))
+def _runtime_library(processor: Processor, is_resizable: bool) -> bytes:
+    return compile_module(processor, runtime_library.source(processor.architecture, is_resizable))

@@ -51,6 +51,7 @@ class _Partition:
         self.graph, self.precision, self.closed = graph, precision, False
         self.needs_input_values = bool(shaping_inputs(graph))
         self.output_shapes: list[Shape] = []
+        self.has_late_outputs = False
         self.fast_path: FastPath | None = None
         self.specialised: Graph | None = None
 

@@ -49,6 +49,7 @@ class PartitionRunner(Protocol):
 
     graph: Graph
     output_shapes: list[Shape]
+    has_late_outputs: bool  # whether `run` gives new arrays for the outputs that are not variables
     fast_path: FastPath | None
 
     @property
@@ -69,6 +70,7 @@ class Session:
         self._observer: Observer | None = None
         self.graph, self.placement = graph, Placement(graph, selector, settings)
         self.output_shapes: list[Shape] = []
+        self.has_late_outputs = False
         self.float16 = Float16History() if settings.precision.float16 else None
         self.launches, self.main_type = 0, main_type(graph)
         self.closed = False

@@ -162,6 +162,7 @@ class Context(Structure):
 
 _malloc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).malloc
 _malloc.argtypes, _malloc.restype = (c_size_t,), c_void_p
+MALLOC = ctypes.cast(_malloc, c_void_p).value or 0  # for native code that makes arrays
 
 
 def read_array(address: int | None, element: Any = c_int) -> tuple[Any, ...]:

@@ -1,11 +1,14 @@
 """A delegate node in the interpreter: passes its tensors to and from a session."""
 
 import math
+from collections.abc import Sequence
 from ctypes import addressof, c_uint64
 
 import numpy as np
 
+from delegate.backends.base import Ports
 from delegate.codegen.native.abi import TensorLink
+from delegate.codegen.native.resizing.abi import PortLink
 from delegate.graph import Array, Shape, Tensor
 from delegate.partition.resources import Accesses
 from delegate.process.interrupts import CallAttempt
@@ -39,8 +42,12 @@ class DelegateNode:
         self._held = {x: variables.value(y) for x, y in (accesses.read | accesses.written).items()}
         self._input_shapes: list[Shape] = []
         self._indices = [x.index for x in (*self._inputs, *self._outputs) if x not in self._held]
+        self._results = {  # the outputs that are not variables, by position
+            at: x for at, x in enumerate(self._outputs) if not (x.is_variable or x in self._held)
+        }
         self._addresses: list[int | None] | None = None  # of the tensors when they were viewed
         self._answered: CallAttempt | None = None  # the last whose results were all computed
+        self._resizes_natively = False  # so that the shapes that we last read may be stale
         session.fast_path = self
 
     def prepare(self, may_compile: bool) -> None:
@@ -48,9 +55,7 @@ class DelegateNode:
         self._read_shapes()
         if self.session.needs_input_values:
             self.close()
-            for tensor in self._outputs:
-                if not tensor.is_variable:
-                    self.subgraph.make_dynamic(tensor.index)
+            self._make_results_dynamic()
         else:
             self.session.prepare(self._input_shapes)
             self._resize_outputs()
@@ -68,30 +73,65 @@ class DelegateNode:
         self._variables.after(self._accesses)
 
     def _compute(self, may_compile: bool) -> None:
-        if self.session.needs_input_values:
+        session = self.session
+        if session.needs_input_values or self._resizes_natively:
             self._read_shapes()
-            self.session.prepare(self._input_shapes, self._arrays(self._inputs, self._input_shapes))
+            values = self._arrays(self._inputs, self._input_shapes)
+            session.prepare(self._input_shapes, values if session.needs_input_values else ())
             self._resize_outputs()
         addresses = self.subgraph.addresses(self._indices)
         if addresses != self._addresses:
             self._view_tensors()
             self._addresses = addresses
         self._variables.before(self._accesses)
-        self.session.run(*self._views, may_compile)
+        inputs, outputs = self._views
+        if not session.has_late_outputs:
+            session.run(inputs, outputs, may_compile)
+            return
+        session.run(inputs, answers := list(outputs), may_compile)
+        for position, tensor in self._results.items():
+            answer = answers[position]
+            self.subgraph.resize(tensor.index, answer.shape)
+            self.subgraph.array(tensor.index, tensor.dtype, answer.shape)[...] = answer
 
     def _view_tensors(self) -> None:
         """Views the tensors as arrays. A variable's new value goes to one of our own at first."""
-        outputs = self._arrays(self._outputs, self.session.output_shapes)
+        shapes = list(self.session.output_shapes)
+        for position in self._results if self.session.has_late_outputs else ():
+            shapes[position] = (0,)
+        outputs = self._arrays(self._outputs, shapes)
         self._updates: list[tuple[Array, Array]] = []
-        for position, (tensor, variable) in enumerate(zip(self._outputs, outputs, strict=True)):
-            if tensor.is_variable or tensor in self._held:
+        for position, variable in enumerate(outputs):
+            if position not in self._results:
                 outputs[position] = aligned_array(variable.shape, variable.dtype)
                 self._updates.append((variable, outputs[position]))
         self._views = self._arrays(self._inputs, self._input_shapes), outputs
 
     def open(self, route: NativeRoute) -> None:
-        comparable = not any(each.itemsize % 4 for each in route.expected.values())
-        if not (comparable and self._variables.are_settled(self._accesses)):
+        if not self._variables.are_settled(self._accesses):
+            return
+        if route.call.ports:
+            self._open_resizing(route, route.call.ports)
+        else:
+            self._open_fixed(route)
+
+    def _open_resizing(self, route: NativeRoute, ports: Ports) -> None:
+        for position, tensor in enumerate((*self._inputs, *self._outputs)):
+            if tensor in self._held:
+                c_uint64.from_address(route.slots[position]).value = self._held[tensor].ctypes.data
+
+        def links(tensors: Sequence[Tensor], addresses: Sequence[int]) -> list[PortLink]:
+            pairs = zip(tensors, addresses, strict=False)  # tables may follow the inputs
+            return [
+                PortLink(x.index, port, x.is_variable) for x, port in pairs if x not in self._held
+            ]
+
+        self._resizes_natively = True
+        inputs, outputs = links(self._inputs, ports.inputs), links(self._outputs, ports.outputs)
+        self.fast_path.open_resizing(route.call, inputs, outputs)
+
+    def _open_fixed(self, route: NativeRoute) -> None:
+        if any(each.itemsize % 4 for each in route.expected.values()):  # they are compared as ints
             return
         expected, constants = (
             {position: np.ascontiguousarray(array) for position, array in each.items()}
@@ -111,6 +151,7 @@ class DelegateNode:
                 return
             elif slot and nbytes:
                 c_uint64.from_address(slot).value = self._held[tensor].ctypes.data
+        self._resizes_natively = False
         self.fast_path.open(route.call, links, (expected, constants, dims))
 
     def close(self) -> None:
@@ -123,7 +164,14 @@ class DelegateNode:
             for each in self._inputs
         ]
 
+    def _make_results_dynamic(self) -> None:
+        for tensor in self._results.values():
+            self.subgraph.make_dynamic(tensor.index)
+
     def _resize_outputs(self) -> None:
+        if self.session.has_late_outputs:
+            self._make_results_dynamic()
+            return
         for tensor, shape in zip(self._outputs, self.session.output_shapes, strict=True):
             if tensor not in self._held:
                 self.subgraph.resize(tensor.index, shape)

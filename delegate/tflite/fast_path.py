@@ -13,8 +13,9 @@ from ctypes import addressof, c_uint64
 from functools import cache
 from typing import Any
 
-from delegate.backends.base import NativeCall
-from delegate.codegen.native.abi import FastPathState, TensorLink
+from delegate.backends.base import SPARE_PAGE, NativeCall
+from delegate.codegen.native.abi import FastPathState, FixedRoute, TensorLink
+from delegate.codegen.native.resizing.abi import PortLink, Resizer, ResizingRoute
 from delegate.tflite import capi
 
 POLL_SECONDS = 0.0005
@@ -32,12 +33,30 @@ class NativeFastPath:
 
     def open(self, call: NativeCall, links: Sequence[TensorLink], memory: object) -> None:
         """Sends later calls to the native call. The links' addresses point into `memory`."""
-        state, array = self._state, (TensorLink * len(links))(*links)
+        array = (TensorLink * len(links))(*links)
+        route = FixedRoute(call.function, call.argument, addressof(array), len(links))
         self.close()
-        self._entries = _entries(call.find_in_library)
-        self._memory = call, array, memory
-        state.function, state.argument = call.function, call.argument
-        state.links, state.link_count, state.is_open = addressof(array), len(links), True
+        self._entries = entries = _entries(call.find_in_library)
+        self._take(route, entries.of("prepare_fixed", "invoke_fixed"), (call, array, memory))
+
+    def open_resizing(
+        self, call: NativeCall, inputs: Sequence[PortLink], outputs: Sequence[PortLink]
+    ) -> None:
+        """Sends later calls, and resizes too, to a native call that takes many shapes."""
+        route = ResizingRoute(call.argument, malloc=capi.MALLOC, spare=SPARE_PAGE)
+        arrays = [(PortLink * len(links))(*links) for links in (inputs, outputs)]
+        route.inputs, route.outputs = map(addressof, arrays)
+        route.input_count, route.output_count = map(len, arrays)
+        self.close()
+        self._entries = entries = _entries(call.find_in_library)
+        resizer = Resizer.from_address(call.argument)
+        (resizer.deliver,), resizer.receiver = entries.of("link_late_outputs"), addressof(route)
+        self._take(route, entries.of("prepare_resizing", "invoke_resizing"), (call, arrays))
+
+    def _take(self, route: ctypes.Structure, functions: Sequence[int], memory: object) -> None:
+        state, self._memory = self._state, (route, memory)
+        state.try_prepare, state.try_invoke = functions
+        state.route, state.is_open = addressof(route), True
 
     def close(self) -> None:
         if self._memory is None:
@@ -72,6 +91,10 @@ class _Entries:
     def __init__(self, find: Callable[[str], int]) -> None:
         self.prepare, self.invoke = find("fast_path_prepare"), find("fast_path_invoke")
         self.close = ctypes.PYFUNCTYPE(c_uint64, c_uint64)(find("fast_path_close"))
+        self._find = cache(find)
+
+    def of(self, *names: str) -> list[int]:
+        return list(map(self._find, names))
 
 
 _entries = cache(_Entries)

@@ -8,6 +8,7 @@ from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_int, c_int64, c_long, c_v
 from functools import cache
 
 from delegate.backends.cpu.host import load_for_ever
+from delegate.backends.cpu.structs import function_address
 from delegate.codegen.native.abi import Call, Pool, PoolList, Worker
 from delegate.codegen.native.toolchain import MachineCode
 from delegate.errors import DeviceError
@@ -15,10 +16,6 @@ from delegate.executable.weights import Blob
 from delegate.process import forking
 from delegate.process.cores import big_cores, core_count
 from delegate.process.memory import aligned_bytes, immortal
-
-
-def _address(function: object) -> int:
-    return ctypes.cast(function, c_void_p).value or 0  # type: ignore[arg-type]
 
 
 @contextmanager
@@ -50,8 +47,8 @@ def _start_pool(library: MachineCode, workers: int) -> int:
     give_way = ctypes.CDLL(None).sched_yield if posix else ctypes.CDLL("kernel32").SwitchToThread
     memory = immortal(aligned_bytes(sizeof(Pool) + workers * sizeof(Worker)))
     pool = Pool.from_address(memory.ctypes.data)
-    pool.workers, pool.give_way = workers, _address(give_way)
-    pool.acquire, pool.release = _address(acquire), _address(python.PyThread_release_lock)
+    pool.workers, pool.give_way = workers, function_address(give_way)
+    pool.acquire, pool.release = map(function_address, (acquire, python.PyThread_release_lock))
     for number in range(1, workers):
         helper = Worker.from_address(addressof(pool) + sizeof(Pool) + number * sizeof(Worker))
         helper.lock, helper.pool, helper.number = allocate(), addressof(pool), number
@@ -67,7 +64,7 @@ class Pools:
 
     def __init__(self, library: MachineCode, workers: int) -> None:
         self.library = library
-        self._workers, self._starting = workers, forking.renewed_lock()
+        self.workers, self._starting = workers, forking.renewed_lock()
         self.run_call = library.address_of("run_call")
         self._run_call = CFUNCTYPE(c_int64, c_void_p)(self.run_call)
         most = max(core_count() // workers, 1)
@@ -90,19 +87,28 @@ class Pools:
             count = self._list.started
             busy = all(Pool.from_address(pool).taken for pool in self._pools[:count])
             if busy and count < self._list.most:
-                self._pools[count] = _start_pool(self.library, self._workers)
+                self._pools[count] = _start_pool(self.library, self.workers)
                 self._list.started = count + 1
 
     def _forget(self) -> None:
         self._list.started = 0
 
 
-_libraries: list[MachineCode] = []
+_libraries: dict[bool, MachineCode] = {}  # by whether it is loaded for its resizing functions
 _pools = cache(Pools)
+
+
+def _first_library(runtime_library: Blob, for_resizing: bool) -> MachineCode:
+    if for_resizing not in _libraries:
+        _libraries.setdefault(for_resizing, load_for_ever(bytes(runtime_library)))
+    return _libraries[for_resizing]
 
 
 def pools_of(runtime_library: Blob, workers: int) -> Pools:
     """The process's pools of that size. The first executable's runtime library serves them all."""
-    if not _libraries:
-        _libraries.append(load_for_ever(bytes(runtime_library)))
-    return _pools(_libraries[0], workers)
+    return _pools(_first_library(runtime_library, for_resizing=False), workers)
+
+
+def resizing_library(runtime_library: Blob) -> MachineCode:
+    """The first resizable executable's runtime library, which resizes for them all."""
+    return _first_library(runtime_library, for_resizing=True)

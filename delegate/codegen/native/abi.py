@@ -4,6 +4,7 @@ import ctypes
 from enum import IntEnum
 from typing import Any
 
+WORD_BYTES = 8
 LINE_WORDS = 16  # 128 bytes
 
 
@@ -22,7 +23,14 @@ class Step(ctypes.Structure):
         "table",
         "items",
         "shared",  # 0 unless helpers take part. Each then claims 1 in this many of what is left.
+        "counter",  # the word of its table that takes the turn, or null
     )
+
+
+class Job(ctypes.Structure):
+    """Neighbouring steps, which run so many times over. It is shared if any of them is."""
+
+    _fields_ = words("steps", "step_count", "turns", "shared")
 
 
 class Pool(ctypes.Structure):
@@ -31,8 +39,8 @@ class Pool(ctypes.Structure):
     _fields_ = (
         # These never change. The last three are the system's functions.
         *_line("workers", "acquire", "release", "give_way"),
-        # The posted job. `steps` is null between jobs, and `serial` counts them.
-        *_line("steps", "step_count", "float_mode", "serial"),
+        # `job` is null between jobs, and `serial` counts them.
+        *_line("job", "float_mode", "serial"),
         *_line("finished"),  # how many of the job's items
         *_line("inside"),  # how many helpers may be reading its steps
         *_line("taken"),  # by a call
@@ -56,7 +64,7 @@ class PoolList(ctypes.Structure):
 class Block(ctypes.Structure):
     """An executable's basic block, with addresses in place of its numbers."""
 
-    _fields_ = words("steps", "step_count", "shared", "condition", "target")
+    _fields_ = words("jobs", "job_count", "condition", "target")
 
 
 class Transfer(IntEnum):
@@ -96,6 +104,9 @@ class Call(ctypes.Structure):
         *("error_flags", "error_flag_count", "relocations", "relocation_count"),
         "pools",  # null if no step is shared
         "waits_for_pools",  # whether to stop, and not run alone, when another could be started
+        # Null, or a function that is called after each block, with `follower` and the numbers of
+        # that block and the next. It returns whether to stop.
+        *("follow", "follower"),
     )
 
 
@@ -112,17 +123,25 @@ class TensorLink(ctypes.Structure):
     )
 
 
+class FixedRoute(ctypes.Structure):
+    """The way from a node to a native call that takes one set of shapes."""
+
+    _fields_ = words("function", "argument", "links", "link_count")
+
+
 class FastPathState(ctypes.Structure):
     """The state of one node's fast path, which is that node's `user_data`."""
 
     _fields_ = words(
         *("is_open", "inside"),  # each side sets its own before it looks at the other's
-        *("function", "argument", "links", "link_count"),
+        # Two functions of the route and the context, which return whether they decline.
+        *("try_prepare", "try_invoke", "route"),
         *("prepare", "invoke"),  # the host's own
     )
 
 
 HOST_OK = 0  # kTfLiteOk
+HOST_DYNAMIC, HOST_CUSTOM = 4, 6  # kTfLiteDynamic and kTfLiteCustom
 
 
 class HostNode(ctypes.Structure):
@@ -134,7 +153,7 @@ class HostNode(ctypes.Structure):
 class HostContext(ctypes.Structure):
     """The start of a TfLiteContext."""
 
-    _fields_ = words("tensor_count", "get_execution_plan", "tensors")
+    _fields_ = words("tensor_count", "get_execution_plan", "tensors", "impl", "resize_tensor")
 
 
 class HostTensor(ctypes.Structure):

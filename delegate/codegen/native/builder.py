@@ -6,6 +6,7 @@ Every value is a 64-bit word: an unsigned number, an address, or a truth that is
 from __future__ import annotations
 
 import ctypes
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -64,13 +65,27 @@ class Word:
     def differs_from(self, other: Operand) -> Word:
         return self._comparison("ne", other)
 
+    def is_less_than(self, other: Operand) -> Word:
+        """Compares the words as signed numbers."""
+        return self._comparison("slt", other)
+
+    def choose(self, if_true: Operand, if_false: Operand) -> Word:
+        """Picks a word by this truth, with no branch."""
+        truth = self._arithmetic("icmp ne", 0)
+        return self.f.compute(f"select i1 {truth}, i64 {if_true}, i64 {if_false}")
+
     def at_least(self, other: Operand) -> Word:
         return self.f.compute(f"call i64 @llvm.umax.i64(i64 {self}, i64 {other})")
 
+    def signed_minimum(self, other: Operand) -> Word:
+        return self.f.compute(f"call i64 @llvm.smin.i64(i64 {self}, i64 {other})")
+
+    def signed_maximum(self, other: Operand) -> Word:
+        return self.f.compute(f"call i64 @llvm.smax.i64(i64 {self}, i64 {other})")
+
     def clamped(self, low: int, high: int) -> Word:
         """The word, read as a signed number and clamped."""
-        raised = self.f.compute(f"call i64 @llvm.smax.i64(i64 {self}, i64 {low})")
-        return self.f.compute(f"call i64 @llvm.smin.i64(i64 {raised}, i64 {high})")
+        return self.signed_maximum(low).signed_minimum(high)
 
     @property
     def cell(self) -> Cell:
@@ -79,6 +94,7 @@ class Word:
 
 
 Operand = Word | int
+Definition = Callable[..., Word | None]  # a Python function that writes a native one
 
 
 @dataclass(frozen=True)
@@ -100,6 +116,9 @@ class Cell:
         """Loads 32 bits, and extends their sign."""
         narrow = self.f.compute(f"load i32, ptr {self.pointer}, align 4")
         return self.f.compute(f"sext i32 {narrow} to i64")
+
+    def load_byte(self) -> Word:
+        return self.f.compute(f"zext i8 {self.f.compute(f'load i8, ptr {self.pointer}')} to i64")
 
     def store_int32(self, value: Word) -> None:
         narrow = self.f.compute(f"trunc i64 {value} to i32")
@@ -138,15 +157,19 @@ class Function:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._names = 0
+        self._label = "%entry"  # of the basic block that is being written
 
     @classmethod
-    def define(cls, build: Callable[..., Word | None], parameters: int) -> str:
-        """The IR of a function that has `build`'s name, and returns what it does, or zero."""
-        f = cls()
+    def define(cls, build: Definition) -> str:
+        """The IR of a function that has `build`'s name, and returns what it does, or zero.
+
+        `build` is given the Function, and then a word for each of its other parameters.
+        """
+        f, parameters = cls(), len(inspect.signature(build).parameters) - 1
         words = [Word(f, f._name()) for _ in range(parameters)]
         ending = f"ret i64 {build(f, *words) or 0}"
         heading = f"@{build.__name__}({', '.join(f'i64 {each}' for each in words)})"
-        return "\n".join([f"define i64 {heading} nounwind {{", *f._lines, ending, "}"])
+        return "\n".join([f"define i64 {heading} nounwind {{", "entry:", *f._lines, ending, "}"])
 
     def emit(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -162,14 +185,23 @@ class Function:
         cell.store(initial)
         return cell
 
-    def call(self, address: Word, *arguments: Operand) -> Word:
-        """Calls a C function of integers and pointers, all of which travel in registers."""
-        function = self.compute(f"inttoptr i64 {address} to ptr")
+    def call(self, callee: Word | Definition, *arguments: Operand) -> Word:
+        """Calls a C function of integers and pointers, all of which travel in registers.
+
+        The callee is an address, or the definition of a function in the same module.
+        """
+        function = callee.cell.pointer if isinstance(callee, Word) else f"@{callee.__name__}"
         return self.compute(f"call i64 {function}({', '.join(f'i64 {x}' for x in arguments)})")
 
     def copy(self, target: Word, source: Word, nbytes: Word) -> None:
         pointers = ", ".join(f"ptr {each.cell.pointer}" for each in (target, source))
         self.emit(f"call void @llvm.memmove.p0.p0.i64({pointers}, i64 {nbytes}, i1 0)")
+
+    def return_if(self, condition: Word, result: Operand) -> None:
+        leaving, after = self._name(), self._name()
+        self._branch(condition, leaving, after, resume=leaving)
+        self.emit(f"ret i64 {result}")
+        self._resume(after)
 
     @contextmanager
     def when(self, condition: Word) -> Iterator[None]:
@@ -193,12 +225,15 @@ class Function:
 
     @contextmanager
     def each(self, first: Operand, end: Operand) -> Iterator[Word]:
-        counter = self.variable(first)
+        """Counts in a register, where a variable would make each turn wait for memory."""
+        number, following, last = Word(self, self._name()), self._name(), self._name()
+        before = self._label
         with self.loop() as leave_if:
-            number = counter.load()
+            self.emit(f"{number} = phi i64 [{first}, {before}], [{following}, {last}]")
             leave_if(number >= end)
             yield number
-            counter.store(number + 1)
+            self._jump(last, resume=last)
+            self.emit(f"{following} = add i64 {number}, 1")
 
     @contextmanager
     def records(self, layout: type[ctypes.Structure], first: Cell, count: Cell) -> Iterator[Record]:
@@ -209,10 +244,16 @@ class Function:
 
     def _branch(self, condition: Word, if_true: str, if_false: str, resume: str) -> None:
         truth = self.compute(f"icmp ne i64 {condition}, 0")
-        self._lines += [f"br i1 {truth}, label {if_true}, label {if_false}", f"{resume[1:]}:"]
+        self.emit(f"br i1 {truth}, label {if_true}, label {if_false}")
+        self._resume(resume)
 
     def _jump(self, label: str, resume: str) -> None:
-        self._lines += [f"br label {label}", f"{resume[1:]}:"]
+        self.emit(f"br label {label}")
+        self._resume(resume)
+
+    def _resume(self, label: str) -> None:
+        self._label = label
+        self.emit(f"{label[1:]}:")
 
     def _name(self) -> str:
         self._names += 1

@@ -1,23 +1,21 @@
 """The runtime library's `prepare` and `invoke`, which the interpreter calls for a delegate node.
 
-They check that the node's tensors are as a call was prepared for, and then make that native call.
-Whatever they cannot deal with goes on to the host's own functions.
+They follow a *route* to a native call. A fixed one checks that the node's tensors are as the call
+was prepared for. Whatever a route cannot deal with goes on to the host's own functions.
 """
 
 from delegate.codegen.native.abi import (
     HOST_OK,
     FastPathState,
+    FixedRoute,
     HostContext,
     HostNode,
     HostTensor,
     TensorLink,
 )
-from delegate.codegen.native.builder import Function, Order, Record, Word
+from delegate.codegen.native.builder import Cell, Function, Order, Record, Word
 
-
-def source() -> str:
-    functions = (fast_path_prepare, 2), (fast_path_invoke, 2), (fast_path_close, 1)
-    return "\n".join(Function.define(*each) for each in functions)
+DECLINED = 1
 
 
 def fast_path_close(f: Function, address: Word) -> Word:
@@ -28,54 +26,65 @@ def fast_path_close(f: Function, address: Word) -> Word:
 
 
 def fast_path_prepare(f: Function, context: Word, node: Word) -> Word:
-    """The node's `prepare`, which has nothing to do while no shape has changed."""
-    state, changed = Record(FastPathState, Record(HostNode, node).user_data.load()), f.variable(1)
-    state.inside.store(1, Order.SEQ_CST)
-    with f.when(state.is_open.load(Order.SEQ_CST)):
-        changed.store(0)
-        with f.records(TensorLink, state.links, state.link_count) as link:
-            wanted, found = link.dims.load(), _tensor(context, link).dims.load()
-            count = wanted.cell.load_int32() + 1  # the rank comes first
-            changed.store(changed.load() | _differ(f, wanted, found, count))
-    return _leave(f, state, changed.load(), state.prepare.load(), context, node)
+    state = Record(FastPathState, Record(HostNode, node).user_data.load())
+    return _attempt(f, state, state.try_prepare, state.prepare, context, node)
 
 
 def fast_path_invoke(f: Function, context: Word, node: Word) -> Word:
-    state, declined = Record(FastPathState, Record(HostNode, node).user_data.load()), f.variable(1)
-    state.inside.store(1, Order.SEQ_CST)
-    with f.when(state.is_open.load(Order.SEQ_CST)):
-        declined.store(0)
-        with (
-            f.records(TensorLink, state.links, state.link_count) as link,
-            f.when(link.nbytes.load()),
-        ):
-            tensor, nbytes = _tensor(context, link), link.nbytes.load()
-            data = tensor.data.load()
-            usable = data.differs_from(0) & (tensor.bytes.load() >= nbytes)
-            declined.store(declined.load() | usable.equals(0))
-            with f.when(usable):
-                with f.when(slot := link.slot.load()):
-                    slot.cell.store(data)
-                with f.when(expected := link.expected.load()):
-                    declined.store(declined.load() | _differ(f, expected, data, nbytes // 4))
-                with f.when(constant := link.constant.load()):
-                    f.copy(data, constant, nbytes)
-        with f.when(declined.load().equals(0)):
-            declined.store(f.call(state.function.load(), state.argument.load()))
-    return _leave(f, state, declined.load(), state.invoke.load(), context, node)
+    state = Record(FastPathState, Record(HostNode, node).user_data.load())
+    return _attempt(f, state, state.try_invoke, state.invoke, context, node)
 
 
-def _leave(f: Function, state: Record, declined: Word, python: Word, *arguments: Word) -> Word:
-    state.inside.store(0, Order.RELEASE)
-    status = f.variable(HOST_OK)
-    with f.when(declined):
-        status.store(f.call(python, *arguments))
-    return status.load()
+def prepare_fixed(f: Function, address: Word, context: Word) -> None:
+    """Has nothing to do while no shape has changed, and otherwise declines."""
+    route = Record(FixedRoute, address)
+    with f.records(TensorLink, route.links, route.link_count) as link:
+        wanted, found = link.dims.load(), tensor_of(context, link).dims.load()
+        count = wanted.cell.load_int32() + 1  # the rank comes first
+        f.return_if(_differ(f, wanted, found, count), DECLINED)
 
 
-def _tensor(context: Word, link: Record) -> Record:
+def invoke_fixed(f: Function, address: Word, context: Word) -> Word:
+    route = Record(FixedRoute, address)
+    with f.records(TensorLink, route.links, route.link_count) as link, f.when(link.nbytes.load()):
+        nbytes = link.nbytes.load()
+        data = data_of(f, tensor_of(context, link), nbytes)
+        with f.when(slot := link.slot.load()):
+            slot.cell.store(data)
+        with f.when(expected := link.expected.load()):
+            f.return_if(_differ(f, expected, data, nbytes // 4), DECLINED)
+        with f.when(constant := link.constant.load()):
+            f.copy(data, constant, nbytes)
+    return f.call(route.function.load(), route.argument.load())
+
+
+FUNCTIONS = (fast_path_close, fast_path_prepare, fast_path_invoke, prepare_fixed, invoke_fixed)
+
+
+def tensor_of(context: Word, link: Record) -> Record:
     """The link's tensor, found afresh as the interpreter's array moves when it grows."""
     return Record.at(HostTensor, Record(HostContext, context).tensors.load(), link.index.load())
+
+
+def data_of(f: Function, tensor: Record, nbytes: Word) -> Word:
+    """The address of a tensor's data. The function declines unless there is that much."""
+    data = tensor.data.load()
+    f.return_if(data.equals(0) | (tensor.bytes.load() >= nbytes).equals(0), DECLINED)
+    return data
+
+
+def _attempt(
+    f: Function, state: Record, ours: Cell, hosts: Cell, context: Word, node: Word
+) -> Word:
+    """Calls our function if the path is open, and then the host's unless ours has answered."""
+    declined = f.variable(DECLINED)
+    state.inside.store(1, Order.SEQ_CST)
+    with f.when(state.is_open.load(Order.SEQ_CST)):
+        declined.store(f.call(ours.load(), state.route.load(), context))
+    fallback = hosts.load()  # once we have left, the state may be freed
+    state.inside.store(0, Order.RELEASE)
+    f.return_if(declined.load().equals(0), HOST_OK)
+    return f.call(fallback, context, node)
 
 
 def _differ(f: Function, first: Word, second: Word, count: Word) -> Word:

@@ -8,24 +8,28 @@ from ctypes import sizeof
 
 from delegate.codegen.native import fast_path
 from delegate.codegen.native.abi import (
+    WORD_BYTES,
     Block,
     Call,
     ErrorFlag,
     IoBinding,
+    Job,
     Pool,
     PoolList,
     Relocation,
     Transfer,
 )
-from delegate.codegen.native.builder import Function, Order, Record, Word
+from delegate.codegen.native.builder import Definition, Function, Order, Record, Word
+from delegate.codegen.native.resizing import calls as resizing_calls
+from delegate.codegen.native.resizing import fast_path as resizing_fast_path
 from delegate.codegen.native.scheduler import Scheduler
 from delegate.graph.interval import INT32
 
-WORD_BYTES = 8
 EXPONENTS, CARRIES, SIGNS = 0x7F8000007F800000, 0x0080000000800000, -0x7FFFFFFF80000000
 
 
-def source(architecture: str) -> str:
+def source(architecture: str, is_resizable: bool) -> str:
+    """The library's IR. Only a resizable executable waits for the resizing functions to compile."""
     scheduler = Scheduler(architecture)
 
     def run_call(f: Function, address: Word) -> Word:
@@ -42,8 +46,11 @@ def source(architecture: str) -> str:
                 _copy_out(f, call)
         return result.load()
 
-    functions = (Function.define(each, 1) for each in (run_call, scheduler.help))
-    return "\n".join([*functions, fast_path.source()])
+    functions: list[Definition] = [run_call, scheduler.help, scheduler.take_part]
+    functions += fast_path.FUNCTIONS
+    if is_resizable:
+        functions += [*resizing_calls.FUNCTIONS, *resizing_fast_path.FUNCTIONS]
+    return "\n".join(map(Function.define, functions))
 
 
 def _take_pool(f: Function, call: Record) -> tuple[Word, Word]:
@@ -62,24 +69,24 @@ def _take_pool(f: Function, call: Record) -> tuple[Word, Word]:
 
 
 def _run_blocks(f: Function, scheduler: Scheduler, call: Record, pool: Word) -> Word:
-    """Runs the blocks, and returns whether an error flag stopped them."""
+    """Runs the blocks, and returns whether an error flag or the follower stopped them."""
     number, failed = f.variable(0), f.variable(0)
     with scheduler.flushing_denormals(f) as mode, f.loop() as leave_if:
         leave_if((number.load() >= call.block_count.load()) | failed.load())
         block = Record.at(Block, call.blocks.load(), number.load())
-        steps, count = block.steps.load(), block.step_count.load()
-        together = block.shared.load() & pool.differs_from(0)
-        with f.when(together):
-            scheduler.run_together(f, Record(Pool, pool), steps, count, mode)
-        with f.when(together.equals(0)):
-            scheduler.run_alone(f, steps, count)
+        with f.records(Job, block.jobs, block.job_count) as job:
+            together = job.shared.load() & pool.differs_from(0)
+            with f.when(together):
+                scheduler.run_together(f, Record(Pool, pool), job, mode)
+            with f.when(together.equals(0)):
+                scheduler.run_alone(f, job)
         with f.records(ErrorFlag, call.error_flags, call.error_flag_count) as flag:
             raised, unless = (x.load().cell.load_int32() for x in (flag.raised, flag.unless))
             failed.store(failed.load() | (raised.differs_from(0) & unless.equals(0)))
-        following = number.load() + 1
-        number.store(block.target.load())
-        with f.when(block.condition.load().cell.load_int32()):
-            number.store(following)
+        ended, goes_on = number.load(), block.condition.load().cell.load_int32()
+        number.store(following := goes_on.choose(ended + 1, block.target.load()))
+        with f.when(follow := call.follow.load()), f.when(failed.load().equals(0)):
+            failed.store(f.call(follow, call.follower.load(), ended, following))
     return failed.load()
 
 
@@ -133,7 +140,8 @@ def _is_not_finite(f: Function, call: Record) -> Word:
         first, nbytes = _own_address(io), io.nbytes.load()
         with f.each(0, nbytes // WORD_BYTES) as pair:
             add((first + pair * WORD_BYTES).cell.load())
-        add((first + nbytes - 4).cell.load_int32() & 0xFFFFFFFF)
+        with f.when(nbytes):
+            add((first + nbytes - 4).cell.load_int32() & 0xFFFFFFFF)
     return (signs.load() & SIGNS).differs_from(0)
 
 

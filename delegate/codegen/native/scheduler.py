@@ -6,14 +6,15 @@
    more, and a late thread is not waited for.
 4. The caller withdraws the job, and returns when no helper is still reading it.
 
-Items are numbered across all of a job's steps. So counters only grow, and need no reset in between.
+Items are numbered across all of a job's steps and turns. So counters only grow, and need no reset
+in between.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import sizeof
 
-from delegate.codegen.native.abi import Pool, Step, Worker
+from delegate.codegen.native.abi import Job, Pool, Step, Worker
 from delegate.codegen.native.builder import Function, Operand, Order, Record, Word
 
 
@@ -64,6 +65,9 @@ def architecture_named(name: str) -> Architecture:
     return {"x86_64": _X86, "aarch64": _Arm}.get(name, Architecture)()
 
 
+SHARED_EFFORT = 3000  # below this, waiting for each other costs threads more than they save
+# A third of what is left makes few claims, and leaves little for the last thread to finish alone.
+CLAIMS = 3
 SPINS_BEFORE_SLEEP = 20_000  # under a millisecond, which bridges calls made in a loop
 SPINS_BEFORE_YIELD = 2_000
 RELAXED, RELEASE, SEQ_CST = Order
@@ -75,18 +79,17 @@ class Scheduler:
     def __init__(self, architecture: str) -> None:
         self._cpu = architecture_named(architecture)
 
-    def run_alone(self, f: Function, steps: Word, count: Word) -> None:
-        with f.each(0, count) as position:
-            step = Record.at(Step, steps, position)
-            _run_items(f, step, 0, step.items.load())
+    def run_alone(self, f: Function, job: Record) -> None:
+        with _each_step(f, job) as (step, turn):
+            _run_items(f, step, turn, 0, step.items.load())
 
-    def run_together(self, f: Function, pool: Record, steps: Word, count: Word, mode: Word) -> None:
-        """Runs the steps on a pool, whose helpers take the floating-point `mode`."""
-        _post(f, pool, steps, count, mode)
-        total = self._take_part(f, pool, _worker(pool, 0).number.load(), steps, count)
+    def run_together(self, f: Function, pool: Record, job: Record, mode: Word) -> None:
+        """Runs the job on a pool, whose helpers take the floating-point `mode`."""
+        _post(f, pool, job, mode)
+        total = f.call(self.take_part, pool.address, 0, job.address)
         self._wait(f, pool, until=lambda: pool.finished.load(SEQ_CST) >= total)
-        # The steps may be freed once we return. A helper that enters after this finds none.
-        pool.steps.store(0, SEQ_CST)
+        # The job may be freed once we return. A helper that enters after this finds none.
+        pool.job.store(0, SEQ_CST)
         self._wait(f, pool, until=lambda: pool.inside.load(SEQ_CST).equals(0))
 
     def help(self, f: Function, address: Word) -> None:
@@ -96,23 +99,22 @@ class Scheduler:
         with f.loop():
             served.store(self._next_job(f, pool, own, served.load()))
             pool.inside.add(1, SEQ_CST)
-            with f.when(steps := pool.steps.load(SEQ_CST)):
+            with f.when(job := pool.job.load(SEQ_CST)):
                 self._cpu.set_float_mode(f, pool.float_mode.load())
-                self._take_part(f, pool, own.number.load(), steps, pool.step_count.load())
+                f.call(self.take_part, pool.address, own.number.load(), job)
             pool.inside.add(-1, SEQ_CST)
 
-    def _take_part(self, f: Function, pool: Record, me: Word, steps: Word, count: Word) -> Word:
+    def take_part(self, f: Function, address: Word, me: Word, job: Word) -> Word:
         """Runs one thread's part of every step, and returns the number of items in them all."""
-        numbered = f.variable(0)
-        with f.each(0, count) as position:
-            step, base = Record.at(Step, steps, position), numbered.load()
-            items, shared = step.items.load(), step.shared.load()
+        pool, numbered = Record(Pool, address), f.variable(0)
+        with _each_step(f, Record(Job, job)) as (step, turn):
+            base, items, shared = numbered.load(), step.items.load(), step.shared.load()
             with f.when(shared | me.equals(0)):
                 self._wait(f, pool, until=lambda: pool.finished.load(SEQ_CST) >= base)
                 with f.when(shared):
-                    _share_step(f, pool, me, step, base)
+                    _share_step(f, pool, me, step, turn, base)
                 with f.when(shared.equals(0)):
-                    _run_items(f, step, 0, items)
+                    _run_items(f, step, turn, 0, items)
                     pool.finished.add(items, RELEASE)
             numbered.store(base + items)
         return numbered.load()
@@ -148,14 +150,19 @@ class Scheduler:
         self._cpu.set_float_mode(f, before)
 
 
-def _post(f: Function, pool: Record, steps: Word, count: Word, float_mode: Word) -> None:
+@contextmanager
+def _each_step(f: Function, job: Record) -> Iterator[tuple[Record, Word]]:
+    with f.each(0, job.turns.load()) as turn, f.records(Step, job.steps, job.step_count) as step:
+        yield step, turn
+
+
+def _post(f: Function, pool: Record, job: Record, float_mode: Word) -> None:
     workers = pool.workers.load()
     pool.finished.store(0)
     with f.each(0, workers) as number:
         _worker(pool, number).cursor.store(0)
-    pool.step_count.store(count)
     pool.float_mode.store(float_mode)
-    pool.steps.store(steps, SEQ_CST)
+    pool.job.store(job.address, SEQ_CST)
     pool.serial.add(1, SEQ_CST)
     with f.each(1, workers) as number:
         helper = _worker(pool, number)
@@ -177,19 +184,21 @@ def _sleep(f: Function, pool: Record, own: Record, last: Word) -> None:
         f.call(pool.acquire.load(), own.lock.load(), 1)
 
 
-def _share_step(f: Function, pool: Record, me: Word, step: Record, base: Word) -> None:
+def _share_step(f: Function, pool: Record, me: Word, step: Record, turn: Word, base: Word) -> None:
     """Drains the thread's own share, then steals from the others' until the step is finished."""
-    workers, items, turn = pool.workers.load(), step.items.load(), f.variable(0)
+    workers, items, visits = pool.workers.load(), step.items.load(), f.variable(0)
     with f.loop() as leave_if:
-        owner = (me + turn.load()) % workers
+        owner = (me + visits.load()) % workers
         first, end = (base + items * edge // workers for edge in (owner, owner + 1))
-        with f.when(ran := _drain(f, _worker(pool, owner), step, base, first, end)):
+        with f.when(ran := _drain(f, _worker(pool, owner), step, turn, base, first, end)):
             pool.finished.add(ran, RELEASE)
-        turn.store(tried := turn.load() + 1)
+        visits.store(tried := visits.load() + 1)
         leave_if((tried >= workers) | (pool.finished.load(RELAXED) >= base + items))
 
 
-def _drain(f: Function, owner: Record, step: Record, base: Word, first: Word, end: Word) -> Word:
+def _drain(
+    f: Function, owner: Record, step: Record, turn: Word, base: Word, first: Word, end: Word
+) -> Word:
     """Runs what is left of one thread's share, and returns how many items that was."""
     ran = f.variable(0)
     with f.loop() as leave_if:
@@ -198,12 +207,21 @@ def _drain(f: Function, owner: Record, step: Record, base: Word, first: Word, en
         leave_if(start >= end)
         taken = (end - start - 1) // step.shared.load() + 1
         with f.when(owner.cursor.compare_exchange(cursor, start + taken)):
-            _run_items(f, step, start - base, start - base + taken)
+            _run_items(f, step, turn, start - base, start - base + taken)
             ran.store(ran.load() + taken)
     return ran.load()
 
 
-def _run_items(f: Function, step: Record, first: Operand, end: Word) -> None:
+def _run_items(f: Function, step: Record, turn: Word, first: Operand, end: Word) -> None:
+    """Runs items that this thread has claimed.
+
+    No thread can start another turn until they are finished, so any that has some may set the turn.
+    """
+    with (
+        f.when(counter := step.counter.load()),
+        f.when(counter.cell.load(RELAXED).differs_from(turn)),
+    ):
+        counter.cell.store(turn, RELAXED)
     function, table = step.function.load(), step.table.load()
     with f.each(first, end) as item:
         f.call(function, table, item)

@@ -1,0 +1,1 @@
+"""The part of the runtime library that only resizable executables carry."""
