@@ -98,11 +98,12 @@ def test_closing_waits_for_a_call():
 def test_the_runtime_library_has_the_interpreters_struct_layouts():
     used = [
         (abi.HostNode, capi.Node, ["user_data"]),
-        (abi.HostContext, capi.Context, ["tensors"]),
-        (abi.HostTensor, capi.Tensor, ["data", "dims", "bytes"]),
+        (abi.HostContext, capi.Context, ["tensors", "resize_tensor"]),
+        (abi.HostTensor, capi.Tensor, ["data", "dims", "allocation_type", "bytes"]),
     ]
     for ours, theirs, names in used:
         assert [getattr(ours, x).offset for x in names] == [
             getattr(theirs, x).offset for x in names
         ]
     assert (sizeof(abi.HostTensor), abi.HOST_OK) == (sizeof(capi.Tensor), capi.OK)
+    assert (abi.HOST_DYNAMIC, abi.HOST_CUSTOM) == (capi.DYNAMIC_ALLOCATION, capi.CUSTOM_ALLOCATION)
