@@ -57,9 +57,11 @@ class CompiledProgram(NativeProgram):
             bases[at] = array.ctypes.data
         for at, buffer in self._growing.items():
             bases[at] = buffer.fit(executable.buffer_sizes[at])
-        self._linked = linked = Linked(executable, self._functions, bases, self._pools)
-        self._whole, self._part = linked.call(), linked.call()
-        self._sized = replace(executable, code=(), constants=()) if self._growing else None
+        linked = Linked(executable, self._functions, bases, self._pools)
+        whole, part = linked.call(), linked.call()
+        sized = replace(executable, code=(), constants=()) if executable.is_resizable else None
+        # All at once, or an interrupt could leave a call that points into freed tables.
+        self._linked, self._whole, self._part, self._sized = linked, whole, part, sized
         self.inputs, self.outputs = executable.inputs, executable.outputs
         self.step_count = len(executable.steps)
 

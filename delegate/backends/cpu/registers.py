@@ -1,6 +1,6 @@
 """A resizable executable's formulas, as registers in memory and instructions for native code."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -19,13 +19,12 @@ Instruction = tuple[int, int, int, int]  # an operation, its result and its two 
 class Registers:
     """The executable's registers, followed by up to `spare` that are added here."""
 
-    def __init__(self, formulas: Iterable[Formula], spare: int) -> None:
+    def __init__(self, formulas: Sequence[Formula], spare: int) -> None:
         self.formulas: list[Formula] = []
         self._instructions: list[Instruction] = []
-        given = list(formulas)
-        self.values = np.zeros(len(given) + spare + 1, np.int64)
+        self.values = np.zeros(len(formulas) + spare + 1, np.int64)
         self.address = self.values.ctypes.data
-        for formula in given:
+        for formula in formulas:
             self.add(formula)
         self.zero = self.add(Formula(Operator.CONSTANT, 0))
 
@@ -64,11 +63,12 @@ class Registers:
 
         A ROOM changes only if it is among those given.
         """
-        instructions, affected = [], set(changed)
+        instructions, depths = [], dict.fromkeys(changed, 0)
         for instruction in self._instructions:
             _, result, a, b = instruction
             is_room = result == b
-            if result in changed if is_room else (a in affected or b in affected):
+            if result in changed if is_room else (a in depths or b in depths):
                 instructions.append(instruction)
-                affected.add(result)
-        return instructions, affected
+                depths[result] = 1 + max(depths.get(a, 0), depths.get(b, 0))
+        # Neighbours then seldom wait for each other, and take the same branches.
+        return sorted(instructions, key=lambda each: (depths[each[1]], each[0])), set(depths)

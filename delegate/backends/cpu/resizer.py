@@ -40,6 +40,7 @@ class Resizer:
     ) -> None:
         self.types, self._memory = tuple(types), list[Any]()
         x, status_bytes = executable, sized.inputs[-1].nbytes
+        # At most: each buffer's address, the status's and each of its words', turns and values.
         spare = len(bases) + status_bytes + len(x.repeats) + len(x.assignments) + 1
         self._registers = registers = Registers(x.formulas, spare)
         # The buffers' addresses are registers too, so that a patch can add an offset to one.
@@ -66,22 +67,26 @@ class Resizer:
         record.registers, record.pools = registers.address, pools.address
         record.jobs, record.job_count = addressof(linked.jobs), len(linked.jobs)
         _, growing = registers.affected_by(registers.of_kind(Operator.STATE))
-        record.grows = any(growing & {y.threads, y.effort} for y in x.steps) or bool(
-            growing & {*self._turns.values()}
-        )
+        work = [*self._turns.values(), *(at for y in x.steps for at in (y.threads, y.effort))]
+        record.grows = not growing.isdisjoint(work)
         ports = self._describe_ports(x, sized, growing)
         self._describe_memory(x, scratch)
         self._describe_stages(x)
         call.record.follow = library.address_of("follow_block")
         call.record.follower = struct.address
-        everything = {*range(len(registers.formulas))} - {*registers.of_kind(Operator.ROOM)}
-        apply = PYFUNCTYPE(None, c_void_p, c_void_p)(library.address_of("apply_update"))
-        apply(registers.address, (first := self._update(everything)).address)
-        self._memory.remove(first)
+        self._apply_every_patch(library.address_of("apply_update"))
 
         memory = struct, call, linked, registers, self._memory, scratch
         run, find = library.address_of("run_resizable"), library.address_of
         self.native_call = NativeCall(run, struct.address, slots_of(call), memory, find, ports)
+
+    def _apply_every_patch(self, apply_update: int) -> None:
+        """Gives the constant registers and their words the values that no later update touches."""
+        registers = self._registers
+        rooms = registers.of_kind(Operator.ROOM)  # they would keep what made-up shapes need
+        update = self._update(set(range(len(registers.formulas))).difference(rooms))
+        PYFUNCTYPE(None, c_void_p, c_void_p)(apply_update)(registers.address, update.address)
+        self._memory.remove(update)
 
     def _step_patches(self, executable: Executable) -> Iterator[Patch]:
         linked, zero = self._linked, self._registers.zero
