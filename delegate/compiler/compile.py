@@ -78,7 +78,7 @@ def link(plan: Plan, target: Target, options: CompileOptions = DEFAULTS) -> Exec
         dump(plan, *emitter.sources(kernels), emitter.suffix, debugging.dump_dir)
     limit = target.limits.buffer_bytes
     memory = plan_memory(plan, limit, options.zero_copy, debugging.buffer_reuse)
-    code, places = emitter.emit(kernels), memory.places
+    code, places = emitter.emit(kernels, plan.constraints is not None), memory.places
 
     def unpadded(allocations: list[Allocation]) -> list[Place]:
         return [places[each]._replace(nbytes=each.nbytes) for each in allocations]

@@ -75,9 +75,9 @@ class Session:
         self._observer: Observer | None = None
         self.graph, self.placement = graph, Placement(graph, selector, settings)
         self.output_shapes: list[Shape] = []
+        self.has_late_outputs = False
         self.float16 = Float16History() if settings.precision.float16 else None
         self.launches, self.main_type = 0, main_type(graph)
-        self.has_late_outputs = False
         self.closed = False
         self._settings = settings
         self._placed: Variant | None = None  # the one that the device was chosen for

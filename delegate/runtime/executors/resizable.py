@@ -45,6 +45,12 @@ class ResizableExecutor(KernelExecutor):
             self._load_sizes()
         return super().run(inputs, outputs)
 
+    @property
+    def memory_bytes(self) -> int:
+        # The fast path may have grown the buffers since they were last sized here.
+        grown = self._program.scratch_bytes if isinstance(self._program, NativeProgram) else 0
+        return max(grown, super().memory_bytes)
+
     def native_call(self) -> NativeCall | None:
         readable = all(each.dtype.name in TYPES for each in self._values.values())
         return super().native_call() if readable else None
