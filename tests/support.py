@@ -109,7 +109,7 @@ def deep_model(layers):
 def emitted_kernels(monkeypatch):
     """A list that gains every kernel for which code is generated."""
     kernels, emit = [], Emitter.emit
-    monkeypatch.setattr(Emitter, "emit", lambda self, *x: kernels.extend(x[0]) or emit(self, *x))
+    monkeypatch.setattr(Emitter, "emit", lambda self, x: kernels.extend(x) or emit(self, x))
     return kernels
 
 

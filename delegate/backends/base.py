@@ -91,13 +91,13 @@ class Program(ABC):
         zero-copy buffers.
         """
 
-    def resize(self, sized: Executable) -> bool:
-        """Takes other sizes for the same code and constants, and says whether it could.
+    def resize(self, sized: Executable) -> None:
+        """Takes other sizes for the same code and constants, if its device `resizes`.
 
         Both executables are what `Sizing.sized` makes of one resizable executable. No buffer
         shrinks, and what the buffers hold is kept unless one has to grow.
         """
-        return False
+        raise DeviceError(f"{type(self).__name__} has no resize method")
 
     def warm_up(self) -> None:
         """Launches the kernels once, so that a driver finishes compiling before the first invoke().
@@ -183,6 +183,7 @@ class KernelDevice(Device, ABC):
     """A device that runs generated kernels."""
 
     target: Target  # known once the device is open
+    resizes = False  # whether its programs have `resize`, and pass over a step with no threads
     shares_host_memory = False
     binds_any_address = False  # zero-copy holds even for memory that is unaligned or read-only
 

@@ -51,6 +51,8 @@ def stream_target(info: DeviceInfo, half_arithmetic: bool = True) -> Target:
 
 
 class StreamDevice(KernelDevice, ABC):
+    resizes = True
+
     def __init__(self, info: DeviceInfo, half_arithmetic: bool = True) -> None:
         super().__init__(info)
         self.target = stream_target(info, half_arithmetic)
@@ -122,11 +124,10 @@ class StreamProgram(GrowingProgram):
             device.call("StreamSynchronize", self._stream)
             self._record()
 
-    def resize(self, sized: Executable) -> bool:
+    def resize(self, sized: Executable) -> None:
         self._device.check_process()
         with self._device.current():
             self._take_sizes(sized)
-        return True
 
     def _take_sizes(self, sized: Executable) -> None:
         self._graph: Any = None

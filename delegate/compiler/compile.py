@@ -78,7 +78,8 @@ def link(plan: Plan, target: Target, options: CompileOptions = DEFAULTS) -> Exec
         dump(plan, *emitter.sources(kernels), emitter.suffix, debugging.dump_dir)
     limit = target.limits.buffer_bytes
     memory = plan_memory(plan, limit, options.zero_copy, debugging.buffer_reuse)
-    code, places = emitter.emit(kernels, plan.constraints is not None), memory.places
+    library = emitter.runtime_library(is_resizable=plan.constraints is not None)
+    code, places = emitter.emit(kernels), memory.places
 
     def unpadded(allocations: list[Allocation]) -> list[Place]:
         return [places[each]._replace(nbytes=each.nbytes) for each in allocations]
@@ -91,7 +92,7 @@ def link(plan: Plan, target: Target, options: CompileOptions = DEFAULTS) -> Exec
         platform=str(target.platform or ""),
         code=code.blobs,
         symbols=code.symbols,
-        runtime_library=code.runtime_library,
+        runtime_library=library,
         steps=steps,
         blocks=[*plan.blocks, Block(len(steps), len(plan.blocks) + 1)],
         buffer_sizes=memory.buffer_sizes,

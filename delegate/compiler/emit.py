@@ -40,10 +40,14 @@ class Emitter(ABC):
     def anticipate(self, kernel: Kernel) -> None:  # noqa: B027
         """May start on a kernel that `emit` will be given, while others are still being built."""
 
-    def emit(self, kernels: Kernels, is_resizable: bool = False) -> Code:
-        return self._code(kernels, is_resizable)
+    def runtime_library(self, is_resizable: bool) -> Blob:
+        """The native code, besides the kernels, that runs an executable."""
+        return b""
 
-    def _code(self, kernels: Kernels, is_resizable: bool) -> Code:
+    def emit(self, kernels: Kernels) -> Code:
+        return self._code(kernels)
+
+    def _code(self, kernels: Kernels) -> Code:
         texts, functions = self.sources(kernels)
         return Code([text.encode() for text in texts], functions)
 
@@ -89,8 +93,11 @@ class _CpuEmitter(Emitter):
     def anticipate(self, kernel: Kernel) -> None:
         self._object_files.add(kernel)
 
-    def _code(self, kernels: Kernels, is_resizable: bool) -> Code:
-        return self._object_files.code_for(kernels, is_resizable)
+    def _code(self, kernels: Kernels) -> Code:
+        return self._object_files.code_for(kernels)
+
+    def runtime_library(self, is_resizable: bool) -> Blob:
+        return self._object_files.runtime_library(is_resizable)
 
 
 class ForeignEmitter(Emitter):
@@ -105,7 +112,7 @@ class ForeignEmitter(Emitter):
         source, functions = _renderer("opencl").render_program(kernels)
         return [source], functions
 
-    def _code(self, kernels: Kernels, is_resizable: bool) -> Code:
+    def _code(self, kernels: Kernels) -> Code:
         return Code(*self._compiler(kernels))
 
 

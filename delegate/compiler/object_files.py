@@ -55,16 +55,20 @@ class ObjectFiles:
                     self._job_of(self._open)
             return self._found[kernel]
 
-    def code_for(self, kernels: Sequence[Kernel], is_resizable: bool = False) -> Code:
+    def runtime_library(self, is_resizable: bool) -> bytes:
+        if (last := self._open).functions:  # another core compiles the last kernels meanwhile
+            self._job_of(last)
+        return _runtime_library(self._processor, is_resizable)
+
+    def code_for(self, kernels: Sequence[Kernel]) -> Code:
         found = [self.add(kernel) for kernel in counted(kernels, "compiling launch")]
         functions = {function: number for number, function in enumerate(dict.fromkeys(found))}
         modules = list(dict.fromkeys(module for _, module in functions))
         jobs = list(map(self._job_of, modules))
-        library = _runtime_library(self._processor, is_resizable)
         files = [job.result() for job in counted(jobs, "compiling part")]
         for module in modules:  # no sooner, as a forked child may have to compile them itself
             module.functions = {}
-        return Code(files, [functions[x] for x in found], [name for name, _ in functions], library)
+        return Code(files, [functions[x] for x in found], [name for name, _ in functions])
 
     def _job_of(self, module: _Module) -> Job[bytes]:
         with self._lock:

@@ -106,7 +106,6 @@ class Code(NamedTuple):
     blobs: Sequence[Blob]  # object files, or source for a GPU's driver
     functions: Sequence[int]  # the number of each kernel's function
     symbols: Sequence[str] = ()  # the name of each function in the object files
-    runtime_library: Blob = b""  # an object file with the scheduler
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,12 @@ def _lifetimes(plan: Plan) -> dict[Allocation, range]:
     spans = spans_of(plan.blocks)
     jumps = enumerate(plan.blocks)
     loops = [(spans[x.target].start + 1, x.end) for number, x in jumps if x.target <= number]
-    repeats = ((at, x.repeat[0]) for at, x in enumerate(plan.launches) if x.repeat)
-    # What a loop finds in memory, its next turn needs too.
-    for first, last in [*((at + 1, at + length) for at, length in repeats), *loops]:
+    repeats = [(at + 1, at + x.repeat[0]) for at, x in enumerate(plan.launches) if x.repeat]
+    for first, last in repeats:  # each turn may write a part of a result
+        for allocation, life in lifetimes.items():
+            if first < life.start <= last < life.stop - 1:
+                lifetimes[allocation] = range(first, life.stop)
+    for first, last in [*repeats, *loops]:  # what a loop finds in memory, its next turn needs too
         for allocation, life in lifetimes.items():
             if life.start < first < life.stop <= last:
                 lifetimes[allocation] = range(life.start, last + 1)

@@ -69,7 +69,11 @@ class PartitionRunner(Protocol):
 
 class Session:
     def __init__(
-        self, graph: Graph, selector: Selector, settings: Settings, history: ShapeHistory
+        self,
+        graph: Graph,
+        selector: Selector,
+        settings: Settings,
+        history: ShapeHistory | None = None,
     ) -> None:
         self.fast_path: FastPath | None = None
         self._observer: Observer | None = None
@@ -82,7 +86,7 @@ class Session:
         self._settings = settings
         self._placed: Variant | None = None  # the one that the device was chosen for
         self._shaping_inputs = shaping_inputs(graph)
-        self._history = history
+        self._history = history or ShapeHistory()
         self._variants: list[Variant] = []  # the latest first
         self._unfit: list[Free] = []  # the free axes for which no plan could be made
         self._current: Variant | None = None
@@ -204,6 +208,8 @@ class Session:
         if not isinstance(device, KernelDevice) or free in self._unfit:
             return variant
         try:
+            if not device.resizes:
+                raise DeviceError("its device cannot resize a program")
             if not free:
                 raise ModelError("what changes is not a size")
             general = Variant(self.graph, shapes, fixed, free)

@@ -95,7 +95,7 @@ def test_python_and_native_code_take_turns_to_resize(monkeypatch, threads):
     call, largest = program.native_call([IoType.STORED] * 2, executable), 0
     for ours, theirs in [(5, 0), (0, 100), (1, 100), (900, 100), (40, 2000), (40, 3)]:
         x, y = np.arange(ours, dtype=np.int32), np.empty(ours, np.int32)
-        assert program.resize(sized(executable, x))
+        program.resize(sized(executable, x))
         other, got = np.arange(theirs, dtype=np.int32), np.empty(theirs, np.int32)
         assert call_natively(call, other, got)
         program.run_whole([x, status], [y, status])

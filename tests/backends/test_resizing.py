@@ -136,8 +136,8 @@ def test_a_program_follows_its_sizes(device, limit, sized, load, monkeypatch, me
     zero_copy = memory != "discrete"
     program = load(sized(0, zero_copy=zero_copy))
     for count, turns in ((5, 1), (0, 2), (70, 9), (20_000, 1), (3, 3), (0, 1), (40_001, 2)):
-        assert program.resize(sized(count // 2, turns // 2 + 1, zero_copy=zero_copy))  # never run
-        assert program.resize(sized(count, turns, zero_copy=zero_copy))
+        program.resize(sized(count // 2, turns // 2 + 1, zero_copy=zero_copy))  # never run
+        program.resize(sized(count, turns, zero_copy=zero_copy))
         for _ in range(3):  # the later ones replay a recording
             check_call(program, count, memory == "misaligned")
 

@@ -62,9 +62,7 @@ def test_every_operation_is_spelled_unless_a_device_must_declare_it(language):
         except RenderError as error:
             assert operation.name in str(error)
             refused.add(operation)
-    wanted = UNSPELLED[language]
-    # Only the shaders' own signed division is made of it.
-    assert refused == wanted | ({Operation.DIVIDE_UNSIGNED} if language not in SHADERS else set())
+    assert refused == UNSPELLED[language]
 
 
 @pytest.mark.parametrize(

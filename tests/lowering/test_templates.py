@@ -3,15 +3,13 @@
 Each model has a layer and near copies that differ in one thing each, and then all of them again.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from delegate import GpuBackend, Options
 from delegate.compiler.compile import CompileOptions, lower
 from delegate.compiler.emit import emitter_for
-from delegate.graph import Quantization, Tensor, ValidLength
+from delegate.graph import Quantization
 from delegate.lowering import context
 from delegate.lowering.templates import Template
 from delegate.measuring.partitions import read_partitions
@@ -215,15 +213,3 @@ def test_layers_that_differ_in_one_thing(monkeypatch, layer, changes, name, floa
         model.output(layer(model, seed, **change))
     partition = partition_of(model, float16)
     assert_same_as_rebuilt(monkeypatch, partition.graph, TARGETS[name], partition.precision)
-
-
-@pytest.mark.parametrize("name", TARGETS)
-def test_layers_that_differ_in_their_valid_lengths(monkeypatch, name):
-    model = ModelBuilder()
-    model.output(*(model.op("TANH", model.input((4096, 64))) for _ in range(5)))
-    partition, counts = partition_of(model), Tensor("int32", (2,))
-    graph, rows = partition.graph, ValidLength(counts, 0, 64, 4096 * 64, False)
-    lengths = rows, rows, rows._replace(slot=1), rows._replace(unit=128)  # the last has none
-    valid = dict(zip(graph.outputs, lengths, strict=False))
-    graph = replace(graph, inputs=(*graph.inputs, counts), valid_lengths=valid)
-    assert_same_as_rebuilt(monkeypatch, graph, TARGETS[name], partition.precision)

@@ -14,6 +14,7 @@ from delegate.targets.target import Processor, Target
 
 
 class CompiledDevice(KernelDevice):
+    resizes = True
     shares_host_memory = binds_any_address = True
 
     def __init__(self, processor: Processor) -> None:

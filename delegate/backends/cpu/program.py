@@ -72,9 +72,8 @@ class CompiledProgram(NativeProgram):
     def warm_up(self) -> None:
         """Does nothing, as the code is already compiled."""
 
-    def resize(self, sized: Executable) -> bool:
+    def resize(self, sized: Executable) -> None:
         self._link(sized)
-        return True
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         self._follow_buffers()

@@ -68,6 +68,8 @@ def _check_pocl(platform: Any, devices: list[Any]) -> None:
 
 
 class OpenClDevice(KernelDevice):
+    resizes = True
+
     def __init__(self, device: Any) -> None:
         self._device = device
         driver = f"{device.platform.name} {device.driver_version}"

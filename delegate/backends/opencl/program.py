@@ -81,11 +81,10 @@ class OpenClProgram(GrowingProgram):
                 self._queue, self._buffers[place.buffer], content, dst_offset=place.offset
             )
 
-    def resize(self, sized: Executable) -> bool:
+    def resize(self, sized: Executable) -> None:
         self._device.check_process()
         with driver_errors():
             self._take_sizes(sized)
-        return True
 
     def _take_sizes(self, sized: Executable) -> None:
         self._buffer_sizes = sized.buffer_sizes

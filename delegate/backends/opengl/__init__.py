@@ -94,6 +94,8 @@ def _adopt(context: egl.Context) -> Any:
 class OpenGlDevice(KernelDevice):
     """An OpenGL context. It is created on its worker, which then makes every OpenGL call."""
 
+    resizes = True
+
     def __init__(self, display: int, worker: Worker) -> None:
         context = egl.Context(display)
         self.worker, self.embedded, self.gl = worker, context.embedded, _adopt(context)
@@ -232,10 +234,9 @@ class OpenGlProgram(submissions.GrowingProgram):
             for step in sized.steps
         ]
 
-    def resize(self, sized: Executable) -> bool:
+    def resize(self, sized: Executable) -> None:
         self._device.call(lambda: self._take_places(sized))
         self.take_steps(sized)
-        return True
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], steps: range) -> None:
         chosen = itertools.chain(*self._launches[steps.start : steps.stop])

@@ -47,6 +47,8 @@ def find_devices() -> list[Device]:
 
 
 class VulkanDevice(KernelDevice):
+    resizes = True
+
     def __init__(self, adapter: Any) -> None:
         info, offered = adapter.info, adapter.limits
         kind = KINDS.get(info["adapter_type"], DeviceKind.OTHER)

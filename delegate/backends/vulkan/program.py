@@ -136,14 +136,13 @@ class VulkanProgram(submissions.GrowingProgram):
                 continue
             self._gpu.queue.write_buffer(self._buffers[place.buffer], place.offset, content)
 
-    def resize(self, sized: Executable) -> bool:
+    def resize(self, sized: Executable) -> None:
         def take_sizes() -> None:
             self._launches, self._next, self._records_ahead = [], {}, False
             self._take_places(sized)
             self.take_steps(sized)
 
         self._device.call(take_sizes)
-        return True
 
     def _take_places(self, sized: Executable) -> None:
         self._fit(sized, borrowed=self._weights)

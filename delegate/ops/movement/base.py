@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from delegate.graph import Array, Node, Shape
+from delegate.graph.strided_view import StridedView
 from delegate.graph.walk import Walk
 from delegate.kernels.copies import copy_view
 from delegate.lowering.context import Lowering
 from delegate.ops.base import ANY, Movement, Signature
-from delegate.ops.movement.strided_view import StridedView
 
 
 class Strided(Movement):

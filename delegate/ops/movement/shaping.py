@@ -14,6 +14,7 @@ from delegate.errors import ModelError, require
 from delegate.executable.formulas import Operator, bits_of
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.interval import EXTENT, Interval
+from delegate.graph.strided_view import StridedView
 from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
 from delegate.ops.base import (
@@ -28,7 +29,6 @@ from delegate.ops.base import (
     register,
 )
 from delegate.ops.movement.base import Strided
-from delegate.ops.movement.strided_view import StridedView
 from delegate.sizes import ceil_div
 from delegate.symbolic import greater, is_fixed, lesser
 from delegate.symbolic.integers import applied
@@ -113,7 +113,7 @@ class Range(Folded):
         known = all(each.data is not None for each in node.present_inputs)
         require(known, "its inputs must be known before the graph runs")
         start, limit, step = _bounds_and_step(node)
-        if node.output.dtype != "float32":
+        if node.input(0).dtype != "float32":
             towards = (step > 0 and start <= limit) or (step < 0 and start >= limit)
             require(towards, f"steps of {step} never reach {limit}")
             return [

@@ -5,9 +5,9 @@ import itertools
 from delegate.errors import require
 from delegate.graph import Node
 from delegate.graph.params import AxisParams, StridedSliceParams
+from delegate.graph.strided_view import StridedView
 from delegate.ops.base import ANY, MOVED, Signature, normalise_axis, register
 from delegate.ops.movement.base import Strided
-from delegate.ops.movement.strided_view import StridedView
 from delegate.sizes import ceil_div
 from delegate.symbolic import greater, lesser, same
 

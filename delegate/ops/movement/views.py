@@ -5,6 +5,7 @@ import math
 from delegate.errors import require
 from delegate.graph import Node, Shape
 from delegate.graph.params import BlockParams, ReshapeParams, SqueezeParams
+from delegate.graph.strided_view import StridedView
 from delegate.ops.base import (
     ANY,
     MOVED,
@@ -16,7 +17,6 @@ from delegate.ops.base import (
     register,
 )
 from delegate.ops.movement.base import Strided
-from delegate.ops.movement.strided_view import StridedView
 from delegate.symbolic import is_fixed, same, same_shape
 
 
@@ -69,7 +69,9 @@ class Transpose(Strided):
     signature = Signature(MOVED, (2, 2), static=(1,))
 
     def views(self, node: Node, x: StridedView) -> list[StridedView]:
-        return [x.transposed(node.integers(1))]
+        axes = [normalise_axis(axis, x.rank) for axis in node.integers(1)]
+        require(sorted(axes) == [*range(x.rank)], f"{axes} is no order of its axes")
+        return [x.picked(axes)]
 
 
 @register("REVERSE_V2")

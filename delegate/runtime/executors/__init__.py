@@ -17,7 +17,7 @@ def build_executor(
     graph: Graph, device: Device, settings: Settings, float16: Float16History | None
 ) -> Executor:
     def build(precision: Precision) -> Executor:
-        if graph.origin and isinstance(device, KernelDevice):
+        if graph.origin and isinstance(device, KernelDevice) and device.resizes:
             return ResizableExecutor(graph, device, settings, precision)
         if graph.origin:
             return InterpretingExecutor(graph.origin.whole)

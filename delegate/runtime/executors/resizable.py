@@ -28,7 +28,7 @@ class ResizableExecutor(KernelExecutor):
     ) -> None:
         assert graph.origin
         self._whole, self._shapes, self._values, _ = graph.origin
-        self._device, self._threads, self._is_stale = device, settings.threads, False
+        self._is_stale = False  # whether the program has yet to be given the present sizes
         super().__init__(graph, device, settings, precision)
 
     def resize(self, shapes: Sequence[Shape], values: Mapping[int, Array]) -> list[Shape] | None:
@@ -74,16 +74,15 @@ class ResizableExecutor(KernelExecutor):
 
     def _load_sizes(self) -> None:
         self._sized, self._is_stale = self._sizing.sized(), False
-        if not self._program.resize(self._sized):  # another package's, which has to load it again
-            self._program.release()
-            self._program = self._device.load(self._sized, self._threads)
+        self._program.resize(self._sized)
 
     def _run_growing(self, inputs: Sequence[Array], outputs: Outputs) -> set[int]:
         """Runs a call in which a loop's tensors grow, and starts again if they outgrow their room."""
         sources = [to_storage(each) if each.dtype == np.int64 else each for each in inputs]
         sources = [*cut_arrays(sources, self._piece_bytes), self._clear_status]
         ended = False
-        while self._start(self._sizing) and self._program.resize(self._sizing.sized()):
+        while self._start(self._sizing):
+            self._load_sizes()
             if (ended := self._run_blocks(sources)) or not self._sizing.make_room():
                 break
         if not ended:
@@ -102,7 +101,6 @@ class ResizableExecutor(KernelExecutor):
     def _run_blocks(self, sources: Sequence[Array]) -> bool:
         """Follows the jumps, and says whether the call ended, if only in an error."""
         sizing, program, number = self._sizing, self._program, 0
-        self._sized = sizing.sized()
         status = [*[np.empty(0, np.uint8)] * (len(self._sized.outputs) - 1), self._status]
         program.run(sources, (), range(0))
         while number < len(self._sized.blocks):
@@ -117,8 +115,7 @@ class ResizableExecutor(KernelExecutor):
             if sizing.assign(number):
                 if sizing.is_cramped:
                     return False
-                self._sized = sizing.sized()
-                program.resize(self._sized)
+                self._load_sizes()
             goes_on = block.condition is not None and self._status[block.condition]
             number = number + 1 if goes_on else block.target
         return True

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from delegate.errors import require
-from delegate.graph import Array, Shape
+from delegate.graph.tensor import Array, Shape
 from delegate.graph.walk import strides_of
-from delegate.ops.base import normalise_axis
 from delegate.symbolic import same
 
 
@@ -37,11 +36,6 @@ class StridedView(NamedTuple):
         """These axes in this order. Any other is fixed at its first element."""
         shape, strides = (tuple(each[axis] for axis in axes) for each in self[:2])
         return StridedView(shape, strides, self.offset)
-
-    def transposed(self, order: Sequence[int]) -> "StridedView":
-        axes = [normalise_axis(axis, self.rank) for axis in order]
-        require(sorted(axes) == [*range(self.rank)], f"{list(order)} is no order of its axes")
-        return self.picked(axes)
 
     def cut(self, axis: int, first: int, count: int, step: int = 1) -> "StridedView":
         """Some elements along an axis, which must all exist."""
