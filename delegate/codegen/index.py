@@ -61,7 +61,8 @@ class Index:
     @classmethod
     def bounded(cls, value: Value, low: int, high: int) -> Index:
         """An index for a scalar that the caller knows to lie from `low` to `high`, inclusive."""
-        return cls(low) if least(low - high) >= 0 else cls(0, {_Unknown(value, low, high): 1})
+        is_known = is_fixed(low) and least(low - high) >= 0
+        return cls(low) if is_known else cls(0, {_Unknown(value, low, high): 1})
 
     @classmethod
     def from_data(cls, value: Value, extent: int) -> Index:

@@ -23,7 +23,7 @@ from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.linear.base import Weighted
 from delegate.progress import counted
-from delegate.symbolic import Constraints
+from delegate.symbolic.constraints import unguarded
 from delegate.symbolic.integers import loops_of
 from delegate.targets.target import Schedule, Target
 
@@ -81,7 +81,7 @@ def _free_bindings(graph: Graph, target: Target, precision: Precision) -> int:
 def _operations(node: Node) -> int:
     """A node's arithmetic operations, where a multiply-add counts as two."""
     op = ops.lookup(node)
-    with Constraints().in_force():  # an estimate is no reason for a guard
+    with unguarded():
         return op.work(node) * (2 if isinstance(op, Weighted) else 1)
 
 

@@ -63,7 +63,7 @@ def plan_memory(
 def _lifetimes(plan: Plan) -> dict[Allocation, range]:
     """The steps during which each allocation is live, counting the copies in and out as steps."""
     steps = [plan.inputs, *(launch.allocations for launch in plan.launches), plan.outputs]
-    lifetimes: dict[Allocation, range] = {}
+    lifetimes = {allocation: range(at, at + 1) for allocation, at in plan.carried.items()}
     for step, allocations in enumerate(steps):
         for allocation in allocations:
             first = lifetimes[allocation].start if allocation in lifetimes else step

@@ -46,6 +46,8 @@ class Plan:
     range_flags: dict[int, int] = field(default_factory=dict)  # each float16 tensor's first word
     constraints: Constraints | None = None  # if it is resizable
     stages: dict[Stage, int] = field(default_factory=dict)  # the block at which each starts
+    # Each part of a loop's state that may start empty, and how many launches come before the loop.
+    carried: dict[Allocation, int] = field(default_factory=dict)
     assignments: list[tuple[int, int, int]] = field(default_factory=list)  # as an executable's
     float16: bool = False  # whether any tensor may be stored that way
     input_tensors: list[TensorInfo] = field(default_factory=list)

@@ -79,10 +79,8 @@ class SubgraphBuilder(FileSubgraph):
     ) -> Tensor:
         """Adds a node with one output, which by default is typed like its first data input."""
         node = self._node(op, inputs, (), params)
-        like = (
-            ops.lookup(node).data_inputs(node)[0] if dtype is None and op in ops.REGISTRY else None
-        )
-        like = like or node.input(0)
+        data = ops.lookup(node).data_inputs(node) if dtype is None and op in ops.REGISTRY else []
+        like = data[0] if data else node.input(0)
         output = self.tensor(
             self._shapes(node, 1)[0] if shape is None else shape,
             dtype or like.dtype,

@@ -230,6 +230,8 @@ class _Growth:
             allocation = lowering.allocator.of(own)
             sizes = (stored_bytes(each, allocation.storage) for each in others)
             allocation.nbytes = reduce(greater, sizes, allocation.nbytes)
+            if loops_of(own.size):
+                self._plan.carried[allocation] = len(self._plan.launches)
 
     def enter(self, phase: Phase, taking: Sequence[Tensor] = ()) -> None:
         """Starts a phase with the next block. The last block gives the state those shapes."""

@@ -13,6 +13,7 @@ from delegate.graph.interval import Interval
 from delegate.ops.base import INDICES, Reads
 from delegate.ops.control import Control
 from delegate.process import interrupts
+from delegate.symbolic.integers import example
 
 # Their output shapes depend on the values of their inputs, whatever those are.
 DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")
@@ -108,4 +109,6 @@ class Facts:
         Raises ModelError if its provisional inputs do not suit it.
         """
         inputs = {tensor: self.provisional(tensor) for tensor in node.present_inputs}
-        return specialise(Graph((node,), (), node.outputs), inputs, peeling=False).outputs
+        outputs = specialise(Graph((node,), (), node.outputs), inputs, peeling=False).outputs
+        # What a loop has grown counts as it would be after a turn or two.
+        return tuple(each.with_shape(tuple(map(example, each.shape))) for each in outputs)

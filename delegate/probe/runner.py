@@ -101,6 +101,8 @@ def _time_kernels(
 
 def _upload_rate(device: KernelDevice, cleanup: ExitStack) -> float:
     data = np.ones(min(UPLOAD_BYTES, device.target.limits.buffer_bytes), np.uint8)
-    program = _load(Plan(inputs=[Allocation(data.nbytes)]), device, cleanup)
+    program = _load(
+        Plan(inputs=[Allocation(data.nbytes)], outputs=[Allocation(0)]), device, cleanup
+    )
     times = repeat_timed(lambda: program.run([data], (), range(0)), SECONDS_EACH / 2)
     return data.nbytes / statistics.median(times) / 1e9

@@ -1,7 +1,7 @@
 """What one compilation has taken for granted about its free extents."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -96,6 +96,11 @@ def current() -> Constraints:
 
 def prover() -> Prover:
     return constraints.case.prover if (constraints := _current.get()) else _WITHOUT_FACTS
+
+
+def unguarded() -> AbstractContextManager[None]:
+    """Drops the guards that are made inside, where an answer serves only for an estimate."""
+    return _Unrecorded().in_force()
 
 
 class _Unrecorded(Constraints):

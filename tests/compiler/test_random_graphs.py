@@ -4,11 +4,7 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from delegate import GpuBackend
 from delegate.modelbuilder import ModelBuilder
-from delegate.runtime import buckets
-from delegate.runtime.executors.padded import PaddedExecutor
-from tests.runtime.test_lengths import ask
 from tests.support import convolve, create, infer, load, noise, noise_for, unsupported
 
 SIZES = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 17])
@@ -143,27 +139,3 @@ def test_random_graphs_give_the_stock_answer(target, request):
         assert all("TANH" in node.reason for node in gpu.report.left)
 
     agrees()
-
-
-def test_random_graphs_follow_their_inputs_shape(backend, request, monkeypatch):
-    padded, run = [], PaddedExecutor.run
-    monkeypatch.setattr(PaddedExecutor, "run", lambda *given: padded.append(1) or run(*given))
-    monkeypatch.setattr(buckets, "FIRST_FEW", 2)
-
-    @seeded(request, share=1 if backend is GpuBackend.CPU else 4)
-    @given(graphs(), st.sets(st.integers(0, 2), min_size=1, max_size=2))
-    def agrees(model, axes):
-        stock, subject = load(model), load(model, create(backend))
-        varies = np.isin(range(4), list(axes))
-        for extra in (9, 4), (3, 7), (8, 1), (2, 2), (5, 6):
-            shape = model.inputs[0].shape + varies * np.resize(extra, 4)
-            try:
-                ask(stock, noise(*shape))
-                want = ask(stock, values := noise(*(shape - varies)))
-            except RuntimeError:  # a constant or a reshape fixes that axis
-                return
-            ask(subject, np.full(shape, np.nan, np.float32))
-            assert_close(ask(subject, values), want)
-
-    agrees()
-    assert padded

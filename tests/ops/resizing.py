@@ -24,7 +24,9 @@ SIZES = [
 SIZES = [dict(zip("ntu", each, strict=True)) for each in (*SIZES, (1, 33, 4), (17, 5, 3))]
 
 
-def ask(interpreter, inputs):
+def ask(interpreter, inputs, before=None):
+    if before:
+        before(interpreter, inputs)
     for details, value in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.resize_tensor_input(details["index"], value.shape)
     interpreter.allocate_tensors()
@@ -44,7 +46,17 @@ def _differences(got, want, details):
             yield f"tensor {output['index']}: {fault}"
 
 
-def follow(model, backend, calls, plans=1, poisons=True, differences=_differences, **options):
+def follow(
+    model,
+    backend,
+    calls,
+    plans=1,
+    poisons=True,
+    left=(),
+    before=None,
+    differences=_differences,
+    **options,
+):
     """Asserts the stock answer to each call's inputs, and how many plans there are but the first.
 
     The first call has the model's stored shapes, and the second must differ on every free axis.
@@ -59,14 +71,14 @@ def follow(model, backend, calls, plans=1, poisons=True, differences=_difference
         stock, subject = load(model), load(model, gpu := create(backend, **options))
         for number, inputs in enumerate(calls):
             if poisons and number > 1:
-                ask(subject, _poisoned(calls[1]))
-            answers = ask(subject, inputs), ask(stock, inputs)
+                ask(subject, _poisoned(calls[1]), before)
+            answers = ask(subject, inputs, before), ask(stock, inputs, before)
             faults = list(differences(*answers, stock.get_output_details()))
             assert not faults, ([x.shape for x in inputs], faults)
-    assert not gpu.report.left, str(gpu.report)
+    assert [node.op for node in gpu.report.left] == list(left), str(gpu.report)
     if "NumPy" not in gpu.report.device.name:
         later = [([x.shape for x in each.inputs], bool(each.origin)) for each in graphs[1:]]
-        assert [is_free for _, is_free in later] == [True] * plans, later
+        assert len(later) == plans and (left or all(is_free for _, is_free in later)), later
     return subject
 
 

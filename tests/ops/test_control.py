@@ -1,12 +1,17 @@
 """Loops and branches inside a partition."""
 
+import logging
+
 import numpy as np
 import pytest
 
+from delegate import GpuBackend
 from delegate.compiler import compile as compiler
 from delegate.modelbuilder import ModelBuilder
 from tests.control import branch, loop, repeat, with_row
+from tests.ops.resizing import ask
 from tests.support import assert_same, check, create, infer, load, noise, unsupported
+from tests.tflite.test_fast_path import our_frames_in
 
 
 def check_calls(model, backend, *calls, **options):
@@ -104,14 +109,104 @@ def test_profiling_and_float16(backend):
     np.testing.assert_allclose(got, infer(load(model), inputs)[0], atol=1e-2)
 
 
-def test_a_loop_that_grows_is_left_body_and_all():
+def _with_mean(body, count, rows):
+    return [body.op("CONCATENATION", rows, body.op("MEAN", rows, 0, keep_dims=True))]
+
+
+def _decoder(model, limit, first):
+    """Its tokens and its cache start empty. Each turn attends to the whole cache."""
+
+    def turn(body, count, state, tokens, cache):
+        cache = body.op("CONCATENATION", cache, state)
+        weights = body.op("SOFTMAX", body.op("BATCH_MATMUL", state, cache, adj_y=True))
+        state = body.op(
+            "SIN",
+            body.op("FULLY_CONNECTED", body.op("BATCH_MATMUL", weights, cache), noise(8, 8), None),
+        )
+        token = body.op("ARG_MAX", state, 1, dtype="int32", output_type="int32")
+        return [state, body.op("CONCATENATION", tokens, token), cache]
+
+    tokens = model.input((0,), "int32", has_unknown_size=True)
+    return repeat(model, limit, turn, first, tokens, model.input((0, 8), has_unknown_size=True))
+
+
+def _follow_turns(model, backend, calls, caplog):
+    caplog.set_level(logging.INFO, "delegate")
+    stock, subject = load(model), load(model, gpu := create(backend))
+    for inputs in calls:
+        assert_same(ask(subject, inputs), ask(stock, inputs))
+    assert not gpu.report.left and "kernels cannot take" not in caplog.text
+    return subject
+
+
+def test_a_loop_whose_rows_grow(target, caplog):
+    model = ModelBuilder()
+    rows, limit = model.input((2, 4), has_unknown_size=True), model.input((), "int32")
+    (grown,) = repeat(model, limit, _with_mean, rows)
+    model.output(model.op("NEG", grown), model.op("SUM", grown, 0))
+    sizes = [(2, 3), (2, 0), (2, 70), (1, 5), (9, 1), (3, 30), (40, 4)]
+    _follow_turns(model, target, [[noise(n, 4), np.int32(turns)] for n, turns in sizes], caplog)
+
+
+def _decoded(turns, state):
+    tokens, cache = [], np.zeros((0, 8), np.float32)
+    for _ in range(turns):
+        cache = np.concatenate([cache, state])
+        weights = np.exp(state @ cache.T)
+        state = np.sin(weights / weights.sum() @ cache @ noise(8, 8).T)
+        tokens.append(state.argmax())
+    return [state, np.int32(tokens)]
+
+
+def test_a_decoding_loop_that_starts_empty(backend, caplog):
+    """The stock WHILE fails on an empty tensor."""
+    caplog.set_level(logging.INFO, "delegate")
+    model = ModelBuilder()
+    model.output(*_decoder(model, model.input((), "int32"), model.input((1, 8)))[:2])
+    subject = load(model, create(backend))
+    for turns in (3, 1, 12, 40, 2):
+        inputs = [np.int32(turns), state := noise(1, 8), np.zeros(0, np.int32), noise(0, 8)]
+        assert_same(infer(subject, inputs), _decoded(turns, state))
+    assert "kernels cannot take" not in caplog.text
+    subject.set_tensor(0, np.int32(300))
+    assert backend is not GpuBackend.CPU or not our_frames_in(subject.invoke)
+
+
+def test_loops_that_double_and_shrink_one_after_another(backend, caplog):
+    model = ModelBuilder()
+    x = model.input((3,), has_unknown_size=True)
+    (x,) = repeat(model, 4, lambda g, _, y: [g.op("CONCATENATION", y, g.op("SIN", y))], x)
+    model.output(*repeat(model, 5, lambda g, _, y: [g.op("SLICE", y, [2], [-1])], x))
+    _follow_turns(model, backend, [[noise(3)]], caplog)
+
+
+def test_a_growing_loop_that_reaches_a_shape_it_cannot_take(backend):
     def turn(body, count, rows):
-        return [body.op("CONCATENATION", rows, body.op("MEAN", rows, 0, keep_dims=True))]
+        row = body.op(
+            "SLICE",
+            noise(6, 4),
+            [0, 0],
+            body.op("SHAPE", rows, dtype="int32", out_type="int32"),
+            shape=rows.shape,
+        )
+        return _with_mean(body, count, body.op("ADD", rows, row))
 
     model = ModelBuilder()
+    limit, rows = model.input((), "int32"), model.input((2, 4), has_unknown_size=True)
+    model.output(*repeat(model, limit, turn, rows))
+    stock, subject = load(model), load(model, gpu := create(backend))
+    with pytest.raises(RuntimeError, match="7 from 0 does not fit in 6"):
+        infer(subject, [np.int32(6), noise(2, 4)])
+    assert_same(infer(subject, last := [np.int32(5), noise(2, 4)]), infer(stock, last))
+    assert not gpu.report.left
+
+
+def test_a_loop_that_changes_a_rank_is_left_body_and_all():
+    model = ModelBuilder()
+    turn = lambda body, _, x: [body.op("EXPAND_DIMS", x, 0)]  # noqa: E731
     model.output(model.op("NEG", *repeat(model, 3, turn, model.input((2, 4)))))
-    report = check(model, "cpu", left=["WHILE", "NEG", "LESS", "ADD", "MEAN", "CONCATENATION"])
-    assert "[2, 4]] to [[], [3, 4]]" in report.left[0].reason and not report.partitions
+    report = check(model, "cpu", left=["WHILE", "NEG", "LESS", "ADD", "EXPAND_DIMS"])
+    assert "[2, 4]] to [[], [1, 2, 4]]" in report.left[0].reason and not report.partitions
 
 
 def test_shapes_that_change_only_after_a_resize(backend):

@@ -1,9 +1,11 @@
 """Every op takes extents that arrive at run time: one plan gives the stock answer for any shape."""
 
+import numpy as np
 import pytest
 
 from tests.ops.cases import I8, I16, U8, case, flags, ints, per_channel, q, w, x
-from tests.ops.resizing import check_resizing
+from tests.ops.recurrent_models import Layers
+from tests.ops.resizing import check_resizing, follow
 
 IMAGE, ROWS = ("n", "t", "u"), ("n", "t")
 SAME, VALID = {"padding": "SAME"}, {"padding": "VALID"}
@@ -16,8 +18,12 @@ BINARY = "ADD ATAN2 MAXIMUM MINIMUM MUL SQUARED_DIFFERENCE SUB".split()
 COMPARISONS = "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL".split()
 
 
-def bias(count, scale=5e-4):
-    return w(count, span=(-500, 500), **q(scale, dtype="int32"))
+def weights(*shape):
+    return w(*shape, **q(0.01))
+
+
+def bias(count):
+    return w(count, span=(-500, 500), **q(5e-4, dtype="int32"))
 
 
 GROUPS = {
@@ -68,10 +74,8 @@ GROUPS = {
         ),
     ],
     "quantized": [
-        case(
-            "CONV_2D", x(*IMAGE, 8, **I8), w(12, 3, 3, 8, **q(0.01)), bias(12), stride=2, **q(0.4)
-        ),
-        case("FULLY_CONNECTED", x("t", 70, **I8), w(40, 70, **q(0.01)), bias(40), **q(0.4)),
+        case("CONV_2D", x(*IMAGE, 8, **I8), weights(12, 3, 3, 8), bias(12), stride=2, **q(0.4)),
+        case("FULLY_CONNECTED", x("t", 70, **I8), weights(40, 70), bias(40), **q(0.4)),
         case(
             "FULLY_CONNECTED",
             x("t", 70, **I16),
@@ -174,3 +178,35 @@ GROUPS = {
 @pytest.mark.parametrize("cases", GROUPS.values(), ids=GROUPS)
 def test_one_plan_takes_every_shape(cases, target):
     check_resizing(cases, target)
+
+
+RECURRENT = {
+    "lstm": lambda **sizes: Layers(units=21, **sizes).lstm(),
+    "integers": lambda **sizes: Layers("integer", **sizes).lstm(time_major=True),
+    "everything": lambda **sizes: Layers(**sizes).lstm(projection=4, peephole=True, norm=True),
+    "both ways": lambda **sizes: Layers(**sizes).bidirectional_lstm(time_major=True),
+    "rnn": lambda **sizes: Layers(**sizes).rnn(),
+    "rnn both ways": lambda **sizes: Layers(**sizes).bidirectional_rnn(),
+    "lstm step": lambda **sizes: Layers(**sizes).lstm("LSTM"),
+    "rnn step": lambda **sizes: Layers(**sizes).rnn("RNN"),
+    "svdf": lambda **sizes: Layers(**sizes).svdf(2, 5),
+}
+
+
+@pytest.mark.parametrize("build", RECURRENT.values(), ids=RECURRENT)
+def test_recurrent_layers_take_any_batch_and_length(build, backend):
+    """A program that changes the batch has to resize the state too."""
+    sizes, random = [(2, 5), (3, 21), (1, 1), (1, 40), (9, 2)], np.random.default_rng(0)
+    models = [build(batch=batch, steps=steps).model for batch, steps in sizes]
+
+    def values(tensor):
+        scale = 128 if tensor.quantization else 1
+        return (random.uniform(-1, 1, tensor.shape) * scale).astype(tensor.dtype)
+
+    def resize_state(interpreter, inputs):
+        model = next(each for each in models if each.inputs[0].shape == inputs[0].shape)
+        for tensor in (each for each in model.tensors if each.is_variable):
+            interpreter.resize_tensor_input(tensor.index, tensor.shape)
+
+    calls = [[*map(values, each.inputs)] for each in models]
+    follow(models[0], backend, calls, before=resize_state)

@@ -1,24 +1,26 @@
 """After the first few, a new length or batch size compiles nothing, and gives the stock answer."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from delegate import get_backend
 from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
-from delegate.runtime import buckets, session
+from delegate.runtime.variants import FIRST_FEW
 from tests import control
+from tests.ops.resizing import ask, follow
 from tests.ops.test_dynamic_range import signs
-from tests.runtime.test_shapes import resize
-from tests.support import assert_same, convolve, create, infer, load, mismatch, noise
+from tests.support import assert_same, convolve, create, infer, load, noise, run_python, unsupported
+from tests.tflite.test_fast_path import our_frames_in
 from tests.transformers import dense, encoder_block
 
-FIRST, LATER = [23, 60, 17, 54], [64, 1, 2, 33, 49, 18, 63, 5]
+LENGTHS = [9, 23, 60, 17, 64, 1, 2, 33, 49, 18, 5]
 
 
-def length_of(model, x):
+def length_of(model, x, axis=1):
     shape = model.op("SHAPE", x, dtype="int32", out_type="int32")
-    return model.op("STRIDED_SLICE", shape, [1], [2], [1], shrink_axis_mask=1)
+    return model.op("STRIDED_SLICE", shape, [axis], [axis + 1], [1], shrink_axis_mask=1)
 
 
 def encoder(model, x):
@@ -112,50 +114,55 @@ def upsampling(model, x):
     return [model.op("TRANSPOSE_CONV", shape, weights, images, stride=(1, 2), shape=(9, 1, 16, 4))]
 
 
+def separable(model, x):
+    """The depthwise convolution runs inside the pointwise one, and the padding inside that."""
+    x = model.op("PAD", model.op("RESHAPE", x, [1, 2, -1, 16]), [[0, 0], [9, 1], [1, 1], [0, 0]])
+    x = model.op("DEPTHWISE_CONV_2D", x, noise(1, 3, 3, 16), noise(16), padding="VALID")
+    return [convolve(model, x, 24, size=1)]
+
+
+def skip_connection(model, x):
+    """The two sides of its sum are equal only because its input's length is even."""
+    x = model.op("RESHAPE", model.op("TILE", x, [1, 2, 1]), [1, -1, 4, 8])
+    small = convolve(model, x, 8, stride=2)
+    size = model.op("MUL", model.op("PACK", length_of(model, small), 2, values_count=2), 2)
+    large = model.op("RESIZE_NEAREST_NEIGHBOR", small, size, shape=x.shape)
+    return [model.op("ADD", x, large), model.op("CONCATENATION", x, large, axis=3)]
+
+
+def loop_and_branch(model, x):
+    (y,) = control.repeat(model, 3, lambda body, _, y: [body.op("SIN", dense(body, y, 32))], x)
+    positive = model.op("GREATER", model.op("SUM", y, [0, 1, 2]), 0.0, dtype="bool")
+    branches = (lambda body, z, op=op: [body.op(op, z)] for op in ("NEG", "ABS"))
+    return control.branch(model, positive, *branches, y)
+
+
+def turns_from_the_length(model, x):
+    return control.repeat(model, length_of(model, x), lambda body, _, y: [body.op("COS", y)], x)
+
+
 def model_of(layers, shape=(1, 9, 32)):
     model = ModelBuilder()
     model.output(*layers(model, model.input(shape, has_unknown_size=True)))
     return model.build()
 
 
-def ask(interpreter, values):
-    resize(interpreter, values.shape)
-    return infer(interpreter, [values])
-
-
-def follow(content, backend, shapes, poison=None, **options):
-    """`poison` is a shape at which a call leaves NaN in whatever the next does not write."""
-    stock, subject = load(content), load(content, gpu := create(backend, **options))
-    for number, shape in enumerate(shapes):
-        if poison and number >= buckets.FIRST_FEW:
-            ask(subject, np.full(poison, np.nan, np.float32))
-        for got, want in zip(ask(subject, noise(*shape)), ask(stock, noise(*shape)), strict=True):
-            if want.dtype == np.complex64:
-                got, want = got.view(np.float32), want.view(np.float32)
-            assert not mismatch(got, want, quantized=want.dtype == np.int8), shape
-    assert not gpu.report.left
-    return subject
-
-
-@pytest.fixture
-def any_waste(monkeypatch):
-    monkeypatch.setattr(buckets, "MOST_WASTE", np.inf)
+def by_length(lengths=LENGTHS):
+    return [[noise(1, length, 32)] for length in lengths]
 
 
 @pytest.mark.parametrize(
     "layers",
     [
-        *(encoder, decoder, audio, winograd, reductions, movement, indices, quantized),
-        *(spectra, upsampling),
+        *(encoder, decoder, audio, winograd, reductions, movement, indices, quantized, spectra),
+        *(upsampling, separable, skip_connection, loop_and_branch, turns_from_the_length),
     ],
 )
-def test_every_length_shares_one_plan(layers, backend, builds, any_waste):
-    poison = None if layers is indices else (1, 64, 32)
-    follow(model_of(layers), backend, [(1, n, 32) for n in FIRST + LATER], poison)
-    assert len(builds) == buckets.FIRST_FEW + 1
+def test_every_length_shares_one_plan(layers, backend):
+    follow(model_of(layers), backend, by_length(), poisons=layers is not indices)
 
 
-def test_batch_and_length_together(backend, builds, any_waste):
+def test_batch_and_length_together(backend):
     def layers(model, x):
         rows = model.op("FULLY_CONNECTED", x, noise(32, 32), None)
         y = model.op(
@@ -163,18 +170,12 @@ def test_batch_and_length_together(backend, builds, any_waste):
         )
         return [model.op("BATCH_MATMUL", y, x, adj_x=True), rows]
 
-    sizes = [(2, 5), (7, 12), (3, 15), (8, 16), (1, 1), (5, 3), (1, 16), (8, 2)]
-    follow(model_of(layers), backend, [(*each, 32) for each in sizes], (8, 16, 32))
-    assert len(builds) == buckets.FIRST_FEW + 1
+    sizes = [(1, 9), (7, 12), (3, 15), (8, 16), (1, 1), (5, 3), (1, 16), (8, 2)]
+    follow(model_of(layers), backend, [[noise(*each, 32)] for each in sizes])
 
 
 def flattened(model, x):
     return [dense(model, model.op("RESHAPE", x, [-1, 32]), 5)]
-
-
-def summed(model, x):
-    """An empty input still gives a result."""
-    return [model.op("SUM", model.op("TRANSPOSE", x, [1, 0, 2]), [0, 1])]
 
 
 def after_the_first(model, x):
@@ -183,128 +184,176 @@ def after_the_first(model, x):
     return [*flattened(model, rest), model.op("CONCATENATION", rest, x, axis=1)]
 
 
-@pytest.mark.parametrize("layers", [flattened, summed, after_the_first])
-def test_an_empty_extent_among_other_shapes(layers):
-    sizes = [(1, 2), (2, 3), (3, 5), (0, 4), (4, 4), (2, 1), (0, 1)]
-    sizes += [(3, 0), (0, 0), (0, 7), (5, 0)] * (layers is not after_the_first)
-    follow(model_of(layers), "cpu", [(*each, 32) for each in (*sizes, (2, 2))])
+@pytest.mark.parametrize("layers", [flattened, after_the_first])
+def test_an_empty_extent_needs_no_other_plan(layers, backend):
+    sizes = [(1, 9), (2, 3), (3, 5), (0, 4), (4, 4), (2, 1), (0, 1)]
+    sizes += [(3, 0), (0, 0), (0, 7), (5, 0)] * (layers is flattened)
+    follow(model_of(layers), backend, [[noise(*each, 32)] for each in (*sizes, (2, 2))])
 
 
-def test_a_tensor_that_is_always_empty_does_not_stop_the_sharing(backend, builds, any_waste):
+def test_a_result_from_an_empty_tensor_takes_one_more_plan(backend):
+    content = model_of(lambda model, x: [model.op("SUM", x, [1])])
+    sizes = [(1, 9), (2, 3), (2, 0), (4, 4), (3, 0), (0, 0), (1, 2)]
+    follow(content, backend, [[noise(*each, 32)] for each in sizes], plans=2)
+
+
+def test_a_tensor_that_is_always_empty(backend):
     def layers(model, x):
         backwards = model.op("REVERSE_V2", x, [1])
         parts = model.multi_op("SPLIT_V", x, [0, -1], 2, dtypes=["float32"] * 2, num_splits=2)
         turned = model.op("TRANSPOSE", parts[0], [0, 2, 1])
         return [turned, model.op("CONCATENATION", *parts, backwards, axis=2)]
 
-    follow(model_of(layers), backend, [(1, n, 32) for n in FIRST + LATER], (1, 64, 32))
-    assert len(builds) == buckets.FIRST_FEW + 1
+    follow(model_of(layers), backend, by_length())
 
 
-def test_a_longer_input_gets_a_larger_capacity(builds):
-    follow(model_of(encoder), "cpu", [(1, n, 32) for n in (*FIRST, 100, 70, 128, 40)])
-    assert [each.inputs[0].shape[1] for each in builds] == [9, 23, 60, 64, 128]
-
-
-def test_a_graph_that_cannot_skip_its_padding_gets_a_nearer_capacity(builds):
-    follow(model_of(winograd), "cpu", [(1, n, 32) for n in (*FIRST, 19)])
-    assert [each.inputs[0].shape[1] for each in builds] == [9, 23, 60, 20, 64]
-
-
-def test_a_device_with_memory_of_its_own_is_not_sent_mostly_padding(backend, builds):
-    follow(
-        model_of(lambda model, x: [model.op("NEG", x)]), backend, [(1, n, 32) for n in (999, 2, 30)]
-    )
-    shared = get_backend(backend).all_devices()[0].shares_host_memory
-    assert builds[-1].inputs[0].shape[1] == (1024 if shared else 32)
-
-
-def test_no_kernel_works_on_rows_far_past_the_length(backend, monkeypatch, any_waste):
-    kept, keep = [], buckets.ShapeBuckets._keep
-    monkeypatch.setattr(buckets.ShapeBuckets, "_keep", lambda x, y: kept.append(y) or keep(x, y))
-    content = model_of(lambda model, x: [dense(model, model.op("TANH", dense(model, x, 64)), 32)])
-    subject = follow(content, backend, [(1, n, 32) for n in (1000, 2, 3)])
-    (answer,) = ask(subject, np.ones((1, 7, 32), np.float32))
-    ask(subject, np.zeros((1, 1023, 32), np.float32))
-    source, result = kept[0].staging
-    source[...] = 1
-    ask(subject, noise(1, 6, 32))
-    assert answer.all() and not np.isclose(result[0, 100:], answer[0, 0]).all(axis=1).any()
-
-
-def test_lengths_that_keep_their_difference(builds):
+def test_lengths_that_keep_their_difference(backend):
+    """A cache of keys starts empty, and its mask is one longer."""
     model = ModelBuilder()
     past, mask = (model.input((n, 4), has_unknown_size=True) for n in (1, 2))
     model.output(model.op("ADD", model.op("CONCATENATION", past, noise(1, 4)), mask))
-    stock, subject = load(model), load(model, create("cpu"))
-    for length in range(20, 40):
-        values = [noise(length, 4), noise(length + 1, 4)]
-        for interpreter in stock, subject:
-            for position, each in enumerate(values):
-                interpreter.resize_tensor_input(position, each.shape)
-            interpreter.allocate_tensors()
-        assert_same(infer(subject, values), infer(stock, values))
-    assert len(builds) == buckets.FIRST_FEW + 1
+    follow(model, backend, [[noise(n, 4), noise(n + 1, 4)] for n in (1, 20, 0, 1, 2, 37)])
 
 
-def test_rows_are_quantized_apart_from_the_padding():
-    content = model_of(lambda model, x: [signs(model, x, 0)], (1, 64))
-    subject = load(content, create("cpu"))
-    (want,) = ask(subject, values := noise(30, 64))
-    for rows in (20, 31, 32):
-        ask(subject, np.full((rows, 64), np.nan, np.float32))
-    assert_same(ask(subject, values[:7]), [want[:7]])
+def test_an_axis_that_is_broadcast_in_only_some_calls():
+    model = ModelBuilder()
+    model.output(model.op("MUL", *(model.input((2, 5)) for _ in "ab")))
+    sizes = [(2, 2), (7, 7), (1, 1), (1, 6), (4, 1), (3, 3), (1, 9), (5, 1)]
+    follow(model, "cpu", [[noise(a, 5), noise(b, 5, seed=1)] for a, b in sizes], plans=3)
 
 
-def test_an_image_is_quantized_apart_from_the_padding():
+def test_a_shape_that_the_model_cannot_take_is_refused_and_forgotten():
+    subject = follow(model_of(decoder), "cpu", by_length(LENGTHS[:3]))
+    with pytest.raises(RuntimeError, match="cannot take inputs of shape"):
+        ask(subject, [noise(1, 5, 31)])
+    with pytest.raises(RuntimeError, match="index that is out of range"):
+        ask(subject, [noise(1, 65, 32)])
+    assert_same(ask(subject, values := [noise(1, 7, 32)]), ask(load(model_of(decoder)), values))
+
+
+def test_a_shape_that_crosses_a_seam(backend):
     def layers(model, x):
-        stored = (noise(32, 2, 1, 32) * 127).astype(np.int8)
-        weights = model.constant(stored, Quantization((0.01,), (0,)))
-        return [model.op("CONV_2D", model.op("NEG", x), weights, noise(32), padding="VALID")]
+        shape = model.op("SHAPE", model.op("NEG", x), dtype="int32", out_type="int32")
+        left = unsupported(model, model.op("RESHAPE", model.op("ABS", x), [1, -1, 8, 4]))
+        return [model.op("SIN", model.op("RESHAPE", left, shape, shape=x.shape))]
 
-    subject = load(model_of(layers, (1, 5, 3, 32)), create("cpu"))
-    want = ask(subject, values := noise(1, 5, 3, 32))
-    subject = load(model_of(layers, (1, 6, 3, 32)), create("cpu"))
+    follow(model_of(layers), backend, by_length(), plans=3, left=["CONV_2D"])
+
+
+def test_only_the_first_few_shapes_have_plans_of_their_own(builds):
+    subject = load(model_of(encoder), create("cpu"))
+    for (values,) in by_length(LENGTHS[1:]):
+        ask(subject, [values])
+    for _ in range(500):
+        subject.invoke()
+    assert [bool(each.origin) for each in builds] == [False] * FIRST_FEW + [True]
+
+
+def test_the_plan_for_every_length_is_cached(monkeypatch):
+    follow(model_of(encoder), "cpu", by_length())
+    monkeypatch.setattr("delegate.runtime.executors.compiling.compile", None)
+    follow(model_of(encoder), "cpu", by_length([9, 40, 3]))
+
+
+def looks_up_and_counts(model, x):
+    """It has a large table, a variable, and int64 results."""
+    best = model.op("ARG_MAX", x, 2, dtype="int64", output_type="int64")
+    (total,) = control.variables(model, total=np.zeros(1, "f"))
+    total.assign(model, after := model.op("ADD", total.read(model), 1.0))
+    return [best, model.op("MUL", model.op("GATHER", noise(5000, 64), best), after)]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("layers", [encoder, winograd, looks_up_and_counts])
+def test_a_resize_and_its_call_run_no_python(layers, threads):
+    stock, subject = (
+        load(model_of(layers)),
+        load(model_of(layers), create("cpu", num_threads=threads)),
+    )
+
+    def resize_and_invoke(value):
+        subject.resize_tensor_input(0, value.shape)
+        subject.allocate_tensors()
+        subject.set_tensor(0, value)
+        subject.invoke()
+
+    for number, values in enumerate(by_length([*LENGTHS, 700])):
+        frames = our_frames_in(partial(resize_and_invoke, *values))
+        got = [subject.get_tensor(each["index"]) for each in subject.get_output_details()]
+        assert_same(got, ask(stock, values))
+        assert number <= FIRST_FEW or not frames
+
+
+def test_memory_follows_the_largest_shape():
+    code = """
+        import resource, sys
+        import numpy as np
+        from tests.ops.resizing import ask
+        from tests.support import ModelBuilder, convolve, create, load
+        model = ModelBuilder()
+        x = model.input((1, 8, 8, 3))
+        for channels in (16, 16, 3):
+            x = convolve(model, x, channels)
+        model.output(x)
+        subject = load(model, create("cpu")) if {} else load(model, xnnpack=True)
+        for side in (1400, 1390, 1380, 300, 1410, 1000, 1420):
+            ask(subject, [np.ones((1, side, side, 3), np.float32)])
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    """
+    ours, stock = (int(run_python(code.format(each)).stdout) for each in (True, False))
+    assert ours < 1.2 * stock
+
+
+def test_rows_are_quantized_alike_at_any_length():
+    subject = load(model_of(lambda model, x: [signs(model, x, 0)], (1, 64)), create("cpu"))
+    (want,) = ask(subject, [values := noise(30, 64)])
     for rows in (20, 31, 32):
-        ask(subject, np.full((1, rows, 3, 32), 1e6, np.float32))
+        ask(subject, [np.full((rows, 64), np.nan, np.float32)])
+    for rows in (1, 7, 29):
+        assert_same(ask(subject, [values[:rows]]), [want[:rows]])
+
+
+@pytest.mark.parametrize("rows", [2, 5, 200])
+def test_an_image_is_quantized_alike_on_either_plan(rows, builds):
+    def layers(model, x):
+        stored = (noise(32, 2, 3, 32) * 127).astype(np.int8)
+        weights = model.constant(stored, Quantization((0.01,), (0,)))
+        return [model.op("CONV_2D", model.op("NEG", x), weights, noise(32))]
+
+    values = [noise(2, rows, 3, 32)]
+    want = infer(load(model_of(layers, values[0].shape), create("cpu")), values)
+    subject = load(model_of(layers, (1, 6, 3, 32)), create("cpu"))
+    for height in (20, 31, 32):
+        ask(subject, [np.full((1, height, 3, 32), 1e6, np.float32)])
     assert_same(ask(subject, values), want)
+    assert builds[-1].origin
 
 
-def test_a_pixel_with_no_data_on_a_padded_plan(builds, any_waste):
+def test_a_pixel_with_no_data_at_any_size():
     content = model_of(lambda model, x: [convolve(model, x, 32)], (1, 9, 16, 32))
-    subject = follow(content, "cpu", [(1, n, 16, 32) for n in FIRST])
     image = noise(1, 41, 16, 32)
     image[0, 40, 5], image[0, 21, 9] = np.nan, np.nan
-    assert_same(ask(subject, image), ask(load(content), image))
-    assert len(builds) == buckets.FIRST_FEW + 1
+    follow(content, "cpu", [[noise(1, 9, 16, 32)], [noise(1, 50, 16, 32)], [image]])
 
 
-def test_a_shape_in_steady_use_gets_its_own_plan(builds):
-    subject = follow(model_of(encoder), "cpu", [(1, n, 32) for n in FIRST])
-    before = infer(subject, values := [noise(1, FIRST[-1], 32)])
-    for _ in range(session.PATIENCE):
-        subject.invoke()
-    assert builds[-1].inputs[0].shape[1] == FIRST[-1]
-    assert_same(infer(subject, values), before)
+def test_float16_at_any_length_until_it_falls_short(backend):
+    def layers(model, x):
+        return [model.op("SUM", model.op("SOFTMAX", dense(model, dense(model, x, 48), 32)), [1])]
+
+    gpu = create(backend, precision_loss_allowed=True)
+    stock, subject = load(model_of(layers)), load(model_of(layers), gpu)
+    for scale in (1, 1e7):
+        for (values,) in by_length():
+            (got,), (want,) = (ask(each, [values * scale]) for each in (subject, stock))
+            np.testing.assert_allclose(got, want, atol=0.01)
+        (partition,) = gpu.report.partitions
+        assert bool(partition.float32_calls) == (scale > 1)
 
 
-@pytest.mark.parametrize(
-    "layers",
-    [
-        lambda model, x: [model.op("MIRROR_PAD", x, [[0, 0], [1, 1], [0, 0]])],
-        lambda model, x: control.repeat(model, 2, lambda body, _, y: [body.op("SIN", y)], x),
-    ],
-    ids=["an op with no rule", "a loop"],
-)
-def test_any_other_graph_is_compiled_for_each_shape(layers, builds):
-    follow(model_of(layers), "cpu", [(1, n, 32) for n in (*FIRST, 5)])
-    assert [each.inputs[0].shape[1] for each in builds] == [9, *FIRST, 5]
-
-
-def test_float16_that_is_allowed_does_not_trip_on_the_padding():
-    content, gpu = model_of(encoder), create("cpu", precision_loss_allowed=True)
-    stock, subject = load(content), load(content, gpu)
-    for length in FIRST + LATER:
-        (got,), (want,) = (ask(each, noise(1, length, 32)) for each in (subject, stock))
-        np.testing.assert_allclose(got, want, atol=0.03)
-    assert not gpu.report.partitions[0].float32_calls
+def test_the_profile_covers_calls_at_any_length(backend):
+    gpu = create(backend, profiling=True)
+    stock, subject = load(model_of(winograd)), load(model_of(winograd), gpu)
+    for values in by_length(LENGTHS[:6]):
+        assert_same(ask(subject, values), ask(stock, values))
+    layers = gpu.report.partitions[0].layers
+    assert sum("CONV_2D" in each.ops for each in layers if each.seconds > 0) == 2

@@ -49,7 +49,7 @@ def flattened_by_its_shape(model, x, between=lambda x: x):
 UP_DOWN_AND_BACK = [(3, 6, 6, 3), (1, 13, 9, 3), (1, 2, 3, 3), (1, 6, 6, 3), (3, 6, 6, 3)]
 
 
-def test_resizing_recompiles_once_for_each_shape(backend, builds):
+def test_resizing_up_down_and_back(backend, builds):
     model = ModelBuilder()
     x = convolve(model, model.input((1, 6, 6, 3)), stride=2)
     model.output(flattened_by_its_shape(model, x))
@@ -75,11 +75,24 @@ def test_a_shape_that_crosses_a_seam_is_read_when_it_arrives(backend):
     assert [node.op for node in report.left] == ["CONV_2D"]
 
 
-def test_the_cache_of_plans_is_bounded(builds):
+def test_shapes_that_no_one_plan_can_take_keep_a_few_of_their_own(builds):
     model = ModelBuilder()
-    model.output(model.op("MIRROR_PAD", model.input((2,)), [[1, 1]]))
-    follow(model, "cpu", [(size,) for size in (*range(3, variants.MAX_PLANS + 3), 2)])
-    assert len(builds) == variants.MAX_PLANS + 2
+    model.output(
+        model.op(
+            "RFFT2D",
+            x := model.input((2, 2)),
+            model.op("SHAPE", x, dtype="int32", out_type="int32"),
+            dtype="complex64",
+            shape=(2, 2),
+        )
+    )
+    subject = load(model, create("cpu"))
+    shapes = [(1 << down, 2 << across) for down in range(4) for across in range(4)]
+    for shape in (*shapes, *shapes[-variants.MAX_PLANS :], shapes[4]):
+        resize(subject, shape)
+        (got,) = infer(subject, [noise(*shape)])
+        np.testing.assert_allclose(got, np.fft.rfft2(noise(*shape)), atol=1e-4)
+    assert len(builds) == len(shapes) + 2
 
 
 def test_stored_shapes_are_not_trusted(backend):
