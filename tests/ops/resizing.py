@@ -1,6 +1,7 @@
 """Checks that one plan takes a model through many shapes, each with the stock answer."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -44,11 +45,14 @@ def _differences(got, want, details):
             yield f"tensor {output['index']}: {fault}"
 
 
-def follow(model, backend, calls, plans=1, poisons=True, differences=_differences, **options):
+def follow(
+    model, backend, calls, plans=1, poisons=True, differences=_differences, oracle=None, **options
+):
     """Asserts the stock answer to each call's inputs, and how many plans there are but the first.
 
     The first call has the model's stored shapes, and the second must differ on every free axis.
     With `poisons`, a call with NaN comes before each, to fill whatever the next does not write.
+    An `oracle` gives the answers to a call's inputs, where the stock kernels cannot.
     """
     graphs, build_executor = [], session.build_executor
     with pytest.MonkeyPatch.context() as patch:
@@ -56,12 +60,13 @@ def follow(model, backend, calls, plans=1, poisons=True, differences=_difference
         patch.setattr(
             session, "build_executor", lambda *x: graphs.append(x[0]) or build_executor(*x)
         )
-        stock, subject = load(model), load(model, gpu := create(backend, **options))
+        oracle = oracle or partial(ask, load(model))
+        subject = load(model, gpu := create(backend, **options))
         for number, inputs in enumerate(calls):
             if poisons and number > 1:
                 ask(subject, _poisoned(calls[1]))
-            answers = ask(subject, inputs), ask(stock, inputs)
-            faults = list(differences(*answers, stock.get_output_details()))
+            answers = ask(subject, inputs), oracle(inputs)
+            faults = list(differences(*answers, subject.get_output_details()))
             assert not faults, ([x.shape for x in inputs], faults)
     assert not gpu.report.left, str(gpu.report)
     if "NumPy" not in gpu.report.device.name:
