@@ -20,17 +20,18 @@ from delegate.graph.fused import (
     Term,
 )
 from delegate.kernels.attention import ALGORITHMS, lower_attention
+from delegate.kernels.attention.base import FEWEST_KEYS
 from delegate.kernels.reduce import rows
 from delegate.kernels.reduce.axis import SUM, reduce_row
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.ops.base import FUSED, REGISTRY, FusedOp
 from delegate.ops.elementwise.base import Elementwise
-from delegate.symbolic import is_fixed
+from delegate.symbolic import is_fixed, typical
 from delegate.targets.target import Target
 
 SUMS = ("MEAN", "SUM")  # the ops that `ByRows` takes along a row
-FEWEST_KEYS, NARROWEST = 16, 4  # of an attention that is fused
+NARROWEST = 4  # depth of an attention that is fused
 
 
 class ElementwiseOverViews(FusedOp):
@@ -115,7 +116,7 @@ class Attention(FusedOp):
 def can_attend(target: Target, params: AttentionParams) -> bool:
     """Whether fused attention has enough keys and depth, and some kernel suits the target."""
     _, _, keys, *depths = params.sizes
-    large = is_fixed(*params.sizes) and keys >= FEWEST_KEYS and min(depths) >= NARROWEST
+    large = is_fixed(*depths) and typical(keys) >= FEWEST_KEYS and min(depths) >= NARROWEST
     return large and any(each.suits(target, params) for each in ALGORITHMS)
 
 

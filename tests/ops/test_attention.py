@@ -5,12 +5,20 @@ from functools import reduce
 import numpy as np
 import pytest
 
+from delegate.graph.fused import ATTENTION
 from delegate.modelbuilder import ModelBuilder
+from delegate.ops.base import FUSED
 from tests import control
+from tests.ops.resizing import follow
 from tests.support import check, create, infer, load, noise, noise_for
-from tests.transformers import attend, causal, join_heads, split_heads
+from tests.transformers import HEADS_FIRST, attend, causal, join_heads, split_heads
 
 slow = pytest.mark.slow
+# Batches, rows and keys. After the example come fewer keys than any step, and growing caches.
+FREE_SIZES = [
+    *[(2, 6, 20), (3, 21, 43), (1, 1, 1), (2, 2, 3), (1, 40, 5), (1, 9, 15), (1, 8, 16)],
+    *[(1, 1, 7), (1, 1, 17), (1, 1, 300), (2, 3, 65), (1, 33, 64), (1, 70, 131)],
+]
 
 
 def heads(model, rows, keys, depth=16, count=2):
@@ -149,3 +157,89 @@ def test_memory_does_not_grow_with_the_square_of_the_length():
     interpreter = load(model, gpu)
     infer(interpreter, noise_for(interpreter))
     assert gpu.report.memory_bytes < 2048 * 2048
+
+
+@pytest.fixture
+def free_attentions(monkeypatch):
+    """A list that gains each fused attention that is lowered for a resizable plan."""
+    nodes, lower = [], FUSED[ATTENTION].lower
+
+    def noting(node, lowering):
+        nodes.extend([node] if lowering.plan.constraints else [])
+        lower(node, lowering)
+
+    monkeypatch.setattr(FUSED[ATTENTION], "lower", noting)
+    return nodes
+
+
+def follow_free(model_for, shapes_at, target, change=lambda inputs: inputs):
+    model = ModelBuilder()
+    model.output(model_for(model, *map(model.input, shapes_at(*FREE_SIZES[0]))))
+    calls = [[noise(*x, seed=i) for i, x in enumerate(shapes_at(*each))] for each in FREE_SIZES]
+    follow(model, target, [*map(change, calls)])
+
+
+def hiding_most_keys(inputs):
+    """Whole blocks are hidden, and each row sees at least its last key."""
+    inputs[-1][..., 3:-1][..., :140] = -1e9
+    inputs[-1][..., ::2, :-1] = -1e9
+    return inputs
+
+
+@pytest.mark.families
+@pytest.mark.parametrize("depth", [8, 64])
+def test_free_batches_rows_and_keys(request, target, depth, free_attentions):
+    def model_for(model, *inputs):
+        *operands, mask = inputs
+        split = [model.op("TRANSPOSE", each, HEADS_FIRST) for each in operands]
+        mixed = attend(model, *split, lambda x: model.op("ADD", x, mask))
+        return model.op("TRANSPOSE", mixed, HEADS_FIRST)
+
+    def shapes_at(batch, rows, keys):
+        return [*((batch, n, 2, depth) for n in (rows, keys, keys)), (batch, 1, rows, keys)]
+
+    follow_free(model_for, shapes_at, target, hiding_most_keys)
+    assert free_attentions or any(x in request.node.name for x in ("other", "numpy"))
+
+
+def test_one_query_of_grouped_heads_against_a_growing_cache(backend, free_attentions):
+    def model_for(model, queries, *inputs):
+        *cache, mask = inputs
+        copies = [model.op("TILE", each, [1, 1, 2, 1, 1]) for each in cache]
+        repeated = [model.op("RESHAPE", each, [1, 4, -1, 16]) for each in copies]
+        seen = model.op("GREATER", mask, -2.0, dtype="bool")
+
+        def change(scores):
+            return model.op("SELECT_V2", seen, scores, -1e30, dtype="float32")
+
+        return attend(model, queries, *repeated, change)
+
+    def shapes_at(batch, rows, keys):
+        return [(1, 4, 1, 16), (1, 2, 1, keys, 16), (1, 2, 1, keys, 16), (1, keys)]
+
+    follow_free(model_for, shapes_at, backend, hiding_most_keys)
+    assert free_attentions
+
+
+def test_free_keys_that_lie_by_column(free_attentions):
+    """Only the kernel with a query in each lane can read them, however few the rows are."""
+
+    def model_for(model, queries, keys, values):
+        weights = model.op("SOFTMAX", model.op("BATCH_MATMUL", queries, keys))
+        return model.op("BATCH_MATMUL", weights, values)
+
+    follow_free(model_for, lambda n, t, u: [(n, t, 12), (n, 12, u), (n, u, 5)], "cpu")
+    assert free_attentions
+
+
+def test_a_free_depth_is_not_fused(free_attentions):
+    follow_free(attend, lambda n, t, u: [(2, 16, t), (2, 32, t), (2, 32, u)], "cpu")
+    assert not free_attentions
+
+
+def test_keras_attention_of_any_length(shared_model, free_attentions):
+    model = shared_model("../varying/keras_attention_any_length")
+    shapes = (1, 1), (2, 21), (1, 2), (1, 8), (3, 120)
+    calls = [[np.int32(np.abs(noise(*shape)) * 50)] for shape in shapes]
+    follow(model, "cpu", calls)
+    assert free_attentions

@@ -11,11 +11,13 @@ from delegate.kernels.attention.along_depth import AlongDepth
 from delegate.kernels.attention.cooperative import Cooperative
 from delegate.kernels.attention.in_registers import InRegisters
 from delegate.lowering.context import Lowering
+from delegate.symbolic import assume_at_least
 
 ALGORITHMS = AcrossQueries, InRegisters, Cooperative, AlongDepth  # the first that suits is taken
 
 
 def lower_attention(lowering: Lowering, node: Node) -> None:
-    params = node.params_as(AttentionParams)
-    algorithm = next(each for each in ALGORITHMS if each.suits(lowering.target, params))
-    algorithm(lowering, node).lower()
+    params, target = node.params_as(AttentionParams), lowering.target
+    *preferred, last = (each for each in ALGORITHMS if each.suits(target, params))
+    filled = (x for x in preferred if assume_at_least(params.sizes[1], x.fewest_rows(target)))
+    next(filled, last)(lowering, node).lower()

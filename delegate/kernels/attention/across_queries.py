@@ -18,12 +18,14 @@ from delegate.graph.fused import AttentionParams
 from delegate.kernels.attention.base import LOWEST, FlashAttention, MaskStage
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
+from delegate.symbolic import greater, is_fixed, lesser, typical
 from delegate.targets.target import Target
 
 SQUARE = 4  # elements a side, in which queries, masks and results are transposed
 BLOCKS = range(16, 65, 8)  # of keys. The scores of a longer one would leave the first cache.
 BLOCK_COST = 4  # in keys, to rescale the results
 VECTOR_COSTS = {1: 1.6, 2: 1.08, 3: 1.0}  # for each query, by the vectors in a tile
+FREE_VECTORS = 2  # in a tile of free rows: nearly the quickest, and less is wasted on the last
 
 
 def _fitting_vectors(target: Target, params: AttentionParams) -> list[int]:
@@ -36,41 +38,56 @@ def _fitting_vectors(target: Target, params: AttentionParams) -> list[int]:
 class AcrossQueries(FlashAttention):
     @classmethod
     def suits(cls, target: Target, params: AttentionParams) -> bool:
-        fills_lanes = 2 * params.sizes[1] >= target.schedule.lanes and params.sizes[1] > 2
+        fills_lanes = typical(params.sizes[1]) >= cls.fewest_rows(target)
         shuffles = target.limits.shuffles
         return shuffles and fills_lanes and bool(_fitting_vectors(target, params))
 
+    @classmethod
+    def fewest_rows(cls, target: Target) -> int:
+        return max(ceil_div(target.schedule.lanes, 2), 3)
+
     def lower(self) -> None:
+        schedule = self.lowering.schedule
+        self._lanes, self._run = schedule.lanes, schedule.registers // 4  # of sums for each vector
+        self._height, self._block = self._choose_vectors() * self._lanes, self._choose_block()
+        self._starts = range(0, self._height, self._lanes)
+        self._room = self._block if is_fixed(self._block) else BLOCKS[-1]
+        self._by_row = [stage for stage in self.stages if stage.varies_by_row]
+        self.lowering.remark = f"{self._height} queries by {self._room} keys"
+        self.lowering.launch(self._build)
+
+    def _choose_vectors(self) -> int:
         schedule = self.lowering.schedule
 
         def cost(vectors: int) -> float:
-            tiles = self.groups * ceil_div(self.rows, vectors * schedule.lanes)
+            tiles = typical(self.groups) * ceil_div(self.rows, vectors * schedule.lanes)
             return ceil_div(tiles, schedule.workers) * vectors * VECTOR_COSTS[vectors]
 
-        self._lanes, self._run = schedule.lanes, schedule.registers // 4  # of sums for each vector
-        self._height = (
-            min(_fitting_vectors(self.lowering.target, self.params), key=cost) * self._lanes
-        )
-        self._starts = range(0, self._height, self._lanes)
-        blocks = (each for each in BLOCKS if each <= self.keys)
-        self._block = min(blocks, key=lambda x: ceil_div(self.keys, x) * (x + BLOCK_COST))
-        self._by_row = [stage for stage in self.stages if stage.varies_by_row]
-        self.lowering.remark = f"{self._height} queries by {self._block} keys"
-        self.lowering.launch(self._build)
+        choices = _fitting_vectors(self.lowering.target, self.params)
+        return min(choices, key=cost) if is_fixed(self.rows) else min(max(choices), FREE_VECTORS)
+
+    def _choose_block(self) -> int:
+        """The keys in a block. Free keys are shared evenly, so that the last block repeats few."""
+        if is_fixed(self.keys):
+            blocks = (each for each in BLOCKS if each <= self.keys)
+            return min(blocks, key=lambda x: ceil_div(self.keys, x) * (x + BLOCK_COST))
+        share = ceil_div(self.keys, greater(ceil_div(self.keys, BLOCKS[-1]), 1))
+        rounded = ceil_div(share, BLOCKS.step) * BLOCKS.step
+        return lesser(lesser(greater(rounded, BLOCKS[0]), BLOCKS[-1]), self.keys)
 
     def _build(self, k: TensorKernel) -> None:
-        height, block, lanes = self._height, self._block, self._lanes
+        height, block, room, lanes = self._height, self._block, self._room, self._lanes
         self._queries, self._scores, self._results = (
             k.array(Space.PRIVATE, Storage.FLOAT32, count * height)
-            for count in (self.depth, block, self.value_depth)
+            for count in (self.depth, room, self.value_depth)
         )
         # A block's scores take the place of the first of these stages, as they are computed.
         self._mask_arrays = {
-            stage: k.array(Space.PRIVATE, Storage.FLOAT32, block * height) if at else self._scores
+            stage: k.array(Space.PRIVATE, Storage.FLOAT32, room * height) if at else self._scores
             for at, stage in enumerate(self._by_row)
         }
         with k.grid(self.groups, ceil_div(self.rows, height)) as (group, tile):
-            self._group, self._first = group, block_start(tile, height, max(self.rows, height))
+            self._group, self._first = group, block_start(tile, height, greater(self.rows, height))
 
             def query(row: Index, column: Index) -> Value:
                 at = group, row, column
@@ -104,7 +121,8 @@ class AcrossQueries(FlashAttention):
     ) -> None:
         """Fills an array as [column, query], from a few columns of one row at a time."""
         with k.loop(len(self._starts)) as vector, k.loop(ceil_div(columns, SQUARE)) as square:
-            start, column = vector * self._lanes, block_start(square, SQUARE, columns)
+            start = vector * self._lanes
+            column = block_start(square, SQUARE, greater(columns, SQUARE))
             rows = [load(self._row(start + lane), column) for lane in range(self._lanes)]
             turned = transpose_squares(k.limits, [rows[i::SQUARE] for i in range(SQUARE)])
             for offset, value in enumerate(turned):
@@ -134,7 +152,8 @@ class AcrossQueries(FlashAttention):
     ) -> None:
         """Scores one block of keys, and raises the peaks.
 
-        The last block moves back to end with the keys, so those before `fresh` do not count.
+        The last block moves back to end with the keys, so those before `fresh` do not count. Nor
+        do those that fill up the last run of a free block.
         """
         group, zero = self._group, literal(0, FLOAT32, self._lanes)
 
@@ -143,17 +162,18 @@ class AcrossQueries(FlashAttention):
 
         for stage, array in self._mask_arrays.items():
             self._transpose(k, array, self._block, partial(mask, stage))
-        with k.loop(self._block // self._run) as turn:
+        with k.loop(ceil_div(self._block, self._run)) as turn:
             first = turn * self._run
 
             def element(step: Index, number: int) -> Value:
-                return self.load(k, self.params.keys, (group, key + first + number, step), 1)
+                return self.load_by_key(k, self.params.keys, (group, key + first + number, step), 1)
 
             sums = [[k.variable(zero) for _ in self._starts] for _ in range(self._run)]
             self._multiply(k, sums, self._queries, self.depth, element)
             for number, row in enumerate(sums):
                 column = first + number
                 counts = self.keys % self._block == 0 or key + column - fresh >= 0
+                counts &= column < self._block
                 masks = self._masks_of(k, key, column)
                 for start, total, masked, peak in zip(self._starts, row, masks, peaks, strict=True):
                     score = k.variable(maths.where(counts, self.score(total, masked), -math.inf))
@@ -162,7 +182,7 @@ class AcrossQueries(FlashAttention):
 
     def _masks_of(self, k: TensorKernel, key: Index, column: Index) -> list[list[Value]]:
         """The stages' values for one key, for each vector of queries."""
-        at, count = (self._group, Index(), key + column), len(self._starts)
+        at, count = (self._group, Index(), (key + column).clamped(self.keys)), len(self._starts)
         by_stage = [
             self._vectors(self._mask_arrays[stage], column)
             if stage.varies_by_row

@@ -5,7 +5,7 @@ import operator
 from functools import reduce
 
 from delegate.codegen import maths
-from delegate.codegen.index import Index, block_start
+from delegate.codegen.index import Index
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value, Variable, lane_numbers, literal, stack
@@ -15,6 +15,7 @@ from delegate.kernels.attention.base import LOWEST
 from delegate.kernels.attention.split_keys import SplitKeys, is_unbroken, lanes_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
+from delegate.symbolic import greater, lesser
 from delegate.targets.target import Target
 
 MOST_VECTORS = 64  # that hold a query and its result
@@ -32,9 +33,8 @@ class AlongDepth(SplitKeys):
         schedule = self.lowering.schedule
         self._step = min(schedule.lanes, MOST_KEYS)
         self._steps = ceil_div(self.keys, self._step)
-        return max(
-            min(schedule.workers // (self.groups * self.rows), self._steps // FEWEST_STEPS), 1
-        )
+        wanted = self.parts_wanted(lambda groups, rows: schedule.workers // (groups * rows))
+        return greater(lesser(wanted, self._steps // FEWEST_STEPS), 1)
 
     def attend(self, k: TensorKernel, partial_results: Tensor | None) -> None:
         params, lanes, turns = self.params, self.lanes, ceil_div(self._steps, self.parts)
@@ -53,7 +53,7 @@ class AlongDepth(SplitKeys):
             level = self.hiding_level(k, group, rows)
             with k.loop(turns) as turn, k.when(part * turns + turn < self._steps):
                 number = (part * turns + turn).known_within(self._steps)
-                key = block_start(number, self._step, self.keys)
+                key = self.step_start(number, self._step)
                 with self.unless_hidden(k, level, group, rows, (key, self._step)):
                     scores = self._scores(k, query, (group, row, key), number)
                     earlier = k.variable(peak)
@@ -63,7 +63,7 @@ class AlongDepth(SplitKeys):
                     for column, result in zip(columns, results, strict=True):
                         value = result * factor
                         for lane in range(self._step):
-                            own = self.load(
+                            own = self.load_by_key(
                                 k, params.values, (group, key + lane, Index(column)), lanes
                             )
                             value = maths.multiply_add(own, weights.part(lane), value)
@@ -77,13 +77,16 @@ class AlongDepth(SplitKeys):
     ) -> Value:
         """Scores one step's keys.
 
-        The last step moves back, and keys that it repeats do not count.
+        The last step moves back, and keys that it repeats do not count. Nor do any past the end.
         """
         (group, _, key), lanes, step = at, self.lanes, self._step
 
         def product(own: Index) -> Value:
             first, *others = (
-                (vector, self.load(k, self.params.keys, (group, own, Index(i * lanes)), lanes))
+                (
+                    vector,
+                    self.load_by_key(k, self.params.keys, (group, own, Index(i * lanes)), lanes),
+                )
                 for i, vector in enumerate(query)
             )
             total = reduce(
@@ -97,4 +100,6 @@ class AlongDepth(SplitKeys):
             scores = maths.where(
                 lane_numbers(step) < (number * step - key).value, -math.inf, scores
             )
+        if not self.has_enough_keys():
+            scores = maths.where(lane_numbers(step) < self.keys, scores, -math.inf)
         return k.variable(scores)

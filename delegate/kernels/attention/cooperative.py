@@ -21,6 +21,7 @@ from delegate.kernels.attention.base import LOWEST, any_seen
 from delegate.kernels.attention.split_keys import SplitKeys, is_unbroken, lanes_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
+from delegate.symbolic import fitting, greater, lesser
 from delegate.targets.target import Target
 
 LEAST_SPLIT_K = 8  # threads
@@ -47,12 +48,17 @@ class Cooperative(SplitKeys):
 
     def choose_parts(self) -> int:
         schedule, self._size = self.lowering.schedule, _split_k(self.lowering.target, self.params)
-        most = min(schedule.lanes, self.rows, schedule.registers // REGISTERS_A_QUERY)
-        self._height, self._steps = power_of_two_within(most), ceil_div(self.keys, self._size)
+        most = power_of_two_within(min(schedule.lanes, schedule.registers // REGISTERS_A_QUERY))
+        self._height, self._steps = fitting(self.rows, most), ceil_div(self.keys, self._size)
         self.lowering.remark = f"{self._height} queries by {self._size} keys"
-        threads = self.groups * ceil_div(self.rows, self._height) * self._size
-        parts = min(ceil_div(max(schedule.workers, MANY_THREADS), threads), self._steps)
-        return ceil_div(self._steps, ceil_div(self._steps, parts))
+        tiles = ceil_div(max(schedule.workers, MANY_THREADS), self._size)
+        wanted = self.parts_wanted(
+            lambda groups, rows: ceil_div(tiles, groups * ceil_div(rows, self._height))
+        )
+        if wanted == 1:
+            return 1
+        turns = ceil_div(self._steps, greater(lesser(wanted, self._steps), 1))
+        return greater(ceil_div(self._steps, greater(turns, 1)), 1)
 
     def attend(self, k: TensorKernel, partial_results: Tensor | None) -> None:
         height, size, lanes = self._height, self._size, self.lanes

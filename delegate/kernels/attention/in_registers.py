@@ -15,6 +15,7 @@ from delegate.kernels.attention.base import LOWEST, any_seen
 from delegate.kernels.attention.split_keys import SplitKeys, is_unbroken, lanes_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
+from delegate.symbolic import fitting, greater, lesser, surely_less
 from delegate.targets.target import Target
 
 MOST_QUERIES, MOST_KEYS = 2, 8  # that a thread has at a time
@@ -41,13 +42,15 @@ class InRegisters(SplitKeys):
 
     def choose_parts(self) -> int:
         target = self.lowering.target
-        self._height = min(_fitting_queries(target, self.params), MOST_QUERIES, self.rows)
+        self._height = fitting(self.rows, min(_fitting_queries(target, self.params), MOST_QUERIES))
         self._step = MOST_KEYS if self._height > 1 else MOST_KEYS // 2
         self._steps = ceil_div(self.keys, self._step)
         self.lowering.remark = f"{self._height} queries by {self._step} keys"
-        threads = self.groups * ceil_div(self.rows, self._height)
-        wanted = ceil_div(max(target.schedule.workers, MANY_THREADS), threads)
-        return max(min(wanted, self._steps // FEWEST_STEPS), 1)
+        threads = max(target.schedule.workers, MANY_THREADS)
+        wanted = self.parts_wanted(
+            lambda groups, rows: ceil_div(threads, groups * ceil_div(rows, self._height))
+        )
+        return greater(lesser(wanted, self._steps // FEWEST_STEPS), 1)
 
     def attend(self, k: TensorKernel, partial_results: Tensor | None) -> None:
         params, height, step = self.params, self._height, self._step
@@ -67,7 +70,7 @@ class InRegisters(SplitKeys):
             results = [[k.variable(literal(0, FLOAT32, lanes)) for _ in columns] for _ in rows]
             with k.loop(turns) as turn, k.when(part * turns + turn < self._steps):
                 number = (part * turns + turn).known_within(self._steps)
-                key = block_start(number, step, self.keys)
+                key = self.step_start(number, step)
                 masks = [self._masks(k, group, row, key) for row in rows]
                 offsets = ([*map(self.offset, own)] for own in masks)
                 with k.when(not params.masks or any_seen(zip(offsets, peaks, strict=True))):
@@ -78,7 +81,7 @@ class InRegisters(SplitKeys):
                     ]
                     for offset in range(step):
                         for vector, column in enumerate(columns):
-                            value = self.load(
+                            value = self.load_by_key(
                                 k, params.values, (group, key + offset, column), lanes
                             )
                             for own, sums in zip(weights, results, strict=True):
@@ -107,7 +110,7 @@ class InRegisters(SplitKeys):
     ) -> list[list[Variable]]:
         """Scores a step's keys, by query and key.
 
-        The last step moves back, and keys that it repeats do not count.
+        The last step moves back, and keys that it repeats do not count. Nor do any past the end.
         """
         (group, key), lanes = place, queries[0][0].lanes
         scores: list[list[Variable]] = [[] for _ in queries]
@@ -115,12 +118,13 @@ class InRegisters(SplitKeys):
             sums = [k.variable(literal(0, FLOAT32)) for _ in queries]
             for vector in range(len(queries[0])):
                 at = group, key + offset, Index(vector * lanes)
-                own = self.load(k, self.params.keys, at, lanes)
+                own = self.load_by_key(k, self.params.keys, at, lanes)
                 for query, total in zip(queries, sums, strict=True):
                     for lane in range(lanes):
                         factors = query[vector].part(lane), own.part(lane)
                         k.assign(total, maths.multiply_add(*factors, total))
-            counts = offset >= -self.keys % self._step or repeated < offset + 1
+            is_new = surely_less(-self.keys % self._step, offset + 1) or repeated < offset + 1
+            counts = is_new & (Index(self.keys) >= offset + 1)
             for row, total, mask in zip(scores, sums, masks, strict=True):
                 score = self.score(total, mask[offset])
                 row.append(k.variable(maths.where(counts, score, -math.inf)))

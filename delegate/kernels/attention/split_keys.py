@@ -5,7 +5,7 @@ The keys are divided into parts, and a second launch combines the parts' results
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index, flatten
@@ -15,6 +15,7 @@ from delegate.graph import Tensor
 from delegate.graph.fused import AttentionParams
 from delegate.kernels.attention.base import LOWEST, FlashAttention
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.symbolic import assume_at_least, greater, lesser, typical
 from delegate.targets.target import Target
 
 MOST_PARTS = 32  # one thread combines them
@@ -32,14 +33,24 @@ class SplitKeys(FlashAttention):
     """A flash attention that can split its keys into parts. Its vectors run along the depth."""
 
     @abstractmethod
-    def choose_parts(self) -> int: ...
+    def choose_parts(self) -> int:
+        """How many parts to make, which may follow the free sizes."""
 
     @abstractmethod
     def attend(self, k: TensorKernel, partial_results: Tensor | None) -> None: ...
 
+    def parts_wanted(self, for_queries: Callable[[int, int], int]) -> int:
+        """The parts that would fill the device, from a function of the groups and the rows.
+
+        Free sizes that usually fill it as they are get one part, which spares the second launch.
+        """
+        usual_rows = typical(self.rows) if assume_at_least(self.rows, 2) else 1
+        is_full = for_queries(typical(self.groups), usual_rows) <= 1
+        return 1 if is_full else for_queries(greater(self.groups, 1), greater(self.rows, 1))
+
     def lower(self) -> None:
         lowering, self.lanes = self.lowering, lanes_of(self.lowering.target, self.params)
-        self.parts = min(self.choose_parts(), MOST_PARTS)
+        self.parts = lesser(self.choose_parts(), MOST_PARTS)
         if self.parts == 1:
             lowering.launch(lambda k: self.attend(k, None))
             return
