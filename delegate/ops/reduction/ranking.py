@@ -89,6 +89,6 @@ class TopK(Op):
         source, length, count = node.input(0), node.input(0).shape[-1], node.output.shape[-1]
         best = sort.largest(lowering, source, count)
         with lowering.kernel() as k, k.grid(best.rows, count) as (row, column):
-            index = Index.from_data(best.load(k, row, column).place, length)
+            index = Index.from_data(best.load(k, *best.find(row, column)).place, length)
             k.write(node.output, row * count + column, k.load(source, row * length + index))
             k.write(node.outputs[1], row * count + column, index.value)
