@@ -18,6 +18,8 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.reloading import reload
 from delegate.lowering.storage import STORAGE
 from delegate.lowering.tensor_kernel import TensorKernel
+from delegate.sizes import ceil_div
+from delegate.symbolic import is_fixed
 
 TURNS_PER_LAUNCH = 8192
 
@@ -38,6 +40,12 @@ class Geometry:
     batch_strides: list[int]  # in the updates
     index_strides: list[int]  # of the batch, in the indices
     starts: dict[int, int]  # for each axis that moves: where its start is in a window's indices
+
+    @property
+    def turns(self) -> Shape:
+        """The shape that a thread goes through: the batch, then the window's axes that move."""
+        moving = (size if axis in self.starts else 1 for axis, size in enumerate(self.window))
+        return (*self.batch, *moving)
 
 
 @dataclass(frozen=True)
@@ -65,26 +73,38 @@ class SerialScatter:
                     k.write(output, at, _narrowed(k.load(total, at, lanes), output.dtype))
 
     def _scatter(self, lowering: Lowering, total: Tensor) -> None:
-        at, updates = self.geometry, self.updates
-        count = math.prod(at.batch)
-        moving = [size if axis in at.starts else 1 for axis, size in enumerate(at.window)]
-        turns = count * math.prod(moving) if updates.size else 0
-        for first in range(0, turns, TURNS_PER_LAUNCH):
-            with lowering.kernel(first) as k:
-                start, length = k.argument(turns), min(turns - first, TURNS_PER_LAUNCH)
-                for own, lanes in _sweep_fixed_axes(k, at):
-                    with k.loop(length) as turn:
-                        place = unflatten((start + turn).known_within(turns), (*at.batch, *moving))
-                        batch = place[: len(at.batch)]
-                        within = list(map(Index.__add__, own, place[len(at.batch) :]))
-                        target, inside = self._target(k, batch, within)
-                        source = _offset([*batch, *within], at.batch_strides + at.window_strides)
-                        with k.when(inside):
-                            value = k.load(updates, source, lanes)
-                            if self.combine:
-                                earlier = reload(lowering, k, total, target, lanes)
-                                value = self.combine(earlier, value)
-                            k.write(total, target, value)
+        turns = math.prod(self.geometry.turns) if self.updates.size else 0
+        if is_fixed(turns):
+            for first in range(0, turns, TURNS_PER_LAUNCH):
+                with lowering.kernel(first) as k:
+                    length = min(turns - first, TURNS_PER_LAUNCH)
+                    self._take_turns(lowering, k, total, k.argument(turns), length)
+            return
+        with lowering.repeat(launches := ceil_div(turns, TURNS_PER_LAUNCH)) as counting:
+            with lowering.kernel(0) as k:
+                start = k.argument(launches) * TURNS_PER_LAUNCH
+                left = maths.minimum(turns - start.value, TURNS_PER_LAUNCH)
+                self._take_turns(
+                    lowering, k, total, start, Index.bounded(left, 1, TURNS_PER_LAUNCH)
+                )
+            counting.append(lowering.plan.launches[-1])
+
+    def _take_turns(
+        self, lowering: Lowering, k: TensorKernel, total: Tensor, start: Index, length: Index | int
+    ) -> None:
+        at = self.geometry
+        for own, lanes in _sweep_fixed_axes(k, at):
+            with k.loop(length) as turn:
+                place = unflatten((start + turn).known_within(math.prod(at.turns)), at.turns)
+                batch = place[: len(at.batch)]
+                within = list(map(Index.__add__, own, place[len(at.batch) :]))
+                target, inside = self._target(k, batch, within)
+                source = _offset([*batch, *within], at.batch_strides + at.window_strides)
+                with k.when(inside):
+                    value = k.load(self.updates, source, lanes)
+                    if self.combine:
+                        value = self.combine(reload(lowering, k, total, target, lanes), value)
+                    k.write(total, target, value)
 
     def _target(
         self, k: TensorKernel, batch: list[Index], within: list[Index]

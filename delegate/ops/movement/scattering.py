@@ -14,6 +14,7 @@ from delegate.graph.walk import strides_of
 from delegate.kernels.scatter import Combine, Geometry, SerialScatter
 from delegate.lowering.context import Lowering
 from delegate.ops.base import Fusion, Op, Reads, Signature, register
+from delegate.symbolic import same, same_shape
 
 TYPES = ("float32", "int32", "int8", "uint8", "bool")
 COMBINERS: dict[str, tuple[Combine, np.ufunc]] = {
@@ -92,7 +93,7 @@ class ScatterNd(Scatter):
 
     def geometry(self, node: Node) -> Geometry:
         (*batch, depth), updates, shape = node.input(0).shape, node.input(1), node.integers(2)
-        fits = depth <= len(shape) and list(updates.shape) == [*batch, *shape[depth:]]
+        fits = depth <= len(shape) and same_shape(updates.shape, [*batch, *shape[depth:]])
         require(fits, f"its updates do not fit its indices and shape {shape}")
         strides, count = strides_of(updates.shape), len(batch)
         return Geometry(
@@ -133,14 +134,15 @@ class StablehloScatter(Scatter):
         require(
             len(kept) == len(window_dims) == updates.rank - len(batch_dims)
             and len(kept) + len(params.inserted_window_dims) == base.rank
-            and batch == tuple(indices.shape[axis] for axis in others)
-            and len(moved) == len({*moved} & {*range(base.rank)}) == index_shape[vector],
+            and same_shape(batch, [indices.shape[axis] for axis in others])
+            and len(moved) == len({*moved} & {*range(base.rank)})
+            and same(len(moved), index_shape[vector]),
             "its axes do not describe its inputs",
         )
         along = dict(zip(kept, window_dims, strict=True))
         window = tuple(updates.shape[along[x]] if x in along else 1 for x in range(base.rank))
         require(
-            not base.size or all(map(int.__le__, window, base.shape)), "its window is too large"
+            not base.size or all(map(operator.le, window, base.shape)), "its window is too large"
         )
         index_strides = strides_of(index_shape)
         return Geometry(
