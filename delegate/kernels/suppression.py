@@ -22,6 +22,7 @@ from delegate.graph import Tensor
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, power_of_two_within
+from delegate.symbolic import least, lesser
 
 SIDES = 4
 STRUCK = -math.inf  # the score of a box that is out of the running
@@ -70,7 +71,8 @@ def load_box(k: TensorKernel, boxes: Tensor, at: Index, lanes: int = 1) -> Box:
 
 
 def lanes_for(k: TensorKernel, count: int) -> int:
-    return min(k.schedule.lanes, power_of_two_within(count))
+    """The widest vector that is sure to fit in some elements, of which there is at least one."""
+    return min(k.schedule.lanes, power_of_two_within(max(least(count), 1)))
 
 
 @contextmanager
@@ -106,8 +108,8 @@ class Suppression:
     def __init__(self, lowering: Lowering, rules: Rules, boxes: Tensor, lists: int) -> None:
         self._lowering, self._rules, self._boxes = lowering, rules, boxes
         self._lists, self._count, lanes = lists, boxes.shape[1], lowering.schedule.lanes
-        self._block = min(BLOCK_VECTORS * lanes, self._count)
-        self._blocks = ceil_div(self._count, self._block)
+        self._block = lesser(BLOCK_VECTORS * lanes, self._count)
+        self._blocks = ceil_div(self._count, BLOCK_VECTORS * lanes)
         # To spare buffers, the scores are followed by each block's best, and the copy by whether
         # each of its blocks has changed.
         self._bests = Index(lists * self._count)

@@ -45,6 +45,7 @@ from delegate.ops.base import (
     register,
 )
 from delegate.sizes import ceil_div
+from delegate.symbolic import assume_at_least, same, same_shape
 
 SMALLEST_SCALE = 1e-20  # the stock kernel divides by it in float64
 MAX_DETECTIONS = 10_000  # each is a few launches
@@ -89,11 +90,11 @@ class DetectionPostProcess(Op):
         (encodings, scores, anchors), params = node.present_inputs, node.params_as(DetectionParams)
         require(encodings.rank == scores.rank == anchors.rank + 1 == 3, "its ranks must be 3, 3, 2")
         batch, count, length = encodings.shape
-        require(batch == 1 and count and length >= SIDES, "it takes one image's boxes")
-        require(scores.shape[:2] == (1, count), "it needs scores for each box")
+        require(same(batch, 1) and count and length >= SIDES, "it takes one image's boxes")
+        require(same_shape(scores.shape[:2], (1, count)), "it needs scores for each box")
         require(anchors.size >= count * SIDES, "it needs an anchor for each box")
         background = scores.shape[2] - params.num_classes
-        require(background in (0, 1), f"it needs scores for {params.num_classes} classes")
+        require(0 <= background <= 1, f"it needs scores for {params.num_classes} classes")
         slots = params.max_detections * params.max_classes_per_detection
         return [(1, slots, SIDES), (1, slots), (1, slots), (1,)]
 
@@ -109,6 +110,7 @@ class DetectionPostProcess(Op):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         params = node.params_as(DetectionParams)
+        assume_at_least(node.input(0).shape[1], lowering.schedule.lanes)  # for `lanes_for`
         boxes = _decode_boxes(lowering, node)
         if params.use_regular_nms:
             lists, read = params.num_classes, _scores_by_class(node)
