@@ -198,7 +198,11 @@ class Session:
     def _generalised(self, variant: Variant) -> Variant:
         """Gives a new shape a plan with free axes, once the first few have had their own."""
         is_due = self._history.changes >= FIRST_FEW and variant.executor is None
-        if not is_due or self.placement.is_open or self._observer:
+        if not is_due or self._observer:
+            return variant
+        if not self._is_placed(variant):  # a partition that is made anew finds its earlier choice
+            self._place(variant, None)
+        if self.placement.is_open:
             return variant
         shapes, fixed = variant.shapes, variant.fixed
         free, device = (

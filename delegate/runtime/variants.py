@@ -48,7 +48,7 @@ class Variant:
         )
 
     def output_shapes(self, shapes: Sequence[Shape], fixed: Values) -> list[Shape] | None:
-        """Sizes it for a call, and gives the outputs' shapes; or None if it cannot take that call."""
+        """Sizes it for a call, and gives the outputs' shapes, or None if it does not suit."""
         if self.free:
             return self.executor.resize(shapes, fixed) if self.executor else None
         suits = _key(shapes, fixed) == _key(self.shapes, self.fixed)
@@ -96,7 +96,7 @@ class ShapeHistory:
 
 
 def _sizes(shapes: Sequence[Shape], fixed: Values) -> dict[tuple[Operator, int, int], int]:
-    sizes = {}
+    sizes: dict[tuple[Operator, int, int], int] = {}
     for position, shape in enumerate(shapes):
         if (data := fixed.get(position)) is None:
             sizes |= {(Operator.EXTENT, position, axis): x for axis, x in enumerate(shape)}

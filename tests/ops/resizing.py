@@ -1,6 +1,7 @@
 """Checks that one plan takes a model through many shapes, each with the stock answer."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -55,12 +56,15 @@ def follow(
     left=(),
     before=None,
     differences=_differences,
+    oracle=None,
     **options,
 ):
     """Asserts the stock answer to each call's inputs, and how many plans there are but the first.
 
     The first call has the model's stored shapes, and the second must differ on every free axis.
     With `poisons`, a call with NaN comes before each, to fill whatever the next does not write.
+    An `oracle` gives the answers to a call's inputs, where the stock kernels cannot. `before` is
+    given each interpreter and the inputs, ahead of a resize.
     """
     graphs, build_executor = [], session.build_executor
     with pytest.MonkeyPatch.context() as patch:
@@ -68,12 +72,13 @@ def follow(
         patch.setattr(
             session, "build_executor", lambda *x: graphs.append(x[0]) or build_executor(*x)
         )
-        stock, subject = load(model), load(model, gpu := create(backend, **options))
+        oracle = oracle or partial(ask, load(model), before=before)
+        subject = load(model, gpu := create(backend, **options))
         for number, inputs in enumerate(calls):
             if poisons and number > 1:
                 ask(subject, _poisoned(calls[1]), before)
-            answers = ask(subject, inputs, before), ask(stock, inputs, before)
-            faults = list(differences(*answers, stock.get_output_details()))
+            answers = ask(subject, inputs, before), oracle(inputs)
+            faults = list(differences(*answers, subject.get_output_details()))
             assert not faults, ([x.shape for x in inputs], faults)
     assert [node.op for node in gpu.report.left] == list(left), str(gpu.report)
     if "NumPy" not in gpu.report.device.name:

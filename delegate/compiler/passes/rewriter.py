@@ -114,7 +114,8 @@ def _inverse(order: Walk) -> Walk:
     """Inverts a reordering: its walk over its input becomes the input's walk over its output."""
     places = strides_of([extent for extent, _ in order.digits])
     # The strides are products of ever more of the extents, whatever values those have.
-    waiting, pairs, unit = list(zip(order.digits, places, strict=True)), [], 1
+    waiting, unit = list(zip(order.digits, places, strict=True)), 1
+    pairs: list[tuple[tuple[int, int], int]] = []
     while waiting:
         pairs.insert(0, min(waiting, key=lambda pair: pair[0][1] != unit))
         waiting.remove(pairs[0])

@@ -36,7 +36,7 @@ class FullyConnected(Weighted):
         require(weights.rank == 2 and weights.shape[1], "its weights must be a matrix")
         channels, depth = weights.shape
         self.check_bias(node, channels)
-        # Its rows are nearly always the last axis. Were that free, their number would be a quotient.
+        # A row is nearly always the last axis. Were that free, the rows would be a quotient.
         if source.rank > 1 and example(source.shape[-1] - depth) == 0:
             same(source.shape[-1], depth)
         if node.params_as(FullyConnectedParams).keep_num_dims:

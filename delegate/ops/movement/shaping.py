@@ -35,7 +35,7 @@ from delegate.symbolic.integers import applied
 
 
 class Folded(Op):
-    """An op whose result is fixed once shapes are. It needs a kernel only if its own shape is free."""
+    """An op whose result follows from shapes. It needs a kernel only if its own shape is free."""
 
     reads = Reads.STORED
 

@@ -77,7 +77,7 @@ class ResizableExecutor(KernelExecutor):
         self._program.resize(self._sized)
 
     def _run_growing(self, inputs: Sequence[Array], outputs: Outputs) -> set[int]:
-        """Runs a call in which a loop's tensors grow, and starts again if they outgrow their room."""
+        """Runs a call whose loop grows tensors, and starts again if they outgrow their room."""
         sources = [to_storage(each) if each.dtype == np.int64 else each for each in inputs]
         sources = [*cut_arrays(sources, self._piece_bytes), self._clear_status]
         ended = False
@@ -101,7 +101,7 @@ class ResizableExecutor(KernelExecutor):
     def _run_blocks(self, sources: Sequence[Array]) -> bool:
         """Follows the jumps, and says whether the call ended, if only in an error."""
         sizing, program, number = self._sizing, self._program, 0
-        status = [*[np.empty(0, np.uint8)] * (len(self._sized.outputs) - 1), self._status]
+        status: list[Array] = [*[np.empty(0)] * (len(self._sized.outputs) - 1), self._status]
         program.run(sources, (), range(0))
         while number < len(self._sized.blocks):
             if not sizing.admits(number):
