@@ -129,28 +129,29 @@ class Lowering(ABC):
             self._is_hopeful,
         )
 
-        def add_version(is_hopeful: bool) -> tuple[list[Launch], list[int]]:
-            start, self.turn, self._is_hopeful = len(launches), turn, is_hopeful
+        def add_version(is_hopeful: bool) -> list[int]:
+            self.turn, self._is_hopeful = turn, is_hopeful
             self.derived = dict(derived)  # what one version derives, the other lacks
             with constraints.in_case(is_hopeful) as case:
                 for extent in (x for each in (*results, *others) for x in each.shape):
                     case.prover.learn(terms_of(extent - 1))
                 add()
-            made, launches[start:] = launches[start:], []
-            return made, case.assumptions
+            return case.assumptions
 
-        def run_when(needed: int, made: list[Launch]) -> None:
-            launches.extend(replace(each, needed=each.needed * needed) for each in made)
-
-        needed = truth(sum(each.size for each in results) - 1)
-        made, assumptions = add_version(outer)
-        holds = truth(reduce(lesser, assumptions)) if assumptions else 1
-        run_when(needed * holds, made)
-        if assumptions:
-            remark = self.remark
-            run_when(needed * (1 - holds), add_version(is_hopeful=False)[0])
+        first = len(launches)
+        if assumptions := add_version(outer):
+            remark, holds, second = self.remark, truth(reduce(lesser, assumptions)), len(launches)
+            self.run_only_if(holds, first)
+            add_version(is_hopeful=False)
+            self.run_only_if(1 - holds, second)
             self.remark = remark
+        self.run_only_if(truth(sum(each.size for each in results) - 1), first)
         self.derived, self._is_hopeful = derived, outer
+
+    def run_only_if(self, needed: int, first: int) -> None:
+        """Makes the launches from number `first` on depend on a size that is either 0 or 1."""
+        launches = self.plan.launches
+        launches[first:] = [replace(each, needed=each.needed * needed) for each in launches[first:]]
 
     @contextmanager
     def repeat(self, count: int) -> Iterator[list[Launch]]:

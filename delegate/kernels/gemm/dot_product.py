@@ -87,7 +87,7 @@ class DotProductGemm(TiledGemm):
         )
 
     def microkernel(self, k: TensorKernel, item: WorkItem, rows: Rows, bias: list[Value]) -> Sums:
-        weight_zero, narrow = self.encoding.weight_zero, self.tile is not self.summed
+        weight_zero, narrow = self.encoding.weight_zero, self.tile.width != self.summed.width
         at = flatten(
             [self.gemm.weight_set_of(item.group), item.block, 0], self._constant_term.shape
         )

@@ -6,6 +6,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from delegate.codegen import maths
@@ -23,7 +24,8 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div, cover
-from delegate.symbolic import is_fixed, typical
+from delegate.symbolic import is_fixed, least, typical
+from delegate.symbolic.integers import truth
 
 UNROLLED_STEPS = 4  # a loop this short stalls a thread for longer than its body takes
 FAR_BYTES = 1 << 17  # of weights, that are unlikely to be in a cache when their layer starts
@@ -73,6 +75,17 @@ class TiledGemm(GemmAlgorithm):
         self.lowering.remark += f", depth in {tile.split_k}" * (tile.split_k > 1)
         if gemm.operands.accumulator is INT32 and gemm.operands.output.dtype == "float32":
             self.lowering.remark += ", in integers"
+        first = len(self.lowering.plan.launches)
+        self._launch()
+        # One row is too common to be computed several times over: it is a step of decoding.
+        if tile.repeats_rows and tile.rows > 1 and not gemm.taps and least(tile.span) < 2:
+            self.lowering.run_only_if(truth(tile.span - 2), first)
+            self.tile = replace(tile, rows=1)
+            self._launch()
+            self.lowering.run_only_if(truth(1 - tile.span), first + 1)
+
+    def _launch(self) -> None:
+        gemm, tile = self.gemm, self.tile
         sizes = gemm.groups, gemm.rows, gemm.taps, gemm.depth, gemm.columns
         detail = type(self), tile, sizes, gemm.operands.accumulator, self.detail
         self.lowering.launch(self._build, *gemm.operands.tensors, *self.tensors, detail=detail)
