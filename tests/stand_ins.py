@@ -11,8 +11,11 @@ from delegate.backends.base import KernelDevice, Program, describe
 class StandIn(KernelDevice):
     """With `remembers`, a repeated call takes no time. `spoil` is given each call's outputs."""
 
-    def __init__(self, info, delay=0, remembers=False, spoil=None):
+    resizes = True
+
+    def __init__(self, info, delay=0, remembers=False, spoil=None, only_resizable=False):
         super().__init__(info)
+        self.only_resizable = only_resizable  # whether `spoil` passes over plans for one shape
         self.delay, self.remembers, self.spoil = delay, remembers, spoil
         self.starts = self.runs = 0
         self._real = get_backend("cpu").all_devices()[0]
@@ -32,6 +35,10 @@ class _Program(Program):
     def __init__(self, device, executable, real):
         super().__init__(executable)
         self._device, self._real, self._answers = device, real, {}
+        self._spoils = executable.is_resizable or not device.only_resizable
+
+    def resize(self, sized):
+        self._real.resize(sized)
 
     def warm_up(self):
         pass
@@ -46,7 +53,7 @@ class _Program(Program):
                 output[...] = answer
             return
         self._real.run(inputs, outputs, steps)
-        if device.spoil and outputs:
+        if device.spoil and outputs and self._spoils:
             device.spoil(outputs[:-1])  # the last is the status
         self._answers[key] = [each.copy() for each in outputs]
 

@@ -7,7 +7,7 @@ from delegate.errors import require
 from delegate.executable.formulas import Operator
 from delegate.graph import Graph, Shape
 from delegate.symbolic import same
-from delegate.symbolic.integers import example, loops_of, symbol
+from delegate.symbolic.integers import example, example_shape, loops_of, symbol
 
 Shapes = Sequence[Sequence[int]]
 TYPICAL_EXTENT = 32
@@ -15,12 +15,12 @@ TYPICAL_EXTENT = 32
 
 def grows(graph: Graph) -> bool:
     """Whether a specialised graph has a loop whose tensors grow."""
-    return any(node.first_turn or any(map(grows, node.bodies)) for node in graph.nodes)
+    return any(node.grows or any(map(grows, node.bodies)) for node in graph.nodes)
 
 
 def differ(before: Shapes, after: Shapes) -> bool:
     """Whether a turn changes any shape, for the shapes at hand."""
-    return [[*map(example, x)] for x in before] != [[*map(example, x)] for x in after]
+    return [*map(example_shape, before)] != [*map(example_shape, after)]
 
 
 def on_any_turn(loop: int, before: Shapes, after: Shapes) -> list[Shape]:

@@ -4,12 +4,13 @@ An input's extents may be symbolic, and then so are the shapes and the values th
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from delegate import ops
 from delegate.compiler import growth, shape_arithmetic
+from delegate.compiler.growth import grows
 from delegate.compiler.shape_arithmetic import is_symbolic
 from delegate.errors import ModelError, require
 from delegate.graph import Graph, Node, Shape, Tensor
@@ -37,56 +38,72 @@ NO_SHAPE = ReshapeParams(())  # an input gives it
 NOTHING = Tensor.constant(np.zeros((), np.int32))  # the passes expect every node to have an input
 MOST_ROUNDS = 12
 
-Equalities = Mapping[Polynomial, Polynomial]
-
 
 class ChangingShapesError(ModelError):
     """A loop's or a branch's shapes depend on which way it goes."""
 
 
-def specialise(graph: Graph, inputs: Mapping[Tensor, Tensor], peeling: bool = True) -> Graph:
+@dataclass(frozen=True)
+class _Rules:
+    """How a graph and its bodies are specialised."""
+
+    is_provisional: bool
+    allows_growth: bool = True
+    equalities: dict[Polynomial, Polynomial] = field(default_factory=dict)
+
+
+def specialise(graph: Graph, inputs: Mapping[Tensor, Tensor], provisional: bool = False) -> Graph:
     """Gives a graph the shapes that follow from its inputs', and folds its constants.
 
     `inputs` replaces each input by one with its present shape, and its data if that is fixed.
-    Stored shapes are never trusted: converters leave wrong ones on inner tensors. With `peeling`, a
-    counted loop whose shapes change, and do not just grow, runs as a copy of its body for each turn
-    until they settle. The result has constraints if any of its shapes is symbolic.
+    Stored shapes are never trusted: converters leave wrong ones on inner tensors. The result has
+    constraints if any of its shapes is symbolic.
+
+    A loop whose tensors grow gets symbols for their extents. Failing that, a counted loop is
+    peeled: it runs as a copy of its body for each turn, until its shapes settle. A `provisional`
+    result is only for its shapes, so no loop is peeled, and its outputs keep any symbolic values.
     """
-    equalities: dict[Polynomial, Polynomial] = {}
-    # Extents that the model needs to be equal are spelt alike in the next round.
+    try:
+        return _until_settled(graph, inputs, _Rules(provisional))
+    except ModelError as error:
+        interrupts.reraise(error)
+        if provisional or not any(node.bodies for node in graph.nodes):
+            raise
+    # What follows a loop may need the very shape that its last turn leaves.
+    return _until_settled(graph, inputs, _Rules(provisional, allows_growth=False))
+
+
+def _until_settled(graph: Graph, inputs: Mapping[Tensor, Tensor], rules: _Rules) -> Graph:
+    """Specialises in rounds. Extents that one finds to be equal are spelt alike in the next."""
     for _ in range(MOST_ROUNDS):
         with (constraints := Constraints()).in_force():
-            specialiser = _Specialiser(graph, constraints, equalities, peeling)
-            result = specialiser.whole({x: specialiser.respelt(y) for x, y in inputs.items()})
-        if constraints.equalities.keys() <= equalities.keys():
-            given = (x for each in inputs.values() for x in each.shape)
-            is_plain = is_fixed(*given) and not any(map(is_symbolic, inputs.values()))
-            return replace(
-                result, constraints=None if is_plain and not growth.grows(result) else constraints
-            )
-        equalities = constraints.equalities | equalities
+            specialiser = _Specialiser(graph, constraints, rules)
+            given = {old: specialiser.respelt(new) for old, new in inputs.items()}
+            result = specialiser.whole(given, keeps_values=rules.is_provisional)
+        if constraints.equalities.keys() <= rules.equalities.keys():
+            is_free = any(is_symbolic(x) or not is_fixed(*x.shape) for x in inputs.values())
+            return replace(result, constraints=constraints) if is_free or grows(result) else result
+        rules = replace(rules, equalities=constraints.equalities | rules.equalities)
     raise ModelError("its shapes depend on each other in too many ways")
 
 
 class _Specialiser:
     """Goes through one graph or body."""
 
-    def __init__(
-        self, graph: Graph, constraints: Constraints, equalities: Equalities, peeling: bool
-    ) -> None:
-        self._graph, self._constraints = graph, constraints
-        self._equalities, self._peeling = equalities, peeling
+    def __init__(self, graph: Graph, constraints: Constraints, rules: _Rules) -> None:
+        self._graph, self._constraints, self._rules = graph, constraints, rules
         self._outputs, self._nodes = set(graph.outputs), list[Node]()
         self._makers: dict[Tensor, Node] = {}
         self._written: dict[Tensor, Tensor] = {}  # for each tensor with symbolic values
 
-    def whole(self, inputs: Mapping[Tensor, Tensor]) -> Graph:
-        outputs = tuple(map(self._in_memory, self._through(self._graph, inputs)))
+    def whole(self, inputs: Mapping[Tensor, Tensor], keeps_values: bool = False) -> Graph:
+        results = self._through(self._graph, inputs)
+        outputs = tuple(results if keeps_values else map(self._in_memory, results))
         return Graph(tuple(self._nodes), tuple(inputs[x] for x in self._graph.inputs), outputs)
 
     def respelt(self, tensor: Tensor) -> Tensor:
         """The tensor with a simpler extent in place of each that is known to equal one."""
-        if not self._equalities:
+        if not self._rules.equalities:
             return tensor
         data = tensor.data
         if data is not None and is_symbolic(tensor):
@@ -96,7 +113,7 @@ class _Specialiser:
 
     def _simplest(self, extent: int) -> int:
         for _ in range(MOST_ROUNDS):
-            simpler = SymInt.of(self._equalities.get(terms_of(extent), terms_of(extent)))
+            simpler = SymInt.of(self._rules.equalities.get(terms_of(extent), terms_of(extent)))
             if simpler == extent or not same(extent, simpler):
                 break
             extent = simpler
@@ -118,19 +135,18 @@ class _Specialiser:
 
     def _plain(self, node: Node) -> Sequence[Tensor]:
         node, op = with_shapes(node), ops.lookup(node)
-        node = changed(node, outputs=tuple(map(self.respelt, node.outputs)))
+        if self._rules.equalities:
+            node = changed(node, outputs=tuple(map(self.respelt, node.outputs)))
         given = [x for each in node.present_inputs for x in each.shape]
         made = [x for each in node.outputs for x in each.shape]
-        sizes = any(map(is_symbolic, node.present_inputs))
+        has_sizes = op.reads is not ops.Reads.SHAPES and any(map(is_symbolic, node.present_inputs))
         if op.can_fold(node) and is_fixed(*made):
-            if not sizes and (node.op != "SHAPE" or is_fixed(*given)):
-                return folded(node).outputs
-            if op.reads is ops.Reads.SHAPES and node.op != "SHAPE":
+            if not (has_sizes or (node.op == "SHAPE" and not is_fixed(*given))):
                 return folded(node).outputs
             if (results := shape_arithmetic.fold(node)) is not None:
                 pairs = zip(node.outputs, results, strict=True)
                 return [self.respelt(changed(tensor, data=data)) for tensor, data in pairs]
-        if sizes or not is_fixed(*given, *made):
+        if has_sizes or not is_fixed(*given, *made):
             node = self._for_any_shape(node)
         self._nodes.append(node)
         return node.outputs
@@ -204,11 +220,11 @@ class _Specialiser:
             if not growth.differ(before, after) and all(map(same_shape, before, after)):
                 return self._plain(replace(node, bodies=bodies))
             with interrupts.suppress(ModelError):
-                return self._plain(
-                    replace(node, bodies=self._growing(node, after), first_turn=bodies)
-                )
+                if self._rules.allows_growth:
+                    bodies = self._growing(node, after)
+                    return self._plain(replace(node, bodies=bodies, grows=True))
             goes_on = self._enclosed(test, [*state, *fixed]).outputs[0].data
-            if goes_on is None or not self._peeling or len(self._nodes) > MAX_NODES:
+            if goes_on is None or self._rules.is_provisional or len(self._nodes) > MAX_NODES:
                 raise ChangingShapesError(f"{node} changes shapes {before} to {after} in one turn")
             if not goes_on.item():
                 return self._pass_on(node, state)
@@ -238,7 +254,7 @@ class _Specialiser:
         """The body for those arguments, with inputs of its own."""
         pairs = zip(body.inputs, arguments, strict=True)
         inputs = {own: replace(own, shape=given.shape, data=given.data) for own, given in pairs}
-        return _Specialiser(body, self._constraints, self._equalities, self._peeling).whole(inputs)
+        return _Specialiser(body, self._constraints, self._rules).whole(inputs)
 
     def _inline(self, node: Node, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         passed = self._pass_on(replace(node, outputs=body.inputs), arguments)

@@ -48,7 +48,7 @@ class Node:
     bodies: tuple[Graph, ...] = ()  # the subgraphs that it runs
     fault: str | None = None  # why the node could not be read, if it could not
     must_fold: bool = False  # it follows from shapes, and its values may not fit a kernel's
-    first_turn: tuple[Graph, ...] = ()  # for a loop whose tensors grow: its bodies as they start
+    grows: bool = False  # it is a loop whose tensors change their shapes from turn to turn
     # The passes fill in the rest.
     epilogue: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel
     prologue: Node | None = None  # makes input 0 inside this node's kernel

@@ -193,7 +193,7 @@ class While(Control):
             _carry(lowering, state, turn.outputs)
 
         # Reading a condition means waiting for the device, so known turns are laid end to end.
-        jumps = lowering.target.limits.follows_jumps or node.first_turn
+        jumps = lowering.target.limits.follows_jumps or node.grows
         turns = None if jumps else _count_turns(node)
         if (
             turns is not None
@@ -215,7 +215,7 @@ class While(Control):
             plan.aim(last, start)
             plan.aim(leave, last + 1)
         for output, own in zip(node.outputs, state, strict=True):
-            if node.first_turn or not lowering.alias(output, own):
+            if node.grows or not lowering.alias(output, own):
                 copy(lowering, output, own)
 
 
@@ -223,7 +223,7 @@ class _Growth:
     """The sizes of a loop's state from turn to turn. It does nothing if those never change."""
 
     def __init__(self, lowering: Lowering, node: Node) -> None:
-        turn, count = node.bodies[1], len(node.outputs) if node.first_turn else 0
+        turn, count = node.bodies[1], len(node.outputs) if node.grows else 0
         self._plan, self._state = lowering.plan, turn.inputs[:count]
         self._loops = [loop for x in self._state for extent in x.shape for loop in loops_of(extent)]
         for own, *others in zip(self._state, node.present_inputs, turn.outputs, strict=False):

@@ -23,7 +23,7 @@ from delegate.process.forking import cached_property
 
 # What becomes of a body that no partition has taken in.
 OFFER_AGAIN = "it is judged like any other subgraph"
-CHANGING_LOOP = "its loop's shapes may change from turn to turn, and each would need compiling"
+CHANGING_LOOP = "its loop's shapes may change from turn to turn"
 # Both are in operations that the interpreter could have done in the same time. They are
 # rough and low, so that only a clear loss is left.
 ROUND_TRIP_COST = 50_000

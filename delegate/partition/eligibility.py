@@ -65,6 +65,7 @@ class _Assessor:
         self._taken += 1
         require(self._taken <= 4 * limits.MAX_NODES, "its subgraphs have too many nodes to inline")
         if node.op in VARIABLE_OPS:
+            require(facts.grown.isdisjoint(node.inputs), "its variable's shape may change")
             return self._resources.take(node, facts)
         if node.op in CALLING_OPS:
             return calls.Caller(node, facts, self._resources, self.take).take(self._take_plain)
@@ -76,6 +77,8 @@ class _Assessor:
     def _take_plain(self, original: Node) -> Node:
         node = keeping_int4(original, self.facts.makers).reading(self.facts.constants)
         node = _accept(node, self.facts, self._options)
+        if not self.facts.grown.isdisjoint(node.inputs):
+            self.facts.try_shapes(node)  # it must take whatever size the loop ends at
         if ops.lookup(node).unrolls and not node.is_folded:
             shaped = node.reading({x: self.facts.provisional(x) for x in node.present_inputs[:1]})
             self._launches = with_launches_of(shaped, self._launches)
@@ -103,7 +106,7 @@ def _accept(node: Node, facts: Facts, options: Options) -> Node:
         )
     require(
         facts.varying.isdisjoint(inputs),
-        "an input's shape depends on data, and each new shape would need compiling",
+        "an input's shape depends on data that the interpreter computes",
     )
     require(
         facts.shared_variables.isdisjoint(inputs),

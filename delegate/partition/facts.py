@@ -1,19 +1,23 @@
 """What is known about a subgraph's tensors before any shape is."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from delegate import ops
+from delegate.compiler.shape_arithmetic import is_symbolic
 from delegate.compiler.specialise import specialise
-from delegate.errors import ModelError
+from delegate.errors import ModelError, require
+from delegate.executable.formulas import Operator
 from delegate.graph import Graph, Node, Tensor, consumers_of
 from delegate.graph.control import VariableParams
 from delegate.graph.interval import Interval
 from delegate.ops.base import INDICES, Reads
 from delegate.ops.control import Control
 from delegate.process import interrupts
-from delegate.symbolic.integers import example
+from delegate.symbolic import is_fixed
+from delegate.symbolic.integers import example, loops_of, symbol
 
 # Their output shapes depend on the values of their inputs, whatever those are.
 DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")
@@ -28,6 +32,8 @@ class Facts:
         self.constants: dict[Tensor, Tensor] = {}
         self.from_shapes: set[Tensor] = set()  # values that change only when a shape does
         self.varying: set[Tensor] = set()  # shapes that can change with every call's data
+        self.grown: set[Tensor] = set()  # their shapes or values depend on how far a loop has grown
+        self._symbols = itertools.count()
         self.makers: dict[Tensor, Node] = {}
         self.handles: dict[Tensor, VariableParams] = {}  # of resource variables
         self.depth = 0  # of the loops and branches around the present node
@@ -109,6 +115,19 @@ class Facts:
         Raises ModelError if its provisional inputs do not suit it.
         """
         inputs = {tensor: self.provisional(tensor) for tensor in node.present_inputs}
-        outputs = specialise(Graph((node,), (), node.outputs), inputs, peeling=False).outputs
-        # What a loop has grown counts as it would be after a turn or two.
-        return tuple(each.with_shape(tuple(map(example, each.shape))) for each in outputs)
+        graph = specialise(Graph((node,), tuple(inputs), node.outputs), inputs, provisional=True)
+        for given, taken in zip(inputs.values(), graph.inputs, strict=True):
+            pairs = zip(given.shape, taken.shape, strict=True)
+            pinned = any(is_fixed(new) and not is_fixed(old) for old, new in pairs)
+            require(not pinned, "it takes only one size of a tensor that a loop grows")
+        outputs = tuple(x.with_shape(tuple(map(self._any_size, x.shape))) for x in graph.outputs)
+        for original, shaped in zip(node.outputs, outputs, strict=True):
+            if is_symbolic(shaped) or not is_fixed(*shaped.shape):
+                self.grown.add(original)
+        return outputs
+
+    def _any_size(self, extent: int) -> int:
+        """Makes an extent that a loop leaves into a free one, as if it were an input's."""
+        if not loops_of(extent):
+            return extent
+        return symbol(Operator.EXTENT, (0, next(self._symbols)), example(extent), example(extent))

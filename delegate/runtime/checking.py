@@ -8,6 +8,8 @@ top-k turns the last digit into another answer. So where they differ:
 2. That program has no fused kernels. So the real one must also be no further from the CPU than
    rounding can explain, as far as the graph is continuous.
 
+A graph with symbolic shapes has only the second test.
+
 What rounding can explain is measured, by running the CPU on inputs that are slightly perturbed.
 """
 
@@ -79,6 +81,8 @@ class Checker:
         tolerance = FLOAT16_OUTPUTS if self._float16 else FLOAT32_LAYER
         if all(_excess(x, got[x], [want[x]], tolerance) <= 1 for x in graph.outputs):
             return None
+        if graph.origin:  # its layers have no shapes of their own
+            return self._wrong_whole(graph, given, got, [])
         walk = _Walk(dict(given))
         return self._wrong_layer(graph, walk) or self._wrong_when_fused(graph, given, got, walk)
 
@@ -136,13 +140,19 @@ class Checker:
             return None
         if walk.unstable:
             got = self._on_device(stable, given, self._uncached)
+        return self._wrong_whole(stable, given, got, [walk.frontier])
+
+    def _wrong_whole(
+        self, stable: Graph, given: Values, got: Values, others: Sequence[Values]
+    ) -> str | None:
+        """Judges a graph's outputs by how far the CPU's own, and any `others`, lie apart."""
         is_rounded = self._float16 or any(map(_rounds, stable.nodes))
         tolerance = ROUNDED_WHOLE if is_rounded else FLOAT32_WHOLE
         perturbed = (
             {x: self._perturbed(x, given[x], tolerance, True) for x in stable.inputs}
             for _ in range(PERTURBED_RUNS)
         )
-        answers = [*self._on_cpu(stable, [given, *perturbed]), walk.frontier]
+        answers = [*self._on_cpu(stable, [given, *perturbed]), *others]
         for tensor in stable.outputs:
             excess = _excess(tensor, got[tensor], [each[tensor] for each in answers], tolerance)
             if excess > 1:
@@ -228,6 +238,10 @@ def _has_ordinary_inputs(node: Node, values: Values) -> bool:
 
 def _excess(tensor: Tensor, got: Array, answers: Sequence[Array], tolerance: Tolerance) -> float:
     """The largest gap from the first answer, over what is allowed. The others give the spread."""
+    if any(each.shape != answers[0].shape for each in answers):  # a loop may end sooner or later
+        return 0
+    if got.shape != answers[0].shape:
+        return np.inf
     judged = np.isfinite(answers[0])
     is_float = got.dtype.kind in "fc"
     want = answers[0][judged].astype(np.result_type(got.dtype, np.float32 if is_float else int))

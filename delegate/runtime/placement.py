@@ -47,6 +47,15 @@ class Placement:
         self.is_open = False
         return True
 
+    def fault_in(self, graph: Graph) -> str | None:
+        """How the chosen device is wrong on a plan with free axes, whose kernels are new to it."""
+        if self._is_trusted(self.candidate):
+            return None
+        try:
+            return Audition(graph, None, self._settings, False).fault_of(self.candidate, False)
+        except NeedsInputsError:
+            return None
+
     def settle(self) -> None:
         """Makes the choice final.
 
@@ -69,13 +78,16 @@ class Placement:
         return fingerprint.of_graph(self._whole, with_shapes=False)
 
     def _is_in_doubt(self) -> bool:
-        """Whether the candidate needs an audition.
+        self.candidate = self._selector.first
+        return not self._is_trusted(self.candidate)
 
-        The CPU needs no audition, and nor does a software driver that the options have taken.
+    def _is_trusted(self, candidate: Candidate) -> bool:
+        """Whether a candidate needs no audition.
+
+        The CPU needs none, and nor does a software driver that the options have taken.
         """
-        self.candidate = first = self._selector.first
-        trusted = first.is_cpu or (first.info.is_software and not self._selector.is_auto)
-        return self._settings.auditions and first.runs_kernels and not trusted
+        trusted = candidate.is_cpu or (candidate.info.is_software and not self._selector.is_auto)
+        return trusted or not (self._settings.auditions and candidate.runs_kernels)
 
     def _passes(self, audition: Audition) -> bool:
         """Takes the best candidate, or else gives one up."""

@@ -6,7 +6,7 @@ from delegate.backends.base import Device
 from delegate.graph import Array, Graph
 from delegate.process.memory import aligned_array
 from delegate.runtime.executors import Float16History, Settings, build_executor
-from delegate.runtime.executors.base import known_shape
+from delegate.symbolic.integers import example_shape
 
 
 class Runner:
@@ -22,7 +22,9 @@ class Runner:
     def caller(self, inputs: Sequence[Array]) -> Callable[[], list[Array]]:
         """A call on those inputs. Its arrays are aligned as an interpreter's, and are reused."""
         sources = [aligned_array(each.shape, each.dtype) for each in inputs]
-        sinks = [aligned_array(known_shape(each.shape), each.dtype) for each in self._graph.outputs]
+        sinks = [
+            aligned_array(example_shape(each.shape), each.dtype) for each in self._graph.outputs
+        ]
         for source, value in zip(sources, inputs, strict=True):
             source[...] = value
 

@@ -32,6 +32,7 @@ from delegate.runtime.variants import ShapeHistory
 
 log = logging.getLogger(__name__)
 
+MOST_HISTORIES = 1024
 NO_COMPILER = (
     "the interpreter is faster than our NumPy references; pip install llvmlite for compiled kernels"
 )
@@ -148,7 +149,7 @@ class Runtime(Claimer):
         super().__init__(options)
         self._selector, self._cache = Selector(options), Cache(options)
         self._sessions: list[Session] = []
-        self._histories: dict[tuple[int, Subset], ShapeHistory] = {}
+        self._histories: dict[tuple[int, int], ShapeHistory] = {}
 
     def claim(self, offer: Offer, refusal: str | None = None) -> Claim:
         if self.closed:
@@ -173,16 +174,21 @@ class Runtime(Claimer):
             profiling=options.profiling,
             debugging=self._debugging,
         )
-        with self._lock:
-            # Some interpreters make a partition anew at each resize.
-            live = self._histories.items()
-            self._histories = {key: each for key, each in live if key[0] in self._records}
-            history = self._histories.setdefault((subgraph, subset), ShapeHistory())
-        session = Session(graph, self._selector, settings, history)
+        session = Session(graph, self._selector, settings, self._history_of(subgraph, graph))
         with self._lock:
             self._records[subgraph].sessions.append((subset, session))
             self._sessions.append(session)
         return session
+
+    def _history_of(self, subgraph: int, graph: Graph) -> ShapeHistory:
+        """A partition's shapes so far. Some interpreters make it anew at each resize."""
+        # Another model may come to lie at the same address, so the nodes count too.
+        weights = (x.shape for y in graph.nodes for x in y.present_inputs if x.data is not None)
+        key = subgraph, hash((*((node.index, node.op) for node in graph.nodes), *weights))
+        with self._lock:
+            if len(self._histories) > MOST_HISTORIES:
+                del self._histories[next(iter(self._histories))]
+            return self._histories.setdefault(key, ShapeHistory())
 
     def observe(self, observer: Observer | None) -> None:
         """Shows the observer each call of the partitions that exist now."""

@@ -116,9 +116,9 @@ class Session:
         fixed = {position: values[position].copy() for position in self._shaping_inputs}
         with self._lock:
             self._check_open()
-            is_new = self._history.note(shapes, fixed)
+            self._history.note(shapes, fixed, is_first=not self._variants)
             # The fast path may have given a plan with free axes other shapes since.
-            if self._current and not (is_new or self._current.free):
+            if (current := self._current) and not current.free and current.suits(shapes, fixed):
                 return
             self._close_fast_path()
             self._current = None
@@ -217,6 +217,8 @@ class Session:
             if not free:
                 raise ModelError("what changes is not a size")
             general = Variant(self.graph, shapes, fixed, free)
+            if fault := self.placement.fault_in(general.graph):
+                raise DeviceError(fault)
             settings = replace(self._settings, tuning=False)  # it times layers at fixed shapes
             general.executor = build_executor(general.graph, device, settings, self.float16)
         except Exception as error:  # a plan for just these shapes does not depend on any of that

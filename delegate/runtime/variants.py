@@ -51,8 +51,11 @@ class Variant:
         """Sizes it for a call, and gives the outputs' shapes, or None if it does not suit."""
         if self.free:
             return self.executor.resize(shapes, fixed) if self.executor else None
-        suits = _key(shapes, fixed) == _key(self.shapes, self.fixed)
-        return [each.shape for each in self.outputs] if suits else None
+        return [each.shape for each in self.outputs] if self.suits(shapes, fixed) else None
+
+    def suits(self, shapes: Sequence[Shape], fixed: Values) -> bool:
+        """Whether it was specialised for just that call."""
+        return _key(shapes, fixed) == _key(self.shapes, self.fixed)
 
     def release(self) -> None:
         if self.executor:
@@ -69,18 +72,19 @@ class ShapeHistory:
 
     def __init__(self) -> None:
         self.changes = -1
-        self._latest: tuple[object, ...] | None = None
+        self._first: tuple[object, ...] | None = None
+        self._latest = self._first
         self._ranges: dict[tuple[Operator, int, int], tuple[int, int]] = {}
 
-    def note(self, shapes: Sequence[Shape], fixed: Values) -> bool:
-        """Records a call's shapes, and says whether they differ from the last."""
-        if (key := _key(shapes, fixed)) == self._latest:
-            return False
-        self.changes, self._latest = self.changes + 1, key
+    def note(self, shapes: Sequence[Shape], fixed: Values, is_first: bool) -> None:
+        """Records a call's shapes. `is_first` says that they are the first of a session."""
+        key = _key(shapes, fixed)
+        # Each new interpreter starts at the stored shapes, though all may then take one other.
+        if key != self._latest and not (is_first and key == self._first):
+            self.changes, self._latest, self._first = self.changes + 1, key, self._first or key
         for place, size in _sizes(shapes, fixed).items():
             low, high = self._ranges.get(place, (size, size))
             self._ranges[place] = min(low, size), max(high, size)
-        return True
 
     def free(self, whole: Graph, shapes: Sequence[Shape], fixed: Values) -> Free:
         """What has varied, and the axes that the model says may, each with a size to tune for."""

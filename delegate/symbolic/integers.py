@@ -179,10 +179,16 @@ def typical(number: int) -> int:
 
 
 def example(number: int) -> int:
+    """The value for the shapes at hand, with no guard."""
     return poly.example(number.terms) if isinstance(number, SymInt) else number
 
 
+def example_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(example, shape))
+
+
 def least(number: int) -> int:
+    """A number that an integer is sure to reach."""
     return prover().least(number.terms) if isinstance(number, SymInt) else number
 
 

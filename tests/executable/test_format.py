@@ -7,8 +7,9 @@ import struct
 
 import pytest
 
-from delegate.executable import Block, Executable, Layer, Place, Step, TensorInfo
+from delegate.executable import Block, Executable, Layer, Place, Repeat, Step, TensorInfo
 from delegate.executable.format import TABLES, VERSION, FormatError, parse, serialise
+from delegate.executable.formulas import Formula, Operator
 from tests.support import ROOT
 
 WEIGHTS = bytes(range(256))
@@ -30,13 +31,17 @@ EXAMPLE = Executable(
     errors={1: "node 4 (GATHER) has an index out of range"},
     range_flags={9: 2},
     float16=True,
-    is_uneven=False,
+    is_resizable=True,
     layers=[Layer((4, 5), ("CONV_2D", "ADD"), 1, 100, 200, "mali, 4x4")],
     driver_binary=b"binary",
+    formulas=[Formula(Operator.EXTENT, 0, 1), Formula(Operator.CONSTANT, -3)],
+    guards=[(-1, 0)],
+    assignments=[(0, 1, 0)],
+    repeats=[Repeat(0, 1, 1, (0,))],
 )
 CONTENT = b"".join(serialise(EXAMPLE))
 # A change to these bytes is a new version of the format.
-DIGESTS = {1: "24d7c8bcd141eeac"}
+DIGESTS = {2: "7dfb876d9f59c6c9"}
 
 
 @pytest.mark.parametrize("field", [each.name for each in dataclasses.fields(Executable)])

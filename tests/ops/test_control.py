@@ -201,6 +201,26 @@ def test_a_growing_loop_that_reaches_a_shape_it_cannot_take(backend):
     assert not gpu.report.left
 
 
+@pytest.mark.parametrize("turns", [1, 3])
+def test_a_node_that_needs_the_size_that_a_loop_ends_at_is_left(turns):
+    model = ModelBuilder()
+    (rows,) = repeat(model, turns, _with_mean, model.input((2, 4), has_unknown_size=True))
+    shape = model.op("SHAPE", rows, dtype="int32", out_type="int32")
+    same = model.op("RESHAPE", model.op("SIN", rows), shape, shape=rows.shape)
+    model.output(model.op("ADD", same, noise(2 + turns, 4), shape=(2 + turns, 4)))
+    check(model, "cpu", left=["ADD"])
+
+
+def test_a_loop_that_starts_to_grow_after_a_resize_is_peeled_if_it_must_be(backend):
+    model = ModelBuilder()
+    more = model.input((0, 4), has_unknown_size=True)
+    turn = lambda g, _, rows, more: [g.op("CONCATENATION", rows, more), more]  # noqa: E731
+    rows, _ = repeat(model, 3, turn, model.input((8, 4), has_unknown_size=True), more)
+    model.output(model.op("ADD", rows, noise(8, 4)))
+    got = ask(load(model, create(backend)), [noise(2, 4)] * 2)
+    assert_same(got, [np.tile(noise(2, 4), (4, 1)) + noise(8, 4)])
+
+
 def test_a_loop_that_changes_a_rank_is_left_body_and_all():
     model = ModelBuilder()
     turn = lambda body, _, x: [body.op("EXPAND_DIMS", x, 0)]  # noqa: E731

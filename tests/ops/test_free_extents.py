@@ -3,9 +3,16 @@
 import numpy as np
 import pytest
 
+from delegate import ops
+from delegate.graph.control import COPY, REPLACE_ROWS, SIZES, WINDOW_AT
+from delegate.modelbuilder import ModelBuilder
+from tests.control import repeat, with_row
+from tests.ops import test_free_extents_of_rare_ops, test_shape_arithmetic
 from tests.ops.cases import I8, I16, U8, case, flags, ints, per_channel, q, w, x
 from tests.ops.recurrent_models import Layers
 from tests.ops.resizing import check_resizing, follow
+from tests.runtime import test_lengths
+from tests.support import noise
 
 IMAGE, ROWS = ("n", "t", "u"), ("n", "t")
 SAME, VALID = {"padding": "SAME"}, {"padding": "VALID"}
@@ -210,3 +217,33 @@ def test_recurrent_layers_take_any_batch_and_length(build, backend):
 
     calls = [[*map(values, each.inputs)] for each in models]
     follow(models[0], backend, calls, before=resize_state)
+
+
+def test_windows_at_run_time_places(backend):
+    """A loop reads a row on each turn, and writes one as Keras does."""
+
+    def turn(body, count, done, rows):
+        place = body.op("PACK", count, 0, values_count=2)
+        row = body.op("SLICE", rows, place, [1, -1], shape=(1, 4))
+        return [
+            with_row(body, done, count, body.op("SIN", body.op("SQUEEZE", row, squeeze_dims=[0]))),
+            rows,
+        ]
+
+    model = ModelBuilder()
+    rows = model.input((5, 4), has_unknown_size=True)
+    turns = test_lengths.length_of(model, rows, 0)
+    model.output(repeat(model, turns, turn, model.op("NEG", rows), rows)[0])
+    follow(model, backend, [[noise(*each)] for each in ((5, 4), (9, 7), (1, 1), (30, 3), (2, 20))])
+
+
+def test_every_op_is_tested_with_free_extents():
+    models = [build().model for build in RECURRENT.values()]
+    models += map(test_shape_arithmetic.model_of, test_shape_arithmetic.MODELS)
+    control = ModelBuilder()
+    test_lengths.loop_and_branch(control, control.input((1, 9, 32)))
+    tested = {node.op for model in (*models, control) for node in model.nodes}
+    tested |= {each.op for cases in GROUPS.values() for each in cases}
+    tested |= test_free_extents_of_rare_ops.COVERED | {WINDOW_AT, REPLACE_ROWS}
+    # No file names the first two, and the last takes only a constant.
+    assert set(ops.REGISTRY) - tested == {COPY, SIZES, "DENSIFY"}

@@ -11,8 +11,9 @@ from delegate.modelbuilder import ModelBuilder
 from delegate.runtime import checking
 from tests.conftest import devices_of
 from tests.control import repeat
+from tests.ops.resizing import ask
 from tests.stand_ins import plug_in
-from tests.support import convolve, create, deep_model, load, noise
+from tests.support import assert_same, convolve, create, deep_model, load, noise, small_model
 
 SCALE = Quantization((1 / 64,), (0,))
 
@@ -158,3 +159,28 @@ def test_a_real_driver_passes_every_stage(request, monkeypatch, shared_model, na
     monkeypatch.setattr(checking.Checker, "fault", whatever_the_outputs)
     load(shared_model(name), create("opengl", precision_loss_allowed=fp16))
     assert stages == [None, None]
+
+
+def _plus_one(outputs):
+    for each in outputs:
+        each += 1
+
+
+@pytest.mark.parametrize("spoil", [None, _plus_one])
+def test_a_plan_with_free_axes_is_checked_too(monkeypatch, builds, spoil):
+    """Where it is wrong, each shape is compiled as before."""
+    plug_in(monkeypatch, opencl={"spoil": spoil, "only_resizable": True})
+    stock, subject = load(small_model()), load(small_model(), create("opencl"))
+    for side in range(5, 11):
+        assert_same(ask(subject, image := [noise(1, side, side, 3)]), ask(stock, image))
+    assert [bool(each.origin) for each in builds[3:]] == ([False] * 3 if spoil else [True])
+
+
+def test_a_loop_that_grows_is_checked(monkeypatch):
+    model = ModelBuilder()
+    turn = lambda body, _, x: [body.op("CONCATENATION", x, body.op("SIN", x))]  # noqa: E731
+    model.output(*repeat(model, 3, turn, model.input((2, 4))))
+    plug_in(monkeypatch, opengl={"spoil": _plus_one}, opencl={})
+    assert ask(load(model, create("opencl")), [noise(2, 4)])[0].shape == (16, 4)
+    with pytest.raises(RuntimeError, match="far from the CPU's"):
+        load(model, create("opengl"))

@@ -249,6 +249,24 @@ def test_only_the_first_few_shapes_have_plans_of_their_own(builds):
     assert [bool(each.origin) for each in builds] == [False] * FIRST_FEW + [True]
 
 
+def test_interpreters_that_each_take_one_shape_never_need_free_axes(builds):
+    content, gpu = model_of(flattened), create("cpu")
+    for _ in range(8):
+        ask(load(content, gpu), [noise(1, 20, 32)])
+    assert not any(each.origin for each in builds)
+
+
+def test_a_partition_that_is_made_anew_remembers_its_shapes(builds):
+    """A resize makes tflite-runtime 2.14 undo its delegates, and apply them again."""
+    model = ModelBuilder()
+    x = model.input((1, 9, 4, 8), has_unknown_size=True)
+    model.output(convolve(model, model.op("MIRROR_PAD", x, [[0, 0], [1, 1], [0, 0], [0, 0]])))
+    stock, subject = load(model), load(model, create("cpu"), xnnpack=True)
+    for length in range(10, 20):
+        assert_same(ask(subject, values := [noise(1, length, 4, 8)]), ask(stock, values))
+    assert sum(not each.origin for each in builds) == FIRST_FEW
+
+
 def test_the_plan_for_every_length_is_cached(monkeypatch):
     follow(model_of(encoder), "cpu", by_length())
     monkeypatch.setattr("delegate.runtime.executors.compiling.compile", None)

@@ -11,7 +11,6 @@ from delegate.lowering.float16.policy import FULL_PRECISION, Precision
 from delegate.options import Options
 from delegate.report import LayerProfile
 from delegate.runtime.cache import Cache
-from delegate.symbolic import is_fixed
 
 Outputs = MutableSequence[Array]
 
@@ -30,11 +29,6 @@ class Settings:
     def uncached(self) -> "Settings":
         """The same, for a program that no other run will want."""
         return replace(self, cache=Cache(Options(cache_allowed=False)))
-
-
-def known_shape(shape: Shape) -> Shape:
-    """The shape of the array to give for an output: an empty one, if a loop is yet to decide it."""
-    return shape if is_fixed(*shape) else (0,)
 
 
 class Executor(ABC):

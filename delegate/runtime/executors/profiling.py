@@ -12,6 +12,7 @@ from delegate.executable import Layer
 from delegate.graph import Array, Tensor
 from delegate.process import interrupts
 from delegate.runtime.executors.jumps import Jumps
+from delegate.symbolic.integers import example_shape
 
 
 def repeat_timed(action: Callable[[], object], seconds: float, fewest: int = 3) -> list[float]:
@@ -60,7 +61,5 @@ def sample_inputs(graph_inputs: Sequence[Tensor]) -> list[Array]:
     """Seeded values to try a graph with. Wide integers are 0 or 1, as they may be indices."""
     random = interrupts.import_late("numpy.random").default_rng(0)
     scales = {"uint8": 255, "int8": 127, "int16": 32767, "bool": 2, "int32": 2, "int64": 2}
-    return [
-        np.asarray(random.random(each.shape) * scales.get(each.dtype, 1)).astype(each.dtype)
-        for each in graph_inputs
-    ]
+    units = ((random.random(example_shape(x.shape)), x.dtype) for x in graph_inputs)
+    return [np.asarray(unit * scales.get(dtype, 1)).astype(dtype) for unit, dtype in units]
