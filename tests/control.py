@@ -60,6 +60,11 @@ def repeat(model, turns, turn, *initial):
     return loop(model, test, counted, 0, turns, *initial)[2:]
 
 
+def with_mean(graph, count, rows):
+    """A turn of a loop whose rows grow."""
+    return [graph.op("CONCATENATION", rows, graph.op("MEAN", rows, 0, keep_dims=True))]
+
+
 def with_row(graph, rows, count, row):
     """As Keras writes a loop's output."""
 

@@ -73,7 +73,7 @@ class ShapeHistory:
     def __init__(self) -> None:
         self.changes = -1
         self._first: tuple[object, ...] | None = None
-        self._latest = self._first
+        self._latest: tuple[object, ...] | None = None
         self._ranges: dict[tuple[Operator, int, int], tuple[int, int]] = {}
 
     def note(self, shapes: Sequence[Shape], fixed: Values, is_first: bool) -> None:

@@ -16,6 +16,8 @@ class Foreign(Backend):
 
 
 class ForeignDevice(KernelDevice):
+    resizes = True
+
     def start(self):
         self.context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
         self.target = Target.fitting(GPU, Limits())
@@ -32,20 +34,23 @@ class ForeignDevice(KernelDevice):
 class ForeignProgram(Program):
     def __init__(self, executable, context):
         super().__init__(executable)
-        self._executable, self._queue = executable, cl.CommandQueue(context)
-        self._buffers = []
-        for size in executable.buffer_sizes:
-            self._buffers.append(cl.Buffer(context, cl.mem_flags.READ_WRITE, size))
-            # Nothing promises that new memory holds zeros.
-            cl.enqueue_copy(self._queue, self._buffers[-1], np.full(size, 0x7E, np.uint8))
+        self._context, self._queue, self._buffers = context, cl.CommandQueue(context), {}
+        (source,) = executable.code
+        self._built = cl.Program(context, bytes(source).decode()).build(["-w"], cache_dir=False)
+        self.resize(executable)
         for place, content in executable.constants:
             self._write(place, content)
-        (source,) = executable.code
-        built = cl.Program(context, bytes(source).decode()).build(["-w"], cache_dir=False)
-        self._kernels = [self._bound(built, step) for step in executable.steps]
 
-    def _bound(self, built, step):
-        kernel = cl.Kernel(built, f"kernel{step.function}")
+    def resize(self, sized):
+        for at, size in enumerate(sized.buffer_sizes):
+            if at not in self._buffers or self._buffers[at].size < size:
+                self._buffers[at] = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+                # Nothing promises that new memory holds zeros.
+                cl.enqueue_copy(self._queue, self._buffers[at], np.full(size, 0x7E, np.uint8))
+        self._executable, self._kernels = sized, list(map(self._bound, sized.steps))
+
+    def _bound(self, step):
+        kernel = cl.Kernel(self._built, f"kernel{step.function}")
         places = [(self._buffers[each.buffer], np.uint32(each.offset)) for each in step.places]
         kernel.set_args(*(each for pair in places for each in pair), *map(np.int32, step.arguments))
         return kernel
@@ -60,7 +65,8 @@ class ForeignProgram(Program):
         for number in steps:
             step = self._executable.steps[number]
             sizes = (step.groups * step.group_size,), (step.group_size,)
-            cl.enqueue_nd_range_kernel(self._queue, self._kernels[number], *sizes)
+            if step.groups:
+                cl.enqueue_nd_range_kernel(self._queue, self._kernels[number], *sizes)
         for data, place in zip(outputs, self._executable.outputs, strict=False):
             if data.size:
                 buffer = self._buffers[place.buffer]
@@ -68,4 +74,4 @@ class ForeignProgram(Program):
         self._queue.finish()
 
     def release(self):
-        self._kernels, self._buffers = [], []
+        self._kernels, self._buffers = [], {}

@@ -10,8 +10,9 @@ from delegate import get_backend
 from delegate.gpu_backend import entry_points
 from delegate.modelbuilder import ModelBuilder
 from tests.conftest import devices_of
-from tests.control import branch, repeat
+from tests.control import branch, repeat, with_mean
 from tests.ops.cases import case, check_cases, x
+from tests.ops.resizing import ask
 from tests.ops.test_weighted import int8
 from tests.support import assert_same, check, create, infer, load, noise, run_python
 
@@ -109,6 +110,32 @@ def test_a_foreign_program_runs_loops_and_branches(foreign):
         inputs = [np.int32(turns), noise(2, 5, seed=turns)]
         assert_same(infer(subject, inputs), infer(stock, inputs))
     assert not gpu.report.left and len(gpu.report.partitions) == 1
+
+
+@pytest.mark.parametrize(("resizes", "plans"), [(True, 4), (False, 6)])
+def test_a_foreign_program_takes_new_shapes(foreign, monkeypatch, resizes, plans):
+    (device,), compilations = get_backend(foreign).all_devices(), []
+    compile_ = device.compile
+    monkeypatch.setattr(device, "compile", lambda x: compilations.append(x) or compile_(x))
+    monkeypatch.setattr(device, "resizes", resizes)
+    model = ModelBuilder()
+    rows = model.op("FULLY_CONNECTED", model.input((2, 6)), noise(5, 6), None)
+    model.output(model.op("SOFTMAX", rows))
+    stock, subject = load(model), load(model, create(foreign))
+    for count in (2, 3, 9, 20, 300, 1):
+        assert_same(ask(subject, [noise(count, 6)]), ask(stock, [noise(count, 6)]))
+    assert len(compilations) == plans
+
+
+@pytest.mark.parametrize("resizes", [True, False])
+def test_a_foreign_program_runs_a_loop_that_grows(foreign, monkeypatch, resizes):
+    monkeypatch.setattr(*get_backend(foreign).all_devices(), "resizes", resizes)
+    model = ModelBuilder()
+    limit, rows = model.input((), "int32"), model.input((2, 4), has_unknown_size=True)
+    model.output(*repeat(model, limit, with_mean, rows))
+    stock, subject = load(model), load(model, create(foreign))
+    for inputs in ([np.int32(turns), noise(2, 4)] for turns in (3, 40)):
+        assert_same(infer(subject, inputs), infer(stock, inputs))
 
 
 def test_a_foreign_program_reports_a_bad_index_and_then_answers_again(foreign):

@@ -8,7 +8,7 @@ import pytest
 from delegate import GpuBackend
 from delegate.compiler import compile as compiler
 from delegate.modelbuilder import ModelBuilder
-from tests.control import branch, loop, repeat, with_row
+from tests.control import branch, loop, repeat, with_mean, with_row
 from tests.ops.resizing import ask
 from tests.support import assert_same, check, create, infer, load, noise, unsupported
 from tests.tflite.test_fast_path import our_frames_in
@@ -109,10 +109,6 @@ def test_profiling_and_float16(backend):
     np.testing.assert_allclose(got, infer(load(model), inputs)[0], atol=1e-2)
 
 
-def _with_mean(body, count, rows):
-    return [body.op("CONCATENATION", rows, body.op("MEAN", rows, 0, keep_dims=True))]
-
-
 def _decoder(model, limit, first):
     """Its tokens and its cache start empty. Each turn attends to the whole cache."""
 
@@ -142,7 +138,7 @@ def _follow_turns(model, backend, calls, caplog):
 def test_a_loop_whose_rows_grow(target, caplog):
     model = ModelBuilder()
     rows, limit = model.input((2, 4), has_unknown_size=True), model.input((), "int32")
-    (grown,) = repeat(model, limit, _with_mean, rows)
+    (grown,) = repeat(model, limit, with_mean, rows)
     model.output(model.op("NEG", grown), model.op("SUM", grown, 0))
     sizes = [(2, 3), (2, 0), (2, 70), (1, 5), (9, 1), (3, 30), (40, 4)]
     _follow_turns(model, target, [[noise(n, 4), np.int32(turns)] for n, turns in sizes], caplog)
@@ -189,7 +185,7 @@ def test_a_growing_loop_that_reaches_a_shape_it_cannot_take(backend):
             body.op("SHAPE", rows, dtype="int32", out_type="int32"),
             shape=rows.shape,
         )
-        return _with_mean(body, count, body.op("ADD", rows, row))
+        return with_mean(body, count, body.op("ADD", rows, row))
 
     model = ModelBuilder()
     limit, rows = model.input((), "int32"), model.input((2, 4), has_unknown_size=True)
@@ -204,7 +200,7 @@ def test_a_growing_loop_that_reaches_a_shape_it_cannot_take(backend):
 @pytest.mark.parametrize("turns", [1, 3])
 def test_a_node_that_needs_the_size_that_a_loop_ends_at_is_left(turns):
     model = ModelBuilder()
-    (rows,) = repeat(model, turns, _with_mean, model.input((2, 4), has_unknown_size=True))
+    (rows,) = repeat(model, turns, with_mean, model.input((2, 4), has_unknown_size=True))
     shape = model.op("SHAPE", rows, dtype="int32", out_type="int32")
     same = model.op("RESHAPE", model.op("SIN", rows), shape, shape=rows.shape)
     model.output(model.op("ADD", same, noise(2 + turns, 4), shape=(2 + turns, 4)))

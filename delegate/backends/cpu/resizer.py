@@ -64,7 +64,8 @@ class Resizer:
         library = resizing_library(x.runtime_library)
         self._struct = struct = Struct(native.Resizer(call.address, pools.run_call))
         record = struct.record
-        record.registers, record.pools = registers.address, pools.address
+        record.registers = registers.address
+        record.pools = pools.address if pools.workers > 1 else 0
         record.jobs, record.job_count = addressof(linked.jobs), len(linked.jobs)
         _, growing = registers.affected_by(registers.of_kind(Operator.STATE))
         work = [*self._turns.values(), *(at for y in x.steps for at in (y.threads, y.effort))]
