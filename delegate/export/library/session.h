@@ -1,0 +1,23 @@
+// A session runs one partition on a host's tensors, with the plan that suits their shapes.
+#pragma once
+
+#include "tflite.h"
+#include "variables.h"
+
+typedef struct {
+  int64_t level;
+  int threads;
+  bool float16;
+  Variables* variables;              // null if the model has none of ours
+  const _Atomic bool* is_cancelled;  // null, or a flag that stops a loop
+} Settings;
+
+typedef struct Session Session;
+
+// It keeps a copy of the sources' addresses. Returns null if memory is short.
+Session* new_session(const ModelData* data, const Partition* partition, const Settings* settings);
+void free_session(Session* self);
+
+// These are a node's `prepare` and `invoke`, and they report any error to the context.
+Status prepare_session(Session* self, HostContext* context);
+Status invoke_session(Session* self, HostContext* context);
