@@ -14,6 +14,7 @@ from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.executable import Layer
 from delegate.executable.weights import WeightStore
 from delegate.graph import Graph, Node, Tensor
+from delegate.graph.provenance import pooled
 from delegate.lowering.allocator import constant_bytes, padding_after
 from delegate.lowering.context import Lowering
 from delegate.lowering.float16.policy import FULL_PRECISION, Precision
@@ -115,9 +116,12 @@ class _GraphLowering(Lowering):
         if tensor.data is None:
             return self.allocator.pieces(self.allocator.of(tensor))
         # It is an output that folded away, so it is copied out from among the constants.
-        content, size = bytes(constant_bytes(tensor.data)), self.allocator.piece_bytes
+        content, size = constant_bytes(tensor.data), self.allocator.piece_bytes
         parts = [content[start : start + size] for start in range(0, len(content) or 1, size)]
-        return [Allocation(len(x), constant=x + padding_after(x), zero_copy=False) for x in parts]
+        return [
+            Allocation(len(x), constant=pooled([x, padding_after(x)]), zero_copy=False)
+            for x in parts
+        ]
 
     def lower_layer(self, node: Node, schedule: Schedule) -> None:
         self.target, self.remark = replace(self.target, schedule=schedule), ""

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from delegate.graph.derive import unpacked
+
 Shape = tuple[int, ...]
 Array = NDArray[Any]
 Record = TypeVar("Record")
@@ -96,8 +98,7 @@ class Tensor:
         assert self.data is not None
         if self.dtype != "int4":
             return self.data
-        pairs = self.data.view(np.int8)
-        return np.stack([pairs << 4 >> 4, pairs >> 4], -1).ravel()[: self.size].reshape(self.shape)
+        return unpacked(self.data)[: self.size].reshape(self.shape)
 
     @property
     def blocks(self) -> Blocks | None:

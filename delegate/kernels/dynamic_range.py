@@ -17,7 +17,7 @@ from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value, literal
-from delegate.graph import Array, Quantization, Shape, Tensor
+from delegate.graph import Array, Quantization, Shape, Tensor, derive
 from delegate.kernels.operands import Operands
 from delegate.kernels.reduce import rows
 from delegate.kernels.reduce.axis import MAXIMUM, MINIMUM, SUM
@@ -106,7 +106,7 @@ def by_image(lowering: Lowering, given: Operands, axes: Sequence[WindowAxis]) ->
 
     for build in find_ranges, choose_scales, quantize:
         lowering.launch(build, *quantized, ranges, detail=Quantized)
-    return _Rescaled.of(given, quantized, given.weights.elements.sum((1, 2, 3), np.int32))
+    return _Rescaled.of(given, quantized, derive.summed(given.weights.elements, (1, 2, 3)))
 
 
 def _scratch(lowering: Lowering, shape: Shape) -> Quantized:
@@ -165,7 +165,7 @@ class _Rescaled(Operands):
 
     @classmethod
     def of(cls, given: Operands, quantized: Quantized, column_sums: Array) -> "_Rescaled":
-        sums = Tensor.constant(column_sums.astype(np.float32).ravel())
+        sums = Tensor.constant(derive.converted(column_sums, np.float32).ravel())
         return cls(quantized.stored, given.weights, given.bias, given.output, quantized, sums)
 
     @property

@@ -14,7 +14,7 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
 from delegate.codegen.values import Value, literal
-from delegate.graph import Array, Tensor
+from delegate.graph import Array, Tensor, derive
 from delegate.lowering import numerics
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process.forking import cached_property
@@ -74,7 +74,7 @@ class Operands:
         An int64 constant becomes floats, as a device would cut it to 32 bits.
         """
         if self.bias and self.bias.dtype == "int64" and self.bias.data is not None:
-            return Tensor.constant(self.bias.data.astype(np.float32))
+            return Tensor.constant(derive.converted(self.bias.data, np.float32))
         return self.bias
 
     @property

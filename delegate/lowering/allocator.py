@@ -11,8 +11,9 @@ import numpy as np
 from delegate.codegen.builder import KernelBuilder
 from delegate.codegen.kernel import Binding, Storage, View
 from delegate.executable.weights import SMALLEST_SHARED, Blob, WeightStore
-from delegate.graph import Array, Tensor
+from delegate.graph import Array, Tensor, derive
 from delegate.graph.limits import check_tensor
+from delegate.graph.provenance import note_pooled, pooled
 from delegate.lowering.pieces import cut, piece_bytes
 from delegate.lowering.plan import Allocation
 from delegate.lowering.storage import STORAGE, stored_bytes, to_storage
@@ -47,9 +48,10 @@ class Allocator:
         """
         if self._store and sum(map(len, parts)) >= SMALLEST_SHARED:
             digest, kept = self._store(parts)
+            note_pooled(kept, parts)
             shared = Allocation(len(kept), constant=kept, digest=digest)
             return self._constants.setdefault(digest, shared)
-        content = b"".join(parts)
+        content = pooled(parts)
         return self._constants.setdefault(content, Allocation(len(content), constant=content))
 
     def constant_in_pieces(self, content: Blob) -> Allocation:
@@ -90,7 +92,7 @@ class Allocator:
 
 
 def constant_bytes(data: Array) -> memoryview:
-    return np.ascontiguousarray(to_storage(data)).reshape(-1).view(np.uint8).data
+    return derive.contiguous(to_storage(data)).reshape(-1).view(np.uint8).data
 
 
 def padding_after(content: Blob) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import Kind
-from delegate.graph import Node, Quantization, Tensor
+from delegate.graph import Array, Node, Quantization, Tensor, derive
 from delegate.graph.params import Activation
 from delegate.lowering.halves import round_to_float16
 
@@ -62,9 +62,20 @@ def decode(tensor: Tensor, stored: Number) -> Number:
         return stored * np.repeat(blocks.scales.astype(np.float32), blocks.size, axis=1)
     if quantization.per_channel:  # only constants, which are arrays
         axes = [-1 if axis == quantization.axis else 1 for axis in range(tensor.rank)]
-        zero_points = np.array(quantization.zero_points, np.float32).reshape(axes)
-        return (stored - zero_points) * np.array(quantization.scales, np.float32).reshape(axes)
+        real = derive.converted(np.asarray(stored), np.float32)
+        if any(quantization.zero_points):
+            zero_points = np.array(quantization.zero_points, np.float32).reshape(axes)
+            real = derive.by_channel(np.subtract, real, zero_points)
+        return dequantized(real, np.reshape(quantization.scales, axes))
+    if isinstance(stored, np.ndarray) and stored.ndim and stored.dtype.itemsize <= 2:
+        return dequantized(stored, quantization.scales[0], zero_of(tensor))
     return maths.to_float(maths.to_int(stored) - zero_of(tensor)) * quantization.scales[0]
+
+
+def dequantized(stored: Array, scales: Array | float, zero: int = 0) -> Array:
+    """The float32 numbers that an array of narrow integers stands for."""
+    real = derive.converted(stored, np.float32, zero)
+    return derive.by_channel(np.multiply, real, np.asarray(scales, np.float32))
 
 
 def encode(tensor: Tensor, value: Number) -> Number:

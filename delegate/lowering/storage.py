@@ -8,7 +8,7 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.kernel import Storage
 from delegate.codegen.values import Value, lane_numbers
-from delegate.graph import Array, Tensor
+from delegate.graph import Array, Tensor, derive
 from delegate.sizes import ceil_div
 
 # Devices have no 64-bit integers; we take int64 values only if they are proved to fit 32.
@@ -39,10 +39,8 @@ def to_storage(data: Array) -> Array:
     It saturates int64, so that an index that is out of range stays out of range.
     """
     if data.dtype == np.complex64:
-        return np.stack([data.real, data.imag], axis=-1)
-    if data.dtype == np.int64:
-        data = np.clip(data, -(2**31), 2**31 - 1)
-    return np.asarray(data).astype(STORAGE[data.dtype.name].value, copy=False)
+        return derive.contiguous(data).view(np.float32).reshape(*data.shape, 2)
+    return derive.converted(np.asarray(data), STORAGE[data.dtype.name].value)
 
 
 def load_nibbles(

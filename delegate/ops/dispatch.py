@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from delegate.errors import ModelError
-from delegate.graph import Array, Node, Tensor
+from delegate.graph import Array, Node, Tensor, derive
 from delegate.lowering import numerics
 from delegate.ops.base import FUSED, REGISTRY, Op, Reads
 from delegate.ops.linear.base import Weighted
@@ -49,7 +49,13 @@ def keeping_int4(node: Node, makers: Mapping[Tensor, Node]) -> Node:
 
 def _widened(value: Array | None) -> Array | None:
     """Widens float16 to float32, in which references compute as kernels do."""
-    return value.astype(np.float32) if value is not None and value.dtype == np.float16 else value
+    if value is None or value.dtype != np.float16:
+        return value
+    return derive.converted(value, np.float32)
+
+
+def _reshaped(value: Array, output: Tensor) -> Array:
+    return derive.rearranged(value, lambda x: x.reshape(output.shape))
 
 
 def evaluate(node: Node, stored: Sequence[Array | None]) -> list[Array]:
@@ -66,6 +72,6 @@ def evaluate(node: Node, stored: Sequence[Array | None]) -> list[Array]:
         results = op.reference(node, *values)
         results = results if isinstance(results, list) else [results]
         return [
-            np.asarray(numerics.finish(node, result, position), output.dtype).reshape(output.shape)
+            _reshaped(np.asarray(numerics.finish(node, result, position), output.dtype), output)
             for position, (output, result) in enumerate(zip(node.outputs, results, strict=True))
         ]

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from delegate import ops
 from delegate.errors import ModelError, require
-from delegate.graph import Array, Graph, Tensor, limits
+from delegate.graph import Array, Graph, Tensor, derive, limits
+from delegate.graph.provenance import pooled
 from delegate.graph.tensor import Resource
 from delegate.options import Options
 from delegate.partition.claim import Preview, claim_nodes
@@ -69,7 +70,7 @@ def _resource(name: VariableName, found: Resources) -> Resource:
         return Resource(text)
     bits = value.view(f"u{value.itemsize}")  # a large cache of zeros is then not copied
     is_uniform = bits.size > 0 and bits.min() == bits.max()
-    return Resource(text, (value[:1] if is_uniform else value).tobytes())
+    return Resource(text, pooled([(value[:1] if is_uniform else value).view("u1").data]))
 
 
 @contextmanager
@@ -117,7 +118,7 @@ def _initial_values(found: Resources, graph: Graph, options: Options) -> dict[Va
             value, flat = folded.get(node.input(1).index, node.input(1)), found.flat[key]
             if value.data is None or (value.dtype, value.size) != (flat.dtype, flat.size):
                 raise ModelError("one is not of its variable's type and size")
-            values[key] = value.data.flatten()
+            values[key] = derive.contiguous(value.data).reshape(-1)
     return values
 
 

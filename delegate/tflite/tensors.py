@@ -4,11 +4,12 @@ import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from delegate.errors import ModelError, require
-from delegate.graph import Array, Quantization, Shape, Tensor
+from delegate.graph import Array, Quantization, Shape, Tensor, derive
 from delegate.graph.codes import RUNTIME_TYPES, name_of
 from delegate.graph.limits import check_tensor
 from delegate.graph.tensor import Blocks, changed
@@ -105,7 +106,8 @@ def _read_constant(raw: capi.Tensor, tensor: Tensor) -> Array:
     size = math.prod(tensor.shape)
     require(count >= size, f"it has {count} of its {size} elements")
     # NumPy is slow on misaligned memory, which model_content can give.
-    return np.require(values[:size], requirements="A").reshape(tensor.shape)
+    aligned = derive.rearranged(values[:size], partial(np.require, requirements="A"))
+    return aligned.reshape(tensor.shape)
 
 
 @dataclass(frozen=True)
@@ -137,22 +139,20 @@ def densify(
         "its sparsity does not describe its axes",
     )
     extents = list(shape)
-    steps = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
     for number, axis in enumerate(block_map):
         block = levels[order.index(rank + number)].dense_size
         require(block > 0 and shape[axis] % block == 0, "its sparse blocks do not tile it")
         extents.append(block)
-        steps.append(steps[axis])
-        extents[axis], steps[axis] = shape[axis] // block, steps[axis] * block
+        extents[axis] //= block
 
     # Each position so far has a value or a segment, so a file cannot ask for more than it holds.
     most = max([len(values), *(len(level.segments or ()) for level in levels)])
-    positions: Array = np.zeros(1, np.int64)
+    positions: Array = np.zeros(1, np.int64)  # with the axes as they are stored
     for axis, level in zip(order, levels, strict=True):
         if level.segments is None:
             require(level.dense_size == extents[axis], "its sparsity does not match its shape")
             require(len(positions) * extents[axis] <= most, "its sparse data is too short")
-            positions = np.add.outer(positions, np.arange(extents[axis]) * steps[axis]).ravel()
+            positions = np.add.outer(positions * extents[axis], np.arange(extents[axis])).ravel()
             continue
         segments, indices = np.array(level.segments, np.int64), np.array(level.indices, np.int64)
         require(
@@ -162,8 +162,11 @@ def densify(
             and ((indices >= 0) & (indices < extents[axis])).all(),
             "its sparse indices are out of range",
         )
-        positions = np.repeat(positions, np.diff(segments)) + indices * steps[axis]
+        positions = np.repeat(positions * extents[axis], np.diff(segments)) + indices
     require(len(positions) <= len(values), "it has fewer values than sparse indices")
-    dense = np.zeros(math.prod(shape), values.dtype)
-    dense[positions] = values[: len(positions)]
-    return dense.reshape(shape)
+    dense = derive.scattered(values[: len(positions)], positions, math.prod(shape))
+    stored = dense.reshape([extents[axis] for axis in order])
+    # Each block's axis goes just inside the one that it divides.
+    inside = [*((axis, 0) for axis in range(rank)), *((axis, 1) for axis in block_map)]
+    places = sorted(range(len(order)), key=lambda at: inside[order[at]])
+    return derive.contiguous(stored.transpose(places)).reshape(shape)

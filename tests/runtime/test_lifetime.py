@@ -11,7 +11,6 @@ import pytest
 
 from delegate import get_backend, ops
 from delegate.graph.params import MatmulParams
-from delegate.kernels.conv import winograd
 from delegate.modelbuilder import ModelBuilder
 from delegate.process import forking
 from tests.support import (
@@ -179,8 +178,7 @@ def test_a_child_forked_while_another_thread_compiles(inside):
     """)
 
 
-@pytest.mark.parametrize("folds", [False, True], ids=["Winograd's filters", "a folded product"])
-def test_a_fork_waits_for_a_matrix_product(folds):
+def test_a_fork_waits_for_a_matrix_product():
     held = []
 
     class Watched(np.ndarray):
@@ -188,19 +186,10 @@ def test_a_fork_waits_for_a_matrix_product(folds):
             held.append(forking.IN_BLAS._is_owned())
             return np.asarray(self) @ other
 
-        def __rmatmul__(self, other):
-            held.append(forking.IN_BLAS._is_owned())
-            return other @ np.asarray(self)
-
     weights = noise(4, 3, 3, 4).view(Watched)
-    if folds:
-        model = ModelBuilder()
-        model.op("BATCH_MATMUL", weights, noise(4, 2))
-        ops.evaluate(
-            replace(model.nodes[0], params=MatmulParams(False, False)), [weights, noise(4, 2)]
-        )
-    else:
-        winograd.TRANSFORMS[0].of_filters(weights)
+    model = ModelBuilder()
+    model.op("BATCH_MATMUL", weights, noise(4, 2))
+    ops.evaluate(replace(model.nodes[0], params=MatmulParams(False, False)), [weights, noise(4, 2)])
     assert held == [True]
 
 

@@ -17,7 +17,7 @@ from delegate.codegen.integer_products import NARROWEST, WORD, multiply_add_smal
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import FLOAT16, INT8, INT16, INT32
 from delegate.codegen.values import Condition, Shuffle, Value, Words, apply, convert, literal, stack
-from delegate.graph import Node, Tensor
+from delegate.graph import Node, Tensor, derive
 from delegate.kernels.half_sums import Scaled, scales_for, sums_in_halves
 from delegate.kernels.operands import Operands
 from delegate.kernels.window import WindowAxis, tiles_along
@@ -220,7 +220,8 @@ class _InHalves(Products):
         data = operands.weights.elements
         scales = scales_for(abs(data).sum((0, 1, 2)))
         super().__init__(lowering, Scaled.of(operands, scales))
-        self.weights = Tensor.constant((data / scales).astype(np.float16))
+        scaled = derive.by_channel(np.divide, data, scales)
+        self.weights = Tensor.constant(derive.converted(scaled, np.float16))
         self.lanes *= 1 + lowering.target.limits.wide_vectors
 
     def initial(self, k: TensorKernel, position: Index, lanes: int) -> Value:
@@ -240,7 +241,8 @@ class _Widening(Products):
 
     def __init__(self, lowering: Lowering, operands: Operands) -> None:
         super().__init__(lowering, operands)
-        centred = operands.weights.elements.astype(np.int16) - numerics.zero_of(operands.weights)
+        weights = operands.weights
+        centred = derive.converted(weights.elements, np.int16, numerics.zero_of(weights))
         self.weights, self.lanes = Tensor.constant(centred), 2 * self.lanes
 
     def input(self, stored: Value) -> Value:
@@ -292,10 +294,10 @@ class ColumnDots:
         self._operands, self._axes, self._channels = operands, axes, operands.output.shape[3]
         self.blocks = ceil_div(self._channels, LANES)
         window = operands.weights.elements.reshape(axes[0].taps, axes[1].taps, -1)
-        padded = np.pad(window, [(0, -len(window) % WORD), (0, 0), (0, 0)])
+        padded = derive.padded(window, 0, WORD)
         by_word = np.moveaxis(padded.reshape(-1, WORD, *window.shape[1:]), 1, -1)
-        self._weights = Tensor.constant(np.ascontiguousarray(by_word).view(np.int32)[..., 0])
-        term = -numerics.zero_of(operands.source) * window.sum((0, 1), np.int32)
+        self._weights = Tensor.constant(derive.contiguous(by_word).view(np.int32)[..., 0])
+        term = derive.summed(window, (0, 1), factor=-numerics.zero_of(operands.source))
         self._constant_term = Tensor.constant(term)
 
     @staticmethod

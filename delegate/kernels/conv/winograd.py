@@ -19,7 +19,7 @@ from delegate.codegen.index import Index, block_start, flatten, unflatten
 from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.split_k import split_k_for
 from delegate.codegen.values import Value
-from delegate.graph import Array, Tensor
+from delegate.graph import Array, Tensor, derive
 from delegate.kernels.gemm import Gemm, Source, lower_gemm
 from delegate.kernels.operands import Operands
 from delegate.kernels.reduce.axis import SUM, reduce_row
@@ -29,7 +29,6 @@ from delegate.lowering.pieces import count_pieces
 from delegate.lowering.plan import Launch
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
-from delegate.process import forking
 from delegate.sizes import ceil_div, power_of_two_within
 from delegate.symbolic import greater, is_fixed, typical
 
@@ -75,12 +74,12 @@ class Transform:
     def of_filters(self, weights: Array) -> Array:
         """Transforms weights, from [column, y, x, depth] to [y, x, column, depth]."""
         finite = [0.0, *(sign * point for point in self.pairs for sign in (1, -1))]
-        rows = [p ** np.arange(TAPS) / math.prod(p - q for q in finite if q != p) for p in finite]
-        matrix = np.array([*rows, np.eye(TAPS)[-1]])
-        by_tap = weights.transpose(1, 2, 0, 3).reshape(TAPS * TAPS, -1)
-        with np.errstate(all="ignore"), forking.IN_BLAS:
-            flat: Array = np.kron(matrix, matrix).astype(np.float32) @ by_tap
-        return flat.reshape(self.points, self.points, len(weights), -1)
+
+        def factors(point: float) -> Array:
+            return point ** np.arange(TAPS) / math.prod(point - q for q in finite if q != point)
+
+        table = np.concatenate([factors(0.0)[:1], *map(factors, self.pairs)])
+        return derive.winograd_filters(weights, table.astype(np.float32))
 
     def of_inputs(self, line: Line) -> Line:
         whole = _with_roots(self.pairs)
@@ -310,9 +309,10 @@ class Fallback:
             self._measure(k, Tensor.constant(gains))
         starts = np.minimum(np.arange(0, self._columns, lanes), self._columns - lanes)
         # As [vector, y, depth, x, lane], which is the order in which they are read.
-        packed = filters[starts[:, None] + np.arange(lanes)].transpose(0, 2, 4, 3, 1)
+        columns = starts[:, None] + np.arange(lanes)
+        packed = derive.rearranged(filters, lambda x: x[columns].transpose(0, 2, 4, 3, 1))
         with lowering.kernel() as k:
-            self._recompute(k, lowering.weights(weights, np.ascontiguousarray(packed), (0, 4)))
+            self._recompute(k, lowering.weights(weights, derive.contiguous(packed), (0, 4)))
 
     def _measure(self, k: TensorKernel, gains: Tensor) -> None:
         """Stores each block's energy. The image's edge stands for its padding."""

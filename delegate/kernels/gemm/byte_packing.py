@@ -15,7 +15,7 @@ from delegate.codegen.kernel import Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
 from delegate.codegen.values import Value, apply, literal, stack
-from delegate.graph import Array, Tensor
+from delegate.graph import Array, Tensor, derive
 from delegate.kernels.gemm.packing import (
     BLOCK,
     STEP,
@@ -24,6 +24,7 @@ from delegate.kernels.gemm.packing import (
     columns_of,
     matrices_of,
     order_of,
+    pack_nibbles,
     pack_words,
 )
 from delegate.kernels.gemm.problem import Gemm
@@ -78,32 +79,31 @@ def pack_constant(
     Int4 weights count 16 times over, as the top halves of bytes. Two steps then share a word.
     """
     weights, matrices = gemm.operands.weights, matrices_of(gemm)
-    if tile.width > gemm.columns:
-        matrices = np.pad(matrices, [*[(0, 0)] * BLOCK, (0, tile.width - gemm.columns)])
-    matrices = matrices << BITS if weights.dtype == "int4" else matrices
-    count = math.prod(matrices.shape[TAP:BLOCK])
-    sums = matrices.sum((TAP, STEP), np.int64) - numerics.zero_of(weights) * count
-    term = (-encoding.source_zero * sums).astype(np.int32)[:, columns_of(gemm, tile)]
-    # Adding or subtracting 128 only flips a byte's top bit.
-    stored: Array = matrices.view(np.uint8) ^ np.uint8(encoding.weight_shift % 256)
-    if rest := gemm.depth % WORD:
-        nothing = encoding.dot.weight_zero % 256
-        stored = np.insert(stored, [gemm.depth - rest] * (WORD - rest), nothing, axis=STEP)
-    if weights.dtype == "int4":
-        stored = np.pad(stored, [(0, 0), (0, 0), (0, stored.shape[STEP] % (2 * WORD)), (0, 0)])
-        outer, columns = stored.shape[:STEP], stored.shape[BLOCK]
-        pairs = stored.reshape(*outer, -1, 2, WORD * columns)
-        stored = (pairs[..., 0, :] | pairs[..., 1, :] >> BITS).reshape(*outer, -1, columns)
-    packed = pack_words(lowering, gemm, tile, stored)
-    if encoding.dot.splits:
-        packed = packed._replace(tensor=Tensor.constant(_split(packed.tensor.elements)))
-    return packed, Tensor.constant(np.ascontiguousarray(term))
+    four_bit, shift = weights.dtype == "int4", encoding.weight_shift % 256
+    matrices = derive.inserted(matrices, BLOCK, gemm.columns, max(tile.width - gemm.columns, 0))
+    factor, columns = -encoding.source_zero << BITS * four_bit, columns_of(gemm, tile)
+    sums = derive.summed(matrices, (TAP, STEP), numerics.zero_of(weights), factor)
+    term = derive.rearranged(sums, lambda x: np.ascontiguousarray(x[:, columns]))
+    # Adding or subtracting 128 only flips a weight's top bit. That is done last, to padding too.
+    nothing = (encoding.dot.weight_zero % 256 ^ shift) >> BITS * four_bit
+    whole = gemm.depth // WORD * WORD
+    matrices = derive.inserted(matrices, STEP, whole, -gemm.depth % WORD, nothing)
+    if four_bit:
+        matrices = derive.padded(matrices, STEP, 2 * WORD, nothing)
+        plain, order = pack_nibbles(lowering, gemm, tile, matrices)
+        words, shift = derive.riffled(plain.elements), shift | shift >> BITS
+    else:
+        plain, order = pack_words(lowering, gemm, tile, matrices)
+        words = plain.elements
+    words = _split(words) if encoding.dot.splits else words
+    stored = derive.flipped(words, word_of(shift) % 2**32)
+    return Packed(Tensor.constant(stored), order), Tensor.constant(term)
 
 
 def _split(words: Array) -> Array:
     """Reorders packed words for a dot product that takes two bytes a lane: see Dot4.splits."""
     pairs = words.view(np.int16).reshape(-1, NARROWEST, 2).swapaxes(1, 2)
-    return np.ascontiguousarray(pairs).reshape(-1).view(np.int32).reshape(words.shape)
+    return derive.contiguous(pairs).reshape(-1).view(np.int32).reshape(words.shape)
 
 
 def ones(encoding: Encoding, fresh: int) -> Value:

@@ -9,8 +9,9 @@ from delegate.codegen.index import Index, flatten
 from delegate.codegen.scalars import INT32
 from delegate.codegen.split_k import split_loop
 from delegate.codegen.values import Value
+from delegate.graph import Tensor, derive
 from delegate.kernels.gemm.multiply_add import MultiplyAddGemm, Steps
-from delegate.kernels.gemm.packing import STEP, Packed, matrices_of, pack_scales, pack_words
+from delegate.kernels.gemm.packing import STEP, Packed, matrices_of, pack_nibbles, pack_scales
 from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiling import Microkernel, Tile, WorkItem, tile_for
 from delegate.lowering.context import Lowering
@@ -19,6 +20,7 @@ from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
 
 ZERO = 8  # is added to each weight but a word's last, so that a mask is enough to read it
+ZEROS = 0x08888888  # the bits of a word that adding it flips
 
 
 class FourBitGemm(MultiplyAddGemm):
@@ -45,14 +47,12 @@ class FourBitGemm(MultiplyAddGemm):
 
     def pack(self) -> Packed:
         """Packs eight weights into a word. Each run starts on a new word."""
-        matrices = matrices_of(self.gemm)
-        outer, columns = matrices.shape[:STEP], self.gemm.columns
-        padded = np.zeros((*outer, self._runs, self._words * PER_WORD, columns), np.uint8)
-        padded[..., : self._run, :] = matrices.reshape(*outer, self._runs, self._run, columns)
-        by_word = padded.reshape(*outer, -1, PER_WORD, columns)
-        by_word[..., :-1, :] += ZERO
-        pairs = by_word[..., ::2, :] & 15 | by_word[..., 1::2, :] << BITS
-        return pack_words(self.lowering, self.gemm, self.tile, pairs.reshape(*outer, -1, columns))
+        gemm, matrices = self.gemm, matrices_of(self.gemm)
+        outer = matrices.shape[:STEP]
+        runs = matrices.reshape(*outer, self._runs, self._run, gemm.columns)
+        padded = derive.padded(runs, STEP + 1, PER_WORD).reshape(*outer, -1, gemm.columns)
+        words, order = pack_nibbles(self.lowering, gemm, self.tile, padded)
+        return Packed(Tensor.constant(derive.flipped(words.elements, ZEROS)), order)
 
     def input_lanes(self) -> int:
         return int(np.gcd.reduce([super().input_lanes(), self._run, PER_WORD]))

@@ -9,8 +9,8 @@ from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.scalars import FLOAT16
 from delegate.codegen.values import Value, convert, literal
-from delegate.graph import Tensor
-from delegate.kernels.gemm.packing import STEP, TAP, Packed, columns_of, matrices_of, order_of
+from delegate.graph import Tensor, derive
+from delegate.kernels.gemm.packing import STEP, TAP, Packed, in_blocks, matrices_of, order_of
 from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiled import Rows, Sums, TiledGemm
 from delegate.kernels.gemm.tiling import Microkernel, WorkItem, tile_for
@@ -38,9 +38,9 @@ class HalfGemm(TiledGemm):
             schedule, needs = replace(schedule, lanes=2 * schedule.lanes), Microkernel(LANES)
         super().__init__(lowering, gemm, tile_for(schedule, gemm, needs))
         self._lanes, order = math.gcd(schedule.lanes, gemm.depth), order_of(schedule)
-        halves = (matrices / scales[:, None, None]).astype(np.float16)
-        data = halves[..., columns_of(gemm, self.tile)].transpose(*order, 4)
-        self._packed = Packed(Tensor.constant(np.ascontiguousarray(data)), order)
+        scaled = derive.by_channel(np.divide, matrices, scales[:, None, None])
+        data = in_blocks(derive.converted(scaled, np.float16), gemm, self.tile, order)
+        self._packed = Packed(Tensor.constant(data), order)
         self.tensors.append(self._packed.tensor)
 
     @classmethod

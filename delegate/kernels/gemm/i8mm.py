@@ -1,13 +1,11 @@
 """The microkernel for Arm's i8mm, whose one instruction serves two rows and two columns."""
 
-import numpy as np
-
 from delegate.codegen import maths
 from delegate.codegen.index import Index
 from delegate.codegen.integer_products import WORD
 from delegate.codegen.operations import Operation
 from delegate.codegen.values import Shuffle, Value, Variable, apply
-from delegate.graph import Tensor
+from delegate.graph import Tensor, derive
 from delegate.kernels.gemm.byte_packing import Encoding, word_of
 from delegate.kernels.gemm.dot_product import DotProductGemm
 from delegate.kernels.gemm.packing import PANELS, Packed, order_of
@@ -37,7 +35,7 @@ class I8mmGemm(DotProductGemm):
         assert plain.data is not None
         *outer, steps, stride = plain.shape
         paired = plain.data.reshape(*outer, steps // 2, 2, stride).swapaxes(-1, -2)
-        data = np.ascontiguousarray(paired).reshape(*outer, steps // 2, 2 * stride)
+        data = derive.contiguous(paired).reshape(*outer, steps // 2, 2 * stride)
         self.packed = Packed(Tensor.constant(data), order)
         self.tensors[self.tensors.index(plain)] = self.packed.tensor
 

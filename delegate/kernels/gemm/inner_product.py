@@ -6,13 +6,12 @@ It fills its lanes however few the columns are, and it reads a transposed matrix
 import math
 import operator
 
-import numpy as np
-
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.integer_products import multiply_add_small
 from delegate.codegen.permutations import across_lanes
 from delegate.codegen.values import Condition, Value, lane_numbers, literal, stack
+from delegate.graph import derive
 from delegate.kernels.gemm.packing import matrices_of
 from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiled import Rows, Sums, TiledGemm
@@ -67,7 +66,7 @@ class InnerProductGemm(TiledGemm):
         super().__init__(lowering, gemm, _tile(lowering.schedule, gemm))
         self._weights = weights = gemm.operands.weights
         if weights.data is not None:  # as [set, tap, column, depth]
-            data = np.ascontiguousarray(matrices_of(gemm).swapaxes(2, 3))
+            data = derive.contiguous(matrices_of(gemm).swapaxes(2, 3))
             self._weights = lowering.weights(weights, data, (0, 2))
         self.tensors.append(self._weights)
 

@@ -15,6 +15,7 @@ from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
 from delegate.codegen.split_k import split_loop
 from delegate.codegen.values import Value, Variable, apply, literal
+from delegate.graph import derive
 from delegate.kernels.gemm.multiply_add import MultiplyAddGemm, Steps
 from delegate.kernels.gemm.packing import STEP, matrices_of, pack_words
 from delegate.kernels.gemm.problem import Gemm
@@ -65,9 +66,9 @@ class PairsGemm(TiledGemm):
 
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
         super().__init__(lowering, gemm, tile_for(lowering.schedule, gemm, Microkernel(NARROWEST)))
-        matrices = matrices_of(gemm).astype(np.int16)
-        if gemm.depth % 2:  # the last word ends with the depth, and meets one input again
-            matrices = np.insert(matrices, gemm.depth - 1, 0, axis=STEP)
+        widened = derive.converted(matrices_of(gemm), np.int16)
+        # At an odd depth, the last word ends with the depth and meets one input again.
+        matrices = derive.inserted(widened, STEP, gemm.depth - 1, gemm.depth % 2)
         self._packed = pack_words(lowering, gemm, self.tile, matrices)
         self.tensors.append(self._packed.tensor)
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from delegate.codegen.index import Index, block_start, flatten
 from delegate.codegen.permutations import transpose_squares
 from delegate.codegen.values import Value, stack
-from delegate.graph import Array, Tensor
+from delegate.graph import Array, Tensor, derive
 from delegate.graph.tensor import Blocks
 from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiling import Tile
@@ -62,9 +62,9 @@ def pack(lowering: Lowering, gemm: Gemm, tile: Tile) -> Packed:
     if weights.size == 0:
         return Packed(replace(weights, shape=shape, data=None), order)
     if weights.data is not None:
-        data = matrices_of(gemm)[..., columns_of(gemm, tile)].transpose(*order, 4)
+        data = in_blocks(matrices_of(gemm), gemm, tile, order)
         channel_axes = (order.index(SET), order.index(BLOCK), 4)
-        return Packed(lowering.weights(weights, np.ascontiguousarray(data), channel_axes), order)
+        return Packed(lowering.weights(weights, data, channel_axes), order)
     packed = Packed(lowering.scratch(shape, weights.dtype), order)
     _pack_at_run_time(lowering, gemm, tile, packed)
     return packed
@@ -111,9 +111,22 @@ def pack_words(lowering: Lowering, gemm: Gemm, tile: Tile, matrices: Array) -> P
     by_word = matrices.reshape(
         *matrices.shape[:STEP], -1, 4 // matrices.itemsize, matrices.shape[-1]
     )
-    words = np.ascontiguousarray(by_word.swapaxes(3, 4)).view(np.int32)[..., 0]
-    data = words[..., columns_of(gemm, tile)].transpose(*order, 4)
-    return Packed(Tensor.constant(np.ascontiguousarray(data)), order)
+    words = derive.contiguous(by_word.swapaxes(3, 4)).view(np.int32)[..., 0]
+    return Packed(Tensor.constant(in_blocks(words, gemm, tile, order)), order)
+
+
+def pack_nibbles(lowering: Lowering, gemm: Gemm, tile: Tile, matrices: Array) -> Packed:
+    """Packs int4 weights into words, with the next eight of a column from the lowest bits up."""
+    pairs = derive.paired(matrices.swapaxes(2, 3)).swapaxes(2, 3)
+    return pack_words(lowering, gemm, tile, pairs)
+
+
+def in_blocks(matrices: Array, gemm: Gemm, tile: Tile, order: tuple[int, ...]) -> Array:
+    """Cuts [set, tap, step, column] into blocks of columns, and lays those out in an order."""
+    columns = columns_of(gemm, tile)
+    return derive.rearranged(
+        matrices, lambda x: np.ascontiguousarray(x[..., columns].transpose(*order, 4))
+    )
 
 
 def order_of(schedule: Schedule) -> tuple[int, ...]:
@@ -129,14 +142,18 @@ def columns_of(gemm: Gemm, tile: Tile) -> Array:
 
 def matrices_of(gemm: Gemm) -> Array:
     """Constant weights as [set, tap, depth, column]."""
-    flat = np.ascontiguousarray(gemm.operands.weights.elements).reshape(-1)
     matrix = gemm.depth, gemm.columns
     reach = sum((n - 1) * stride for n, stride in zip(matrix, gemm.weight_strides, strict=True))
-    strides = [stride * flat.itemsize for stride in (1, *gemm.weight_strides)]
-    from_each_start = as_strided(flat, (flat.size - reach, *matrix), strides)
     first, exists = gemm.weights_at(*np.indices((gemm.weight_sets, math.prod(gemm.taps))))
-    # A tap that does not exist meets no input, so any finite weights will do for it.
-    return from_each_start[np.where(exists, first, 0)]
+
+    def picked(elements: Array) -> Array:
+        flat = np.ascontiguousarray(elements).reshape(-1)
+        strides = [stride * flat.itemsize for stride in (1, *gemm.weight_strides)]
+        from_each_start = as_strided(flat, (flat.size - reach, *matrix), strides)
+        # A tap that does not exist meets no input, so any finite weights will do for it.
+        return from_each_start[np.where(exists, first, 0)]
+
+    return derive.rearranged(gemm.operands.weights.elements, picked)
 
 
 def column_sums(gemm: Gemm) -> Array:
@@ -148,7 +165,7 @@ def column_sums(gemm: Gemm) -> Array:
     if blocks := weights.blocks:
         by_block = weights.elements.reshape(gemm.columns, -1, blocks.size)
         return (np.einsum("cbw->cb", by_block, dtype=np.int32) * blocks.scales).sum(1)
-    return matrices_of(gemm).sum(STEP, np.int32) - numerics.zero_of(weights) * gemm.depth
+    return derive.summed(matrices_of(gemm), (STEP,), numerics.zero_of(weights))
 
 
 def heaviest(gemm: Gemm) -> int:
@@ -162,5 +179,6 @@ def heaviest(gemm: Gemm) -> int:
 
 def pack_scales(gemm: Gemm, tile: Tile, blocks: Blocks) -> Tensor:
     """Packs the scales of blockwise weights, as [block of columns, block of weights, slot]."""
-    scales = blocks.scales[columns_of(gemm, tile)].swapaxes(1, 2)
-    return Tensor.constant(np.ascontiguousarray(scales))
+    columns = columns_of(gemm, tile)
+    scales = derive.rearranged(blocks.scales, lambda x: x[columns].swapaxes(1, 2))
+    return Tensor.constant(derive.contiguous(scales))

@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.values import Value
-from delegate.graph import Tensor
+from delegate.graph import Tensor, derive
 from delegate.kernels.gemm import Gemm, lower_gemm
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
@@ -112,7 +110,7 @@ def joined(lowering: Lowering, parts: Sequence[Tensor]) -> Tensor | None:
     row = parts[0].shape[1:] if len({part.shape[1:] for part in parts}) == 1 else ()
     shape = (sum(part.size for part in parts) // math.prod(row), *row)
     if all(part.data is not None for part in parts):
-        data = np.concatenate([np.ravel(part.elements) for part in parts]).reshape(shape)
+        data = derive.joined([part.elements for part in parts]).reshape(shape)
         return Tensor(data.dtype.name, shape, parts[0].index, data=data)
     whole, start = lowering.scratch(shape, parts[0].dtype), 0
     for part in parts:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delegate.graph import Array, Graph, Node, Tensor
+from delegate.graph import Array, Graph, Node, Tensor, derive
 
 WEIGHT_TOLERANCE = 2.0**-10  # of a channel's largest weight; plain rounding gives half of it
 # A weight's error is the same at every pixel, and a small matrix has few others to cancel it. It
@@ -62,7 +62,7 @@ class Precision:
             return data
         others = tuple(axis for axis in range(data.ndim) if axis not in channel_axes)
         with np.errstate(all="ignore"):
-            rounded = data.astype(np.float16)
+            rounded = derive.converted(data, np.float16)
             error = abs(rounded - data).max(axis=others)
         return rounded if (error <= WEIGHT_TOLERANCE * abs(data).max(axis=others)).all() else data
 

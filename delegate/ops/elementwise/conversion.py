@@ -9,7 +9,7 @@ from delegate.codegen import maths
 from delegate.codegen.maths import Number
 from delegate.codegen.scalars import Kind
 from delegate.errors import require
-from delegate.graph import Array, Node, Tensor
+from delegate.graph import Array, Node, Tensor, derive
 from delegate.graph.interval import Interval
 from delegate.lowering import numerics
 from delegate.lowering.fixed_point import rescale
@@ -120,6 +120,8 @@ class Cast(Elementwise):
 
     def reference(self, node: Node, *values: Any) -> Array:
         (x,) = values
+        if node.output.dtype == "float32" and x.dtype.kind in "fiu":
+            return derive.converted(np.asarray(x), np.float32)
         via = self.formula(node, x.astype(np.float32)) if x.dtype.kind == "f" else x
         result: Array = np.asarray(via).astype(node.output.dtype)
         return result

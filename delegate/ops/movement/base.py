@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from delegate.graph import Array, Node, Shape
+from delegate.graph import Array, Node, Shape, derive
 from delegate.graph.strided_view import StridedView
 from delegate.graph.walk import Walk
 from delegate.kernels.copies import copy_view
@@ -29,7 +29,8 @@ class Strided(Movement):
         return [view.shape for view in self._views(node)]
 
     def reference(self, node: Node, *values: Any) -> list[Array]:
-        return [view.of(np.asarray(values[self.source_position])) for view in self._views(node)]
+        source = np.asarray(values[self.source_position])
+        return [derive.rearranged(source, view.of) for view in self._views(node)]
 
     def walks(self, node: Node) -> list[Walk]:
         """Finds where each output's elements lie in the source."""

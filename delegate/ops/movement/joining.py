@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph import Array, Node, Shape, Tensor, derive
 from delegate.graph.params import AxisParams
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
@@ -53,7 +53,7 @@ class Join(Movement):
             if _rescaled(node, part):
                 value = numerics.encode(node.output, numerics.decode(part, value))
             rows.append(value.reshape(self._outer(node), -1))
-        return np.concatenate(rows, axis=1)
+        return derive.joined(rows) if self._outer(node) == 1 else np.concatenate(rows, axis=1)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         axis, outer = self._axis(node), self._outer(node)

@@ -14,7 +14,7 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.maths import Number
 from delegate.errors import require
-from delegate.graph import Array, Node, Quantization, Shape, Tensor
+from delegate.graph import Array, Node, Quantization, Shape, Tensor, derive
 from delegate.graph.params import Activation, RecurrentParams
 from delegate.kernels.recurrent.step import (
     Timeline,
@@ -58,7 +58,7 @@ def check_weights(weights: Sequence[Tensor], types: Sequence[str]) -> None:
 def dequantized(weights: Tensor) -> Tensor:
     if weights.dtype == "float32":
         return weights
-    return Tensor.constant(_signed(weights) * np.float32(scale_of(weights)))
+    return Tensor.constant(numerics.dequantized(_signed(weights), scale_of(weights)))
 
 
 def _signed(weights: Tensor) -> Array:
@@ -76,7 +76,8 @@ def matrix_of(lowering: Lowering, gates: Sequence[Tensor]) -> Tensor:
         assert matrix
         return matrix
     scales = tuple(scale_of(gate) for gate in gates for _ in range(gate.shape[0]))
-    matrix = Tensor.constant(np.concatenate([_signed(gate) for gate in gates]))
+    rows = derive.joined([_signed(gate) for gate in gates])
+    matrix = Tensor.constant(rows.reshape(len(scales), *gates[0].shape[1:]))
     return replace(matrix, quantization=Quantization(scales, (0,) * len(scales)))
 
 

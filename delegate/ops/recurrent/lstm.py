@@ -13,7 +13,7 @@ import numpy as np
 from delegate.codegen import maths
 from delegate.codegen.maths import Number, where
 from delegate.errors import require
-from delegate.graph import Array, Node, Quantization, Tensor
+from delegate.graph import Array, Node, Quantization, Tensor, derive
 from delegate.graph.params import Activation, RecurrentParams
 from delegate.kernels.recurrent.lstm import (
     CANDIDATE,
@@ -311,7 +311,7 @@ class IntegerFormulas(StockFormulas):
         )
 
     def vector(self, weights: Tensor) -> Tensor:
-        return Tensor.constant(np.asarray(weights.data, np.int32))
+        return Tensor.constant(derive.converted(weights.elements, np.int32))
 
     def unprojected(self, batch: int) -> Tensor:
         quantization = Quantization((1.0,), (self._hidden_zero,))

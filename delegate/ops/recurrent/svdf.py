@@ -7,7 +7,7 @@ import numpy as np
 
 from delegate.codegen.maths import Number
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph import Array, Node, Shape, Tensor, derive
 from delegate.graph.params import Activation, SvdfParams
 from delegate.kernels.recurrent.step import lower_product
 from delegate.kernels.recurrent.svdf import filter_over_time, shift_state
@@ -119,7 +119,7 @@ def _time_weights(node: Node) -> Tensor:
     """Gives the weights of the filters over time, in the type that is summed."""
     weights = node.input(TIME_WEIGHTS)
     if weights.dtype == "int16":
-        return Tensor.constant(np.asarray(weights.data, np.int32))
+        return Tensor.constant(derive.converted(weights.elements, np.int32))
     return dequantized(weights)
 
 
