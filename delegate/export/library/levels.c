@@ -4,7 +4,7 @@ static bool has_all(uint64_t word, uint64_t bits) { return (word & bits) == bits
 
 #ifdef __x86_64__
 
-const char PROCESSOR[] = "x86_64 CPU";
+static const char PROCESSOR[] = "x86_64 CPU";
 
 typedef struct {
   uint32_t eax, ebx, ecx, edx;
@@ -43,7 +43,7 @@ static bool has_level(const char* name) {
 
 #else
 
-const char PROCESSOR[] = "aarch64 CPU";
+static const char PROCESSOR[] = "aarch64 CPU";
 
 // The levels are those of targets/cpu.py. Linux reports only what all the cores have.
 static bool has_level(const char* name) {
@@ -64,4 +64,10 @@ bool choose_level(int64_t* level, Problem* problem) {
     if (has_level(name)) return true;
   }
   return fail(problem, "this processor lacks %s, the lowest level that the library has", name);
+}
+
+void describe_placement(Problem* line, const Model* model, int64_t nodes, int64_t level) {
+  fail(line, "%d of %d nodes", (int)nodes, (int)model->node_count);
+  const char* name = TEXT_OF(LISTED(Level, MANIFEST->levels)[level].name);
+  if (nodes) elaborate(line, " on %s (%s)", PROCESSOR, name);
 }

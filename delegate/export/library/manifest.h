@@ -16,11 +16,13 @@ typedef struct {
   Span name;
 } Level;
 
-typedef enum { BYTES, INT_LIST, LONG_LIST, TEXT } FieldKind;
+typedef enum { BYTES, LIST, TEXT } FieldKind;
 
 // A field of an op's options that the compiler reads.
 typedef struct {
-  int64_t op, kind, offset, nbytes;
+  int64_t op, since;  // the first version of the op that has it
+  int64_t kind, offset;
+  int64_t nbytes;  // of the field, or of one item of a list
 } OptionField;
 
 typedef struct {
@@ -68,9 +70,10 @@ typedef struct {
 } FirstValue;
 
 typedef struct {
-  Span nodes, results;  // as the interpreter's partitioner lists them
+  Span nodes, results;  // ints, as the interpreter's partitioner lists them
   Span folded_nodes;    // of other partitions, which the interpreter needs if this one is left
   int64_t work;         // how many of its nodes have any at run time
+  int64_t inner_nodes;  // how many the subgraphs that they run have
   int64_t is_quantized, rounds_inputs;
   // Whether a shape arrives as data, and whether a loop decides an output's.
   int64_t needs_values, has_late_outputs;

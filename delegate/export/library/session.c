@@ -154,7 +154,7 @@ static bool is_dynamic(const Session* self) {
   return self->partition->needs_values || self->partition->has_late_outputs;
 }
 
-static bool prepare(Session* self, HostContext* context, Problem* problem) {
+bool prepare_session(Session* self, HostContext* context, Problem* problem) {
   for (int64_t at = 0; is_dynamic(self) && at < output_count(self); at++) {
     int64_t index = output_ports(self)[at].tensor;
     HostTensor* tensor = index == NONE ? NULL : &context->tensors[index];
@@ -230,19 +230,7 @@ static Outcome invoke(Session* self, HostContext* context, Problem* problem) {
   return outcome;
 }
 
-static Status report(HostContext* context, const Problem* problem) {
-  context->report_error(context, "delegate: %s", problem->text);
-  return STATUS_ERROR;
-}
-
-Status prepare_session(Session* self, HostContext* context) {
-  Problem problem;
-  return prepare(self, context, &problem) ? STATUS_OK : report(context, &problem);
-}
-
-Status invoke_session(Session* self, HostContext* context) {
-  Problem problem;
-  Outcome outcome = invoke(self, context, &problem);
-  if (outcome == CANCELLED) return STATUS_CANCELLED;
-  return outcome == ANSWERED ? STATUS_OK : report(context, &problem);
+Status invoke_session(Session* self, HostContext* context, Problem* problem) {
+  Outcome outcome = invoke(self, context, problem);
+  return outcome == ANSWERED ? STATUS_OK : outcome == CANCELLED ? STATUS_CANCELLED : STATUS_ERROR;
 }

@@ -18,6 +18,6 @@ typedef struct Session Session;
 Session* new_session(const ModelData* data, const Partition* partition, const Settings* settings);
 void free_session(Session* self);
 
-// These are a node's `prepare` and `invoke`, and they report any error to the context.
-Status prepare_session(Session* self, HostContext* context);
-Status invoke_session(Session* self, HostContext* context);
+// These are a node's `prepare` and `invoke`.
+bool prepare_session(Session* self, HostContext* context, Problem* problem);
+Status invoke_session(Session* self, HostContext* context, Problem* problem);

@@ -1,0 +1,29 @@
+// A delegate's options, and how they are read from the keys of Options.from_dict.
+#pragma once
+
+#include "problem.h"
+
+typedef enum { UNSET, OPENCL, OPENGL, CPU, AUTO, VULKAN, CUDA, ROCM } Backend;
+
+typedef struct {
+  Backend backend;
+  bool precision_loss_allowed, quantized_models_allowed, dynamic_quantization_allowed;
+  int64_t max_delegated_partitions, min_nodes_per_partition;
+  int threads;  // zero for the interpreter's number
+} Options;
+
+// The stock GPU delegate's settings, which say the same in other words.
+typedef struct {
+  int64_t is_precision_loss_allowed, priorities[3], flags;
+} StockSettings;
+
+enum { ENABLE_QUANT = 1, MAX_PRECISION = 1 };
+
+// Precision loss is allowed if the library was exported with it.
+Options default_options(void);
+bool parse_options(Options* options, const char* const* keys, const char* const* values,
+                   size_t count, Problem* problem);
+bool apply_stock_settings(Options* options, const StockSettings* stock, Problem* problem);
+
+// Fails if the options force a backend that the library lacks.
+bool check_backend(const Options* options, Problem* problem);
