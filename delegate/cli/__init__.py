@@ -6,6 +6,7 @@ from delegate import __version__
 from delegate.cli.bench import bench
 from delegate.cli.devices import devices, probe
 from delegate.cli.execute import execute
+from delegate.cli.export import export
 from delegate.cli.framework import EXIT_CODES
 from delegate.cli.inspect import inspect
 from delegate.cli.plugin import plugin
@@ -16,7 +17,7 @@ from delegate.cli.warm import warm
 
 
 @click.group(
-    commands=[devices, probe, inspect, run, verify, bench, warm, plugin, smoke, execute],
+    commands=[devices, probe, inspect, run, verify, bench, warm, export, plugin, smoke, execute],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=EXIT_CODES,
 )

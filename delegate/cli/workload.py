@@ -111,14 +111,14 @@ def workloads(content: bytes, signature: str | None, shapes: Sequence[str]) -> l
     found.sort(key=lambda each: each.subgraph)
     if not signature and (len(found) < 2 or found[0].subgraph):
         found = [main_graph(content, interpreter), *(each for each in found if each.subgraph)]
-    return _with_shapes(found, shapes)
+    return with_shapes(found, shapes)
 
 
 def one_workload(content: bytes, signature: str | None, shapes: Sequence[str]) -> Workload:
     """The workload for the signature that is named, or else for the main graph."""
     if signature:
         return workloads(content, signature, shapes)[0]
-    return _with_shapes([main_graph(content, interpreters.parse(content))], shapes)[0]
+    return with_shapes([main_graph(content, interpreters.parse(content))], shapes)[0]
 
 
 def main_graph(content: bytes, interpreter: Any) -> Workload:
@@ -133,7 +133,7 @@ def main_graph(content: bytes, interpreter: Any) -> Workload:
     return Workload(content, None, 0, inputs)
 
 
-def _with_shapes(found: list[Workload], flags: Sequence[str]) -> list[Workload]:
+def with_shapes(found: list[Workload], flags: Sequence[str]) -> list[Workload]:
     """Gives the workloads the shapes that the --shape flags ask for.
 
     A named shape goes to every input of that name. The others fill the free inputs in order.

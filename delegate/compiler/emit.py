@@ -77,7 +77,7 @@ class _GpuEmitter(Emitter):
         return text if api.readonly_buffers else language.without_readonly(text)
 
 
-class _CpuEmitter(Emitter):
+class CpuEmitter(Emitter):
     """Gives object files. It compiles no kernel twice, so one that is kept gets quicker."""
 
     suffix = ".ll"
@@ -121,11 +121,11 @@ def emitter_for(platform: Processor | GpuApi | None, limits: Limits) -> Emitter:
     if platform is None:
         raise ValueError("the target names no platform to generate code for")
     if isinstance(platform, Processor):
-        return _CpuEmitter(platform)
+        return CpuEmitter(platform)
     return _GpuEmitter(platform, limits)
 
 
-_kept = cache(_CpuEmitter)
+_kept = cache(CpuEmitter)
 
 
 def shared_emitter(platform: Processor | GpuApi, limits: Limits) -> Emitter:

@@ -44,7 +44,9 @@ class ObjectFiles:
         with self._lock:
             if kernel not in self._found:
                 text = render_function(kernel, self._open.declarations, self._processor.is_arm)
-                name = "kernel_" + hashlib.sha256(text.encode()).hexdigest()[:24]
+                # An exported library links the kernels of several processors.
+                named = f"{self._processor}{text}".encode()
+                name = "kernel_" + hashlib.sha256(named).hexdigest()[:24]
                 if name not in self._modules:
                     self._open.functions[name] = text
                 module = self._modules[name] = self._modules.pop(name, self._open)

@@ -57,6 +57,15 @@ class RecipeBook:
                 self._by_digest[digest] = self._joined(content, parts)
         return self._number(self._by_digest[digest])
 
+    def lies_in_file(self, array: Array) -> bool:
+        view = self._record.view_of(array)
+        return view is not None and view.of.step is Step.SOURCE
+
+    def add_source(self, array: Array) -> int:
+        """The number of the source for a contiguous array that lies in the file."""
+        self.sources.append((array.ctypes.data - self._file.ctypes.data, array.nbytes))
+        return len(self.sources) - 1
+
     def serialise(self) -> bytes:
         first = 4 * (len(self._entries) + 1)
         offsets = itertools.accumulate(map(len, self._entries[:-1]), initial=first)

@@ -22,7 +22,6 @@ from delegate.runtime.executors.references import ReferenceExecutor
 from delegate.runtime.placement import Placement
 from delegate.runtime.selection import Selector
 from delegate.runtime.variants import FIRST_FEW, MAX_PLANS, ShapeHistory, Variant
-from delegate.symbolic.integers import loops_of
 
 log = logging.getLogger(__name__)
 
@@ -181,7 +180,7 @@ class Session:
     def _take(self, variant: Variant, output_shapes: list[Shape]) -> None:
         """Makes a variant the current one, and releases those that are not worth their memory."""
         self._current, self.output_shapes = variant, output_shapes
-        self.has_late_outputs = any(loops_of(x) for each in variant.outputs for x in each.shape)
+        self.has_late_outputs = variant.has_late_outputs
 
         def is_kept(other: Variant) -> bool:
             # If shapes keep changing, a plan with free axes will take over from the fixed ones.

@@ -9,6 +9,7 @@ from delegate.executable.formulas import Operator
 from delegate.graph import Array, Graph, Shape
 from delegate.runtime.executors import Executor
 from delegate.sizes import power_of_two_from
+from delegate.symbolic.integers import loops_of
 
 MAX_PLANS = 8
 FIRST_FEW = 3  # shapes, one after another, that are compiled as they are
@@ -46,6 +47,11 @@ class Variant:
             tuple(graph.inputs[position] for position in self.input_positions),
             tuple(tensor for tensor in graph.outputs if tensor.data is None),
         )
+
+    @property
+    def has_late_outputs(self) -> bool:
+        """Whether a loop decides the shape of an output."""
+        return any(loops_of(extent) for each in self.outputs for extent in each.shape)
 
     def output_shapes(self, shapes: Sequence[Shape], fixed: Values) -> list[Shape] | None:
         """Sizes it for a call, and gives the outputs' shapes, or None if it does not suit."""
@@ -86,16 +92,20 @@ class ShapeHistory:
             low, high = self._ranges.get(place, (size, size))
             self._ranges[place] = min(low, size), max(high, size)
 
+    def has_varied(self, place: tuple[Operator, int, int]) -> bool:
+        low, high = self._ranges[place]
+        return low < high
+
     def free(self, whole: Graph, shapes: Sequence[Shape], fixed: Values) -> Free:
         """What has varied, and the axes that the model says may, each with a size to tune for."""
         free = {}
         for kind, position, number in _sizes(shapes, fixed):
-            low, high = self._ranges[kind, position, number]
-            is_extent = kind is Operator.EXTENT
-            if low < high or (is_extent and number in whole.inputs[position].unknown_axes):
+            place, is_extent = (kind, position, number), kind is Operator.EXTENT
+            may_vary = is_extent and number in whole.inputs[position].unknown_axes
+            if self.has_varied(place) or may_vary:
                 is_batch = is_extent and number == 0 and len(shapes[position]) > 2
                 least = TYPICAL_BATCH if is_batch else TYPICAL_EXTENT
-                free[kind, position, number] = max(power_of_two_from(high), least)
+                free[place] = max(power_of_two_from(self._ranges[place][1]), least)
         return free
 
 

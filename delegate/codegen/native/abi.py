@@ -39,8 +39,9 @@ class Pool(ctypes.Structure):
     _fields_ = (
         # These never change. The last three are the system's functions.
         *_line("workers", "acquire", "release", "give_way"),
-        # `job` is null between jobs, and `serial` counts them.
-        *_line("job", "float_mode", "serial"),
+        # `job` is null between jobs, and `serial` counts them. To end the helpers, a host sets
+        # `is_closing` and then counts one more.
+        *_line("job", "float_mode", "serial", "is_closing"),
         *_line("finished"),  # how many of the job's items
         *_line("inside"),  # how many helpers may be reading its steps
         *_line("taken"),  # by a call

@@ -30,6 +30,14 @@ EXPONENTS, CARRIES, SIGNS = 0x7F8000007F800000, 0x0080000000800000, -0x7FFFFFFF8
 
 def source(architecture: str, is_resizable: bool) -> str:
     """The library's IR. Only a resizable executable waits for the resizing functions to compile."""
+    functions: list[Definition] = list(fast_path.FUNCTIONS)
+    if is_resizable:
+        functions += [*resizing_calls.FUNCTIONS, *resizing_fast_path.FUNCTIONS]
+    return "\n".join([core_source(architecture), *map(Function.define, functions)])
+
+
+def core_source(architecture: str) -> str:
+    """The IR of `run_call` and the scheduler, which is all that an exported library needs."""
     scheduler = Scheduler(architecture)
 
     def run_call(f: Function, address: Word) -> Word:
@@ -47,9 +55,6 @@ def source(architecture: str, is_resizable: bool) -> str:
         return result.load()
 
     functions: list[Definition] = [run_call, scheduler.help, scheduler.take_part]
-    functions += fast_path.FUNCTIONS
-    if is_resizable:
-        functions += [*resizing_calls.FUNCTIONS, *resizing_fast_path.FUNCTIONS]
     return "\n".join(map(Function.define, functions))
 
 

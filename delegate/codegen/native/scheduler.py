@@ -93,11 +93,12 @@ class Scheduler:
         self._wait(f, pool, until=lambda: pool.inside.load(SEQ_CST).equals(0))
 
     def help(self, f: Function, address: Word) -> None:
-        """Serves one job after another, as the main function of a helper thread."""
+        """Serves jobs until the pool closes, as the main function of a helper thread."""
         own, served = Record(Worker, address), f.variable(0)
         pool = Record(Pool, own.pool.load())
-        with f.loop():
+        with f.loop() as leave_if:
             served.store(self._next_job(f, pool, own, served.load()))
+            leave_if(pool.is_closing.load(SEQ_CST))
             pool.inside.add(1, SEQ_CST)
             with f.when(job := pool.job.load(SEQ_CST)):
                 self._cpu.set_float_mode(f, pool.float_mode.load())

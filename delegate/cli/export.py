@@ -1,0 +1,139 @@
+"""`delegate export`: writes a native library for some models, with no Python in it."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from delegate.cli.framework import Result, subcommand
+from delegate.cli.output import Block
+from delegate.cli.workload import ShapeError, Workload, with_shapes, workloads
+from delegate.errors import BackendUnavailableError, InputError
+from delegate.export.entries import Entry, Shapes
+from delegate.export.platforms import PLATFORMS
+from delegate.measuring.interpreters import parse, read_model
+
+log = logging.getLogger(__name__)
+
+RANGE = re.compile(r"(\d+)\s*(?:-|\u2013|\.\.)\s*(\d+)")
+
+
+@subcommand(
+    "model.tflite --target android-arm64 --output libmodel.so",
+    "speech.tflite --target linux-arm64 --output libspeech.so --shape 1,20-200,20",
+    "a.tflite b.tflite --target linux-x86_64 --output libtensorflowlite_c.so --standalone",
+)
+@click.argument("models", nargs=-1, required=True)
+@click.option("--target", type=click.Choice(list(PLATFORMS), case_sensitive=False), required=True)
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), required=True)
+@click.option("--standalone", is_flag=True, help="Take the place of libtensorflowlite_c.so.")
+@click.option(
+    "--backend",
+    type=click.Choice(["cpu"], case_sensitive=False),
+    default="cpu",
+    expose_value=False,
+    help="Whose kernels it holds.",
+)
+@click.option("--fp16", is_flag=True, help="Allow precision loss.")
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="[NAME=]N,N-N",
+    help="An input's shape, in which an axis may be a range. Repeat it for each free input.",
+)
+@click.option("--signature", "signatures", multiple=True, metavar="KEY", help="Only these.")
+def export(
+    models: tuple[str, ...],
+    target: str,
+    output: Path,
+    standalone: bool,
+    fp16: bool,
+    shapes: tuple[str, ...],
+    signatures: tuple[str, ...],
+) -> Result:
+    """Writes a native library that runs MODELS, for apps and programs with no Python.
+
+    It is a delegate for TFLite and an accelerator for LiteRT. It holds code, and takes the weights
+    from the very same .tflite files when it runs.
+    """
+    try:
+        from delegate.export import exporter, linking
+    except ImportError as error:
+        raise BackendUnavailableError(f"exporting needs llvmlite: {error}") from None
+    contents = list(map(read_model, models))
+    if output.suffix == ".tflite" or (output.exists() and any(map(output.samefile, models))):
+        raise InputError(f"--output names the library, such as libmodel.so, and not {output}")
+    toolchain = linking.Toolchain(PLATFORMS[target])
+    named = zip(models, contents, _entries(contents, signatures, shapes), strict=True)
+    requests = [exporter.Request(Path(path).name, *rest) for path, *rest in named]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    # A program that has the old library loaded would crash if its file were written over.
+    with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+        generated, summaries = exporter.export(requests, PLATFORMS[target], fp16, standalone)
+        nbytes = (written := Path(folder, "library")).write_bytes(
+            toolchain.link(generated, output.name)
+        )
+        written.replace(output)
+    text: list[Block] = []
+    for each in summaries:
+        text.append(f"{each.name}: {each.nodes_taken} of {each.node_count} nodes")
+        text += (f"  {key or 'inputs'}: {listed}" for key, listed in each.shapes.items())
+        text += (f"  left node {x.index} ({x.op}): {x.reason}" for x in each.left)
+    levels = list(PLATFORMS[target].processors)
+    text.append(f"wrote {output}: {nbytes:,} bytes, for {target} ({', '.join(levels)})")
+    data = {"output": str(output), "target": target, "bytes": nbytes, "levels": levels}
+    return Result({**data, "models": list(map(asdict, summaries))}, text)
+
+
+def _entries(
+    contents: Sequence[bytes], signatures: Sequence[str], flags: Sequence[str]
+) -> list[list[Entry]]:
+    """Each model's entries. A name, of an input or of a signature, counts in the models with it."""
+    stored = [_chosen(content, signatures) for content in contents]
+    everything = [workload for own in stored for workload in own]
+    for key in set(signatures).difference(workload.signature for workload in everything):
+        raise ShapeError(f"there is no signature {key!r}; see delegate inspect")
+    strays = [flag for flag in flags if not any(_is_for(flag, own) for own in stored)]
+    return [_with_ranges(own, [x for x in flags if _is_for(x, own)] + strays) for own in stored]
+
+
+def _chosen(content: bytes, signatures: Sequence[str]) -> list[Workload]:
+    """The named signatures, or all that the model has if it has none of those."""
+    keys = [key for key in parse(content).get_signature_list() if key in signatures]
+    return [workloads(content, key, ())[0] for key in keys] or workloads(content, None, ())
+
+
+def _is_for(flag: str, model: Sequence[Workload]) -> bool:
+    name = flag.rpartition("=")[0].strip()
+    return not name or any(name in (x["name"], x["alias"]) for each in model for x in each.inputs)
+
+
+def _with_ranges(stored: list[Workload], flags: Sequence[str]) -> list[Entry]:
+    for flag in flags:
+        if any(int(low) > int(high) for low, high in RANGE.findall(flag.rpartition("=")[2])):
+            raise ShapeError(f"a range goes from low to high, as in 1,20-200,20, and not {flag!r}")
+    lows, highs = (with_shapes(stored, [_end(x, end) for x in flags]) for end in (r"\1", r"\2"))
+    entries = []
+    for own, low, high in zip(stored, lows, highs, strict=True):
+        for detail in (each for each in low.inputs if -1 in each["shape_signature"]):
+            name, shape = detail["name"], detail["shape"].tolist()
+            log.warning("the free input %r will take only %s; --shape gives it more", name, shape)
+        indices = tuple(int(detail["index"]) for detail in own.inputs)
+        shapes = map(_shapes_of, (own, low, high))
+        entries.append(Entry(own.signature, own.subgraph, indices, *shapes))
+    return entries
+
+
+def _end(flag: str, group: str) -> str:
+    """A --shape flag with one end of each range in that range's place."""
+    name, separator, sizes = flag.rpartition("=")
+    return name + separator + RANGE.sub(group, sizes)
+
+
+def _shapes_of(workload: Workload) -> Shapes:
+    return tuple(tuple(detail["shape"].tolist()) for detail in workload.inputs)

@@ -1,0 +1,195 @@
+"""Writes the manifest, which tells a library what was exported. library/manifest.h lays it out."""
+
+import bisect
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from delegate.executable.format import NONE, WORD_BYTES, serialise
+from delegate.export import partitions
+from delegate.export.identity import OPTION_FIELDS
+from delegate.export.outline import Outline, Signature, TensorDetail
+from delegate.export.plans import Plan
+from delegate.export.recipes import RecipeBook
+from delegate.export.rehearsal import Part, Rehearsal, Understudy
+from delegate.graph import Array, Tensor
+from delegate.partition.resources import Resources, VariableName
+
+ROOT_WORDS = 7  # of the struct Manifest
+
+
+class Span(NamedTuple):
+    offset: int
+    nbytes: int
+
+
+Cell = int | Span | None
+
+
+@dataclass(frozen=True)
+class ExportedModel:
+    name: str
+    rehearsal: Rehearsal
+    book: RecipeBook
+    plans: Mapping[Understudy, Sequence[Plan]]
+
+
+class _Writer:
+    """Lays out blobs and tables, each of them once however often it is added."""
+
+    def __init__(self) -> None:
+        self.content = bytearray(ROOT_WORDS * WORD_BYTES)
+        self._spans: dict[bytes, Span] = {}
+
+    def blob(self, content: bytes) -> Span:
+        if content not in self._spans:
+            self._spans[content] = Span(len(self.content), len(content))
+            self.content += content + bytes(-len(content) % WORD_BYTES)
+        return self._spans[content]
+
+    def text(self, text: str | bytes) -> Span:
+        return self.blob(
+            (text if isinstance(text, bytes) else text.encode(errors="replace")) + b"\0"
+        )
+
+    def ints(self, numbers: Iterable[int]) -> Span:
+        return self.blob(np.fromiter(numbers, "<i4").tobytes())
+
+    def table(self, rows: Iterable[Iterable[Cell]]) -> Span:
+        return self.blob(b"".join(map(_words, rows)))
+
+    def words(self, numbers: Iterable[int]) -> Span:
+        return self.table([numbers])
+
+
+def _words(cells: Iterable[Cell]) -> bytes:
+    words = [y for x in cells for y in (x if isinstance(x, Span) else [NONE if x is None else x])]
+    return struct.pack(f"<{len(words)}q", *words)
+
+
+def write_manifest(
+    models: Sequence[ExportedModel], levels: Iterable[str], float16: bool, is_standalone: bool
+) -> bytes:
+    writer = _Writer()
+    rows = [_ModelWriter(writer, model, is_standalone).row() for model in models]
+    # A model with any other op has another digest, whatever that op's options are.
+    ops = sorted({op for model in models for op in model.rehearsal.outline.identity.ops})
+    fields = writer.table(field for op in ops for field in OPTION_FIELDS.get(op, ()))
+    root = _words(
+        [writer.table([writer.text(x)] for x in levels), writer.table(rows), fields, float16]
+    )
+    return root + writer.content[len(root) :]
+
+
+class _ModelWriter:
+    def __init__(self, writer: _Writer, model: ExportedModel, is_standalone: bool) -> None:
+        self._out, self._model, self._is_standalone = writer, model, is_standalone
+        self._outline: Outline = model.rehearsal.outline
+        self._resources = partitions.our_resources(model.rehearsal) or Resources()
+        self._variables = {
+            x: at for at, x in enumerate(filter(self._resources.has, self._resources.flat))
+        }
+        self._bodies = partitions.Bodies(model.rehearsal)
+
+    def row(self) -> list[Cell]:
+        out, outline, book = self._out, self._outline, self._model.book
+        subgraphs = out.table(map(self._subgraph, range(len(outline.subgraphs))))
+        holder = outline.first_resource if not self._resources.unsurveyed else None
+        total = sum(each.node_count for each in outline.subgraphs)
+        flat = self._resources.flat
+        return [
+            out.text(self._model.name),
+            *(outline.file_bytes, outline.file_digest),
+            *(outline.identity.graph.value, outline.identity.weights.value),
+            *(total, total - self._bodies.nodes_taken),
+            subgraphs,
+            out.blob(book.serialise()),  # after the subgraphs, whose first values add to it
+            out.table(self._sources()),
+            out.table([out.text(x.shared_name), _nbytes(flat[x])] for x in self._variables),
+            *(holder or (None, None)),
+            out.table(map(self._signature, outline.signatures if self._is_standalone else ())),
+        ]
+
+    def _sources(self) -> Iterator[list[Cell]]:
+        ranges = sorted(self._outline.constants)
+        for offset, nbytes in self._model.book.sources:
+            before = ranges[: bisect.bisect_left(ranges, (offset + 1,))]
+            found = next(x for x in reversed(before) if offset + nbytes <= x.file_offset + x.nbytes)
+            yield [offset, found.subgraph, found.tensor, offset - found.file_offset]
+
+    def _subgraph(self, number: int) -> list[Cell]:
+        out, outline = self._out, self._outline.subgraphs[number]
+        part = self._model.rehearsal.parts.get(number)
+        initial = self._resources.initial.get(number, {}) if self._resources.has(number) else {}
+        is_listed = self._is_standalone and number not in self._bodies.ordered
+        return [
+            *(outline.node_count, outline.tensor_count, number in self._bodies.ordered),
+            *(out.ints(outline.inputs), out.ints(outline.outputs)),
+            out.table([self._partition(part, each) for each in part.partitions] if part else ()),
+            out.table(part.claim.waits.items() if part else ()),
+            out.table(self._first_value(*pair) for pair in initial.items()),
+            part is not None,
+            out.table(map(self._detail, outline.details if is_listed else ())),
+        ]
+
+    def _first_value(self, name: VariableName, value: Array) -> list[Cell]:
+        bits = value.view(np.uint8).reshape(value.size, value.itemsize)
+        is_uniform = (bits == bits[:1]).all()
+        return [self._variables[name], self._model.book.add(value[:1] if is_uniform else value)]
+
+    def _partition(self, part: Part, partition: Understudy) -> list[Cell]:
+        out, claim, subset = self._out, part.claim, partition.subset
+        graph, accesses = claim.graph(subset)
+        held = accesses.read | accesses.written
+        ports = (
+            [*((None, self._variables[held[x]]) if x in held else (x.index, None)), _itemsize(x)]
+            for x in (*graph.inputs, *graph.outputs)
+        )
+        return [
+            *(out.ints(subset.nodes), out.ints(subset.outputs)),
+            out.ints(partitions.folded_elsewhere(claim, subset)),
+            sum(map(claim.is_work, subset.nodes)),
+            self._bodies.inner_nodes[partition],
+            *(partitions.is_quantized(claim, subset), partitions.rounds_inputs(claim, subset)),
+            *(partition.needs_input_values, partition.is_ever_late),
+            out.words(accesses.calls),
+            *(out.table(ports), len(graph.inputs)),
+            out.table(map(self._plan, self._model.plans[partition])),
+            out.text(f"the model's inputs may be {part.entry}"),
+        ]
+
+    def _plan(self, plan: Plan) -> list[Cell]:
+        out = self._out
+        return [
+            plan.level,
+            out.blob(b"".join(serialise(plan.executable))),
+            out.words(plan.recipes),
+            out.table([at, out.table(bounds), out.blob(data)] for at, bounds, data in plan.inputs),
+            out.words(plan.tables),
+            out.table([at, recipe, out.words(shape)] for at, recipe, shape in plan.outputs),
+        ]
+
+    def _detail(self, detail: TensorDetail) -> list[Cell]:
+        out = self._out
+        return [
+            *(detail.tensor_index, detail.type, detail.itemsize),
+            *(out.text(detail.name), out.ints(detail.shape)),
+            *(out.blob(struct.pack("<f", detail.scale)), detail.zero_point),
+            *(detail.is_variable, detail.file_offset),
+        ]
+
+    def _signature(self, signature: Signature) -> list[Cell]:
+        out, sides = self._out, (signature.inputs, signature.outputs)
+        named = [out.table([out.text(name), index] for name, index in side) for side in sides]
+        return [out.text(signature.key), signature.subgraph, *named]
+
+
+def _itemsize(tensor: Tensor) -> int:
+    return np.dtype(tensor.dtype).itemsize
+
+
+def _nbytes(tensor: Tensor) -> int:
+    return tensor.size * _itemsize(tensor)

@@ -1,0 +1,38 @@
+"""The systems that a library can be exported for."""
+
+from dataclasses import dataclass
+
+from delegate.targets.cpu import LEVELS, processor_at
+from delegate.targets.target import Processor
+
+LINUX, ANDROID = "unknown-linux-gnu", "unknown-linux-android24"
+
+
+@dataclass(frozen=True)
+class Platform:
+    """An architecture and a system, as LLVM's triples name them."""
+
+    architecture: str
+    system: str
+
+    @property
+    def triple(self) -> str:
+        return f"{self.architecture}-{self.system}"
+
+    @property
+    def is_android(self) -> bool:
+        return self.system == ANDROID
+
+    @property
+    def processors(self) -> dict[str, Processor]:
+        """A processor for each instruction level, the best first."""
+        levels = [name for name, (family, _) in LEVELS.items() if family == self.architecture]
+        return {name: processor_at(name, self.system) for name in reversed(levels)}
+
+
+PLATFORMS = {
+    "linux-x86_64": Platform("x86_64", LINUX),
+    "linux-arm64": Platform("aarch64", LINUX),
+    "android-arm64": Platform("aarch64", ANDROID),
+    "android-x86_64": Platform("x86_64", ANDROID),
+}
