@@ -25,13 +25,14 @@ test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
 
 # The product on a shimmed GPU, and the kernels' tests on each kind of arm64 core.
 test-targets: $(INSTALLED)-dev
-	$(PYTEST) -m targets tests/tools $(PYTEST_ARGS)
+	$(PYTEST) -m targets tests/export tests/tools $(PYTEST_ARGS)
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+	find delegate/export examples tests/export -name '*.[ch]' | xargs $(BIN)/clang-format --dry-run --Werror
 
 clean:
 	rm -rf $(VENV) $(EMULATOR) build/targets .mypy_cache .pytest_cache .ruff_cache .hypothesis

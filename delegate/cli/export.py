@@ -11,7 +11,7 @@ import click
 
 from delegate.cli.framework import Result, subcommand
 from delegate.cli.output import Block
-from delegate.cli.workload import ShapeError, Workload, with_shapes, workloads
+from delegate.cli.workload import ShapeError, Workload, needs_shape, with_shapes, workloads
 from delegate.errors import BackendUnavailableError, InputError
 from delegate.export.entries import Entry, Shapes
 from delegate.export.platforms import PLATFORMS
@@ -69,7 +69,7 @@ def export(
     if output.suffix == ".tflite" or (output.exists() and any(map(output.samefile, models))):
         raise InputError(f"--output names the library, such as libmodel.so, and not {output}")
     toolchain = linking.Toolchain(PLATFORMS[target])
-    named = zip(models, contents, _entries(contents, signatures, shapes), strict=True)
+    named = zip(models, contents, entries_of(contents, signatures, shapes), strict=True)
     requests = [exporter.Request(Path(path).name, *rest) for path, *rest in named]
     output.parent.mkdir(parents=True, exist_ok=True)
     # A program that has the old library loaded would crash if its file were written over.
@@ -90,7 +90,7 @@ def export(
     return Result({**data, "models": list(map(asdict, summaries))}, text)
 
 
-def _entries(
+def entries_of(
     contents: Sequence[bytes], signatures: Sequence[str], flags: Sequence[str]
 ) -> list[list[Entry]]:
     """Each model's entries. A name, of an input or of a signature, counts in the models with it."""
@@ -120,7 +120,7 @@ def _with_ranges(stored: list[Workload], flags: Sequence[str]) -> list[Entry]:
     lows, highs = (with_shapes(stored, [_end(x, end) for x in flags]) for end in (r"\1", r"\2"))
     entries = []
     for own, low, high in zip(stored, lows, highs, strict=True):
-        for detail in (each for each in low.inputs if -1 in each["shape_signature"]):
+        for detail in filter(needs_shape, low.inputs):
             name, shape = detail["name"], detail["shape"].tolist()
             log.warning("the free input %r will take only %s; --shape gives it more", name, shape)
         indices = tuple(int(detail["index"]) for detail in own.inputs)

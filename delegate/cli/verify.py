@@ -1,33 +1,46 @@
 """`delegate verify`: checks a model's answer against the stock interpreter's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
-from delegate import Options, Report
+from delegate import Options
 from delegate.cli.files.inputs import InputFiles, input_flags
 from delegate.cli.files.media import Normalisation
 from delegate.cli.files.metadata import read_metadata
 from delegate.cli.framework import Exit, Result, delegate_options, subcommand, threads_of
 from delegate.cli.output import Block
 from delegate.cli.workload import Workload, one_workload, workload_flags, workloads
+from delegate.errors import InputError
 from delegate.graph import Array
 from delegate.measuring.comparison import Reference
+from delegate.measuring.exported import ExportedLibrary
 from delegate.measuring.interpreters import read_model
 from delegate.measuring.trial import Trial, Verdict
 from delegate.report import device_labels
+
+References = Mapping[str | None, Callable[[], Reference]]  # by signature, each made when it is due
+Findings = tuple[dict[str | None, Verdict], list[Block], dict[str, Any]]  # with text, and with JSON
 
 
 @subcommand(
     "model.tflite --backend opencl",
     "model.tflite --input cat.jpg --fp16",
     "model.tflite --shape 1,1280",
+    "model.tflite --library libmodel.so",
 )
 @input_flags
 @workload_flags
 @click.option("--seed", type=click.IntRange(0), default=0, help="For made-up inputs.")
+@click.option(
+    "--library",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Check this exported library.",
+)
 @delegate_options
 def verify(
     model: str,
@@ -39,6 +52,7 @@ def verify(
     shapes: tuple[str, ...],
     signature: str | None,
     seed: int,
+    library: Path | None,
     options: Options,
 ) -> Result:
     """Compares MODEL's answer with the stock interpreter's, and names the first wrong layer.
@@ -55,15 +69,11 @@ def verify(
         inputs = files.read([*paths, *more]).calls[0]
     else:
         chosen = workloads(content, signature, shapes)
-    verdicts, devices = {}, list[str]()
-    for workload in chosen:
-        verdicts[workload.signature], report = _check(workload, inputs, seed, options)
-        devices += device_labels(report)
-    total = sum(subgraph.node_count for subgraph in report.subgraphs)
-    text: list[Block] = [
-        f"device: {', '.join(dict.fromkeys(devices))}",
-        f"delegated: {total - len(report.left)} of {total} nodes",
-    ]
+    references = {x.signature: partial(_reference, x, inputs, seed, options) for x in chosen}
+    if library:
+        verdicts, text, data = _check_library(content, references, library, options)
+    else:
+        verdicts, text, data = _check_delegate(references, options)
     for key, verdict in verdicts.items():
         text += (
             [f"signature {key}:", *(f"  {x}" for x in _lines(verdict))] if key else _lines(verdict)
@@ -71,19 +81,42 @@ def verify(
     key, worst = max(verdicts.items(), key=lambda x: (bool(x[1].problem), x[1].difference))
     where = f"in signature {key}, " if key else ""
     text.append(f"result: FAILED, {where}{worst.problem}" if worst.problem else "result: ok")
-    data = {"passed": not worst.problem, **asdict(worst), "report": report.to_dict()}
+    data = {"passed": not worst.problem, **asdict(worst), **data}
     data["signatures"] = {key: asdict(verdict) for key, verdict in verdicts.items() if key}
     return Result(data, text, Exit.CHECK_FAILED if worst.problem else Exit.OK)
 
 
-def _check(
+def _reference(
     workload: Workload, given: Sequence[Array] | None, seed: int, options: Options
-) -> tuple[Verdict, Report]:
+) -> Reference:
     inputs = given or workload.seeded_inputs(seed)
     with workload.explained(given):
-        reference = Reference(workload.content, threads_of(options), inputs, workload.signature)
-    with Trial(reference, options) as trial:
-        return trial.verdict(thorough=True), trial.report
+        return Reference(workload.content, threads_of(options), inputs, workload.signature)
+
+
+def _check_delegate(references: References, options: Options) -> Findings:
+    verdicts, devices = {}, list[str]()
+    for key, reference in references.items():
+        with Trial(reference(), options) as trial:
+            verdicts[key], report = trial.verdict(thorough=True), trial.report
+        devices += device_labels(report)
+    total = sum(subgraph.node_count for subgraph in report.subgraphs)
+    text: list[Block] = [
+        f"device: {', '.join(dict.fromkeys(devices))}",
+        f"delegated: {total - len(report.left)} of {total} nodes",
+    ]
+    return verdicts, text, {"report": report.to_dict()}
+
+
+def _check_library(
+    content: bytes, references: References, path: Path, options: Options
+) -> Findings:
+    library = ExportedLibrary(path, options)
+    if not (partitions := library.partitions_in(content)):
+        raise InputError(f"{path} takes no nodes of this model; its own line above says why")
+    verdicts = {key: library.verdict(reference()) for key, reference in references.items()}
+    text: list[Block] = [f"library: {path}", f"partitions: {partitions}"]
+    return verdicts, text, {"library": str(path), "partitions": partitions}
 
 
 def _lines(verdict: Verdict) -> list[str]:

@@ -67,7 +67,7 @@ class Workload:
         Without `inputs`, a free axis has the size that the file stores, which is just 1. That
         is worth a warning at least, and no more if nothing `runs`.
         """
-        free = [each for each in self.inputs if _needs_shape(each)]
+        free = [each for each in self.inputs if needs_shape(each)]
         try:
             yield
         except RuntimeError as error:
@@ -187,7 +187,7 @@ def _resized(detail: Detail, shape: Shape | None) -> Detail:
     return {**detail, "shape": np.array(shape), "shape_signature": np.array(shape)}
 
 
-def _needs_shape(detail: Detail) -> bool:
+def needs_shape(detail: Detail) -> bool:
     """Whether an input has a free axis that the user should size.
 
     A free batch axis does not count: any model runs on a batch of one.

@@ -26,7 +26,8 @@ C_FLAGS = [
     *(f"-DCLAIMS={CLAIMS}", f"-DSHARED_EFFORT={SHARED_EFFORT}"),
 ]
 # Nothing may call for a compiler's support library.
-FREESTANDING = ["-nostdinc", "-ffreestanding", "-fbuiltin", "-fno-stack-protector", "-fno-ident"]
+FREESTANDING = ["-nostdinc", "-ffreestanding", "-fno-stack-protector", "-fno-ident"]
+FREESTANDING += ["-fbuiltin", "-fno-builtin-bcmp"]  # copies of a few bytes stay inline
 LINKER_FLAGS = [
     *("-shared", "--no-undefined", "--as-needed", "--strip-all", "--gc-sections"),
     *("--hash-style=both", "--build-id", "--eh-frame-hdr"),
@@ -38,7 +39,7 @@ LINKER_FLAGS = [
 # A program that was linked with the stock library asks for this version.
 VERSIONS = "VERS_1.0 { global: TfLite*; tflite_plugin_*; LiteRtAcceleratorImpl; local: *; };"
 # What LLVM calls where a processor has no instruction.
-MATHS = "atan2f ceilf floorf fmaf fmaxf fminf fmodf nearbyintf rintf roundf sqrtf truncf".split()
+MATHS = "atan2 atan2f ceil ceilf cosf floor floorf fmod fmodf rint rintf sinf".split()
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,13 @@ class Toolchain:
             )
         self._platform, self._home = platform, Path(spec.origin).parent
 
-    def link(self, contents: Contents, name: str, extra_flags: Sequence[str] = ()) -> bytes:
+    def link(self, contents: Contents, name: str) -> bytes:
         """The bytes of a library that calls itself by that name."""
         with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(core_count()) as pool:
             folder = Path(temporary)
             assembly, *kernels = contents.write(folder)
             jobs = [
-                pool.submit(self._compile, folder, source, f"own{number}.o", extra_flags)
+                pool.submit(self._compile, folder, source, f"own{number}.o")
                 for number, source in enumerate([*contents.sources, folder / assembly])
             ]
             stubs = [self._stub(folder, *pair) for pair in self._imports().items()]
@@ -105,9 +106,7 @@ class Toolchain:
         header = (SOURCES / "system.h").read_text()
         declared = re.findall(r"^\w[\w *]* \**(\w+)\(", header, re.MULTILINE)
         loading = [name for name in declared if name.startswith("dl")]
-        rest = [name for name in declared if name not in loading] + ["bcmp"] * (
-            not self._platform.is_android
-        )
+        rest = [name for name in declared if name not in loading]
         if self._platform.is_android:
             return {"libc.so": rest, "libm.so": MATHS, "libdl.so": loading}
         threads = [name for name in rest if name.startswith(("pthread_", "sem_"))]
@@ -128,14 +127,11 @@ class Toolchain:
         self._run(folder, "ld.lld", "-shared", f"--soname={library}", compiled, "-o", library)
         return library
 
-    def _compile(self, folder: Path, source: Path, output: str, extra: Sequence[str] = ()) -> str:
+    def _compile(self, folder: Path, source: Path, output: str) -> str:
         flags = [f"--target={self._platform.triple}"]
         if source.suffix == ".c":
             flags += [*C_FLAGS, *FREESTANDING, "-isystem", str(self._home / "lib" / "include")]
-            flags += [
-                *["-mno-outline-atomics"] * (self._platform.architecture == "aarch64"),
-                *extra,
-            ]
+            flags += ["-mno-outline-atomics"] * (self._platform.architecture == "aarch64")
         self._run(folder, "clang", *flags, "-c", str(source), "-o", output)
         return output
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from delegate.export.rehearsal import Rehearsal, Understudy
 from delegate.graph import Node
 from delegate.lowering.numerics import quantization_of
-from delegate.measuring.layers import dynamic_range_layers
+from delegate.measuring.layers import is_dynamic_range
 from delegate.partition.claim import Claim, Subset
-from delegate.partition.resources import Resources, uses_in
+from delegate.partition.resources import VARIABLE_OPS, Resources, uses_in
 
 
 def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -17,7 +17,8 @@ def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def _members(claim: Claim, subset: Subset) -> Iterator[Node]:
-    return _with_bodies(node for index in subset.nodes for node in claim.nodes[index])
+    nodes = _with_bodies(node for index in subset.nodes for node in claim.nodes[index])
+    return (node for node in nodes if node.op not in VARIABLE_OPS)
 
 
 def is_quantized(claim: Claim, subset: Subset) -> bool:
@@ -26,7 +27,7 @@ def is_quantized(claim: Claim, subset: Subset) -> bool:
 
 
 def rounds_inputs(claim: Claim, subset: Subset) -> bool:
-    return any(map(dynamic_range_layers, _members(claim, subset)))
+    return any(map(is_dynamic_range, _members(claim, subset)))
 
 
 def folded_elsewhere(claim: Claim, subset: Subset) -> list[int]:

@@ -22,10 +22,10 @@ class Outline:
     result: str  # its first output's type and stored shape
 
 
-def outline(content: bytes) -> list[list[Outline]]:
-    """Lists a model's nodes by subgraph, in the order of the report's subgraphs."""
+def outline(content: bytes, *delegates: object) -> list[list[Outline]]:
+    """Lists a model's nodes by subgraph, in the report's order, after any delegates took theirs."""
     reader = _Reader()
-    interpreters.parse(content, delegates=[reader])
+    interpreters.parse(content, delegates=[*delegates, reader])
     return reader.subgraphs
 
 

@@ -38,7 +38,7 @@ class Trial(GpuDelegate):
         try:
             interpreter = reference.load(self)
             self._runtime.observe(self._record)
-            self._outputs = interpreters.infer(interpreter, reference.inputs)
+            self.outputs = interpreters.infer(interpreter, reference.inputs)
         except BaseException:
             self.close()
             raise
@@ -51,7 +51,7 @@ class Trial(GpuDelegate):
         Where rounding piles up, the layers decide. Being thorough checks them in any case.
         """
         reference, float16 = self._reference, self._options.precision_loss_allowed
-        gap = reference.compare(self._outputs, float16)
+        gap = reference.compare(self.outputs, float16)
         ops = {node.op for run in self._runs.values() for node in run.nodes}
         ranks = not RANKING_OPS.isdisjoint(ops | {node.op for node in self.report.left})
         noisy = reference.is_quantized or reference.has_truth or float16 or ranks

@@ -9,6 +9,21 @@ from tests.support import run_python
 
 V2, V1 = "0::/pod/app\n", "5:memory:/app\n3:cpu,cpuacct:/app\n0::/\n"
 PERIOD = {"cpu,cpuacct/cpu.cfs_period_us": "100000\n"}
+QUOTAS = [
+    ("", {}, 8),
+    (V2, {"pod/app/cpu.max": "max 100000\n"}, 8),
+    (V2, {"cpu.max": "250000 100000\n"}, 2),
+    (V2, {"pod/cpu.max": "300000 100000\n", "pod/app/cpu.max": "600000 100000\n"}, 3),
+    (V2, {"pod/app/cpu.max": "20000 100000\n"}, 1),
+    (V2, {"pod/app/cpu.max": "6400000 100000\n"}, 8),
+    (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "400000\n", **PERIOD}, 4),
+    (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "-1\n", **PERIOD}, 8),
+]
+CAPACITIES = [
+    ([], range(8)),
+    ([414] * 4 + [1024] * 4, range(4, 8)),
+    ([325] * 4 + [828] * 3 + [1024], range(4, 8)),
+]
 
 
 def write(root, files):
@@ -28,33 +43,14 @@ def root(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    ("groups", "files", "count"),
-    [
-        ("", {}, 8),
-        (V2, {"pod/app/cpu.max": "max 100000\n"}, 8),
-        (V2, {"cpu.max": "250000 100000\n"}, 2),
-        (V2, {"pod/cpu.max": "300000 100000\n", "pod/app/cpu.max": "600000 100000\n"}, 3),
-        (V2, {"pod/app/cpu.max": "20000 100000\n"}, 1),
-        (V2, {"pod/app/cpu.max": "6400000 100000\n"}, 8),
-        (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "400000\n", **PERIOD}, 4),
-        (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "-1\n", **PERIOD}, 8),
-    ],
-)
+@pytest.mark.parametrize(("groups", "files", "count"), QUOTAS)
 def test_a_quota_limits_the_cores(root, groups, files, count):
     write(root, {"proc/self/cgroup": groups})
     write(root / "sys/fs/cgroup", files)
     assert cores.core_count() == count
 
 
-@pytest.mark.parametrize(
-    ("values", "big"),
-    [
-        ([], range(8)),
-        ([414] * 4 + [1024] * 4, range(4, 8)),
-        ([325] * 4 + [828] * 3 + [1024], range(4, 8)),
-    ],
-)
+@pytest.mark.parametrize(("values", "big"), CAPACITIES)
 def test_little_cores_are_told_from_big_ones(root, values, big):
     write(root, capacities(*enumerate(values)))
     assert cores.big_cores() == set(big)

@@ -64,7 +64,8 @@ const Partition* partition_for(const Subgraph* subgraph, const DelegateParams* p
   return NULL;
 }
 
-// Whether the interpreter's partition has all the claimed nodes of ours, and wants the same of them.
+// Whether the interpreter's partition has all the claimed nodes of ours, and wants the same of
+// them.
 static bool is_same(const HostContext* context, const DelegateParams* params,
                     const Partition* partition, const IntArray* claimed) {
   int count = 0;

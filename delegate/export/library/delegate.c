@@ -25,8 +25,8 @@ typedef struct {
   Tied* tied;
 } Delegate;
 
-// One application of the delegate to a subgraph. The interpreter calls back with the delegate alone,
-// so each node starts blank, and gets its session afterwards.
+// One application of the delegate to a subgraph. The interpreter calls back with the delegate
+// alone, so each node starts blank, and gets its session afterwards.
 typedef struct {
   Delegate* delegate;
   Siblings siblings;

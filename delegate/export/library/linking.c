@@ -16,7 +16,8 @@ static void choose_transfers(Linked* self, const Executable* executable) {
   const Place* inputs = ROWS(Place, executable, executable->inputs);
   const Place* outputs = ROWS(Place, executable, executable->outputs);
   for (int64_t at = 0; at < call->input_count + call->output_count; at++) {
-    int64_t output = at - call->input_count, buffer = (output < 0 ? inputs[at] : outputs[output]).buffer;
+    int64_t output = at - call->input_count,
+            buffer = (output < 0 ? inputs[at] : outputs[output]).buffer;
     const TensorInfo* tensor =
         output < 0 ? ROWS(TensorInfo, executable, executable->input_tensors) + at
                    : ROWS(TensorInfo, executable, executable->output_tensors) + output;
@@ -26,8 +27,11 @@ static void choose_transfers(Linked* self, const Executable* executable) {
       is_first = (earlier < 0 ? inputs[other] : outputs[earlier]).buffer != buffer;
     }
     IoBinding* binding = &call->inputs[at];
-    binding->transfer = is_first ? ZERO_COPY : has_dtype(executable, tensor, "int64") ? INT64 : COPY;
-    binding->finite = output >= 0 && properties->float16 && has_dtype(executable, tensor, "float32");
+    binding->transfer = is_first                                 ? ZERO_COPY
+                        : has_dtype(executable, tensor, "int64") ? INT64
+                                                                 : COPY;
+    binding->finite =
+        output >= 0 && properties->float16 && has_dtype(executable, tensor, "float32");
   }
 }
 
@@ -113,7 +117,8 @@ static void link_blocks(Linked* self, const Sizing* sizing) {
   int64_t step = 0;
   self->shares_work = false;
   FOR_EACH(Block, block, executable, executable->blocks) {
-    const int32_t* condition = block->condition == NONE ? &NEVER_SET : self->status + block->condition;
+    const int32_t* condition =
+        block->condition == NONE ? &NEVER_SET : self->status + block->condition;
     *linked = (LinkedBlock){.jobs = job, .condition = condition, .target = block->target};
     for (; step < block->end; job++, linked->job_count++) {
       int64_t end = block->end;

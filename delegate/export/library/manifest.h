@@ -31,8 +31,8 @@ typedef struct {
   int64_t node_count, nodes_left;  // in all its subgraphs
   Span subgraphs;                  // a Subgraph each
   Span recipes;                    // the book that packing.c reads
-  Span sources;    // a Source each
-  Span variables;  // a Variable each
+  Span sources;                    // a Source each
+  Span variables;                  // a Variable each
   // The resource tensor that an interpreter's variables are tied to, or NONE.
   int64_t holder_subgraph, holder_tensor;
   Span signatures;  // a Signature each

@@ -33,8 +33,8 @@ typedef struct {
 } Word;
 
 // Each list of words ends with what to say of a value that is none of them.
-static const Word TRUTHS[] = {{"true", 1},  {"yes", 1}, {"on", 1},  {"false", 0},
-                              {"no", 0},    {"off", 0}, {NULL, 0},  {"true or false", 0}};
+static const Word TRUTHS[] = {{"true", 1}, {"yes", 1}, {"on", 1}, {"false", 0},
+                              {"no", 0},   {"off", 0}, {NULL, 0}, {"true or false", 0}};
 static const Word BACKENDS[] = {
     {"unset", UNSET}, {"opencl", OPENCL}, {"opengl", OPENGL},
     {"cpu", CPU},     {"auto", AUTO},     {"vulkan", VULKAN},
@@ -50,8 +50,12 @@ static const Word PREFERENCES[] = {{"fast_single_answer", 0},
                                    {"fast_single_answer, sustained_speed or balanced", 0}};
 static const Word NO_WORDS[] = {{NULL, 0}, {"an integer in its range", 0}};
 static const Word THE_CPU[] = {{"cpu", 0}, {NULL, 0}, {"0 or cpu, the library's one device", 0}};
-static const Word OFF[] = {{"false", 0}, {"no", 0}, {"off", 0},
-                           {"[]", 0},    {"()", 0}, {NULL, 0},
+static const Word OFF[] = {{"false", 0},
+                           {"no", 0},
+                           {"off", 0},
+                           {"[]", 0},
+                           {"()", 0},
+                           {NULL, 0},
                            {"off, as an exported library cannot look inside a partition", 0}};
 
 static const struct {
@@ -126,9 +130,11 @@ static int64_t value_or(const Entries* entries, Key key, int64_t otherwise) {
 bool apply_stock_settings(Options* options, const StockSettings* stock, Problem* problem) {
   int64_t first = stock->priorities[0], second = stock->priorities[1], third = stock->priorities[2];
   bool is_in_range = first > 0 && (uint64_t)(first | second | third) <= HIGHEST_PRIORITY;
-  if (!is_in_range || second == first || (third && (!second || third == first || third == second))) {
-    return fail(problem,
-                "inference priorities must be different values from 1 to 3, with 0 only after them");
+  if (!is_in_range || second == first ||
+      (third && (!second || third == first || third == second))) {
+    return fail(
+        problem,
+        "inference priorities must be different values from 1 to 3, with 0 only after them");
   }
   options->precision_loss_allowed = stock->is_precision_loss_allowed == -1
                                         ? first != MAX_PRECISION
@@ -150,11 +156,10 @@ static bool imply(Entries* entries, Key source, Key key, int64_t value, Problem*
 }
 
 static bool translate_stock_keys(Entries* entries, Problem* problem) {
-  StockSettings stock = {
-      value_or(entries, STOCK_PRECISION_LOSS, -1),
-      {value_or(entries, PRIORITY_1, MAX_PRECISION), value_or(entries, PRIORITY_2, 0),
-       value_or(entries, PRIORITY_3, 0)},
-      value_or(entries, STOCK_FLAGS, ENABLE_QUANT)};
+  StockSettings stock = {value_or(entries, STOCK_PRECISION_LOSS, -1),
+                         {value_or(entries, PRIORITY_1, MAX_PRECISION),
+                          value_or(entries, PRIORITY_2, 0), value_or(entries, PRIORITY_3, 0)},
+                         value_or(entries, STOCK_FLAGS, ENABLE_QUANT)};
   Key precision = stock.is_precision_loss_allowed == -1 ? PRIORITY_1 : STOCK_PRECISION_LOSS;
   Options meant = {0};
   return apply_stock_settings(&meant, &stock, problem) &&

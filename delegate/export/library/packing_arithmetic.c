@@ -22,7 +22,8 @@ static void combine_run(int64_t step, AnyFloat* run, int64_t length, const AnyFl
   const Floats first = splat(operands[0]);
   int64_t at = 0;
   for (; at + LANES <= length; at += LANES) {
-    const Floats operand = stride ? *(const AnyFloats*)(operands + at) : first;
+    Floats operand = first;
+    if (stride) operand = *(const AnyFloats*)(operands + at);
     *(AnyFloats*)(run + at) = combined(step, *(AnyFloats*)(run + at), operand);
   }
   for (; at < length; at++)
@@ -54,7 +55,7 @@ static uint32_t sum_of(const uint8_t* bytes, int64_t count, uint8_t flip, bool b
       Pairs pairs = *(const AnyPairs*)(bytes + at) ^ (uint16_t)(flip * 0x0101);
       if (by_halves) pairs = (pairs & 0x0F0F) + (pairs >> 4 & 0x0F0F);
       sums += (pairs & 0xFF) + (pairs >> 8);
-      at += sizeof(Pairs);
+      at += (int64_t)sizeof(Pairs);
     }
     for (size_t lane = 0; lane < sizeof(Pairs) / 2; lane++) total += sums[lane];
   }

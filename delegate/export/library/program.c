@@ -101,7 +101,8 @@ static bool pack_constant_outputs(Program* self) {
 bool load_program(Program* self, Problem* problem) {
   if (!self->is_loaded) {
     self->is_loaded = open_buffers(&self->buffers, self->plan, self->data) &&
-                      open_linked(&self->linked, executable_of(self)) && pack_constant_outputs(self);
+                      open_linked(&self->linked, executable_of(self)) &&
+                      pack_constant_outputs(self);
     if (!self->is_loaded) {
       unload(self);
       return out_of_memory(problem);

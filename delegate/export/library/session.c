@@ -218,7 +218,8 @@ static bool give_up_float16(Session* self, Problem* problem) {
 static Outcome invoke(Session* self, HostContext* context, Problem* problem) {
   Variables* variables = self->settings.variables;
   if (!read_inputs(self, context, true, problem)) return FAILED;
-  if (variables && !ready_variables(variables, &self->data, self->partition, problem)) return FAILED;
+  if (variables && !ready_variables(variables, &self->data, self->partition, problem))
+    return FAILED;
   if ((self->partition->needs_values || !self->current) && !choose_plan(self, problem)) {
     return FAILED;
   }

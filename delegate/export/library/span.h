@@ -13,6 +13,6 @@ enum { NONE = -1 };
 #define ROWS(Row, base, span) ((const Row*)((const uint8_t*)(base) + (span).offset))
 #define COUNT(Row, span) ((span).nbytes / (int64_t)sizeof(Row))
 // Goes through the rows of a span, with `row` pointing at each.
-#define FOR_EACH(Row, row, base, span) \
+#define FOR_EACH(Row, row, base, span)                                              \
   for (const Row *row = ROWS(Row, base, span), *row##_end = row + COUNT(Row, span); \
        row < row##_end; row++)

@@ -36,8 +36,8 @@ static bool set_shape(Storage* storage, IntArray* dims) {
   size_t nbytes = (size_t)storage->detail->itemsize;
   bool fits = true;
   for (int axis = 0; axis < dims->size; axis++) {
-    fits &= dims->data[axis] >= 0 &&
-            !__builtin_mul_overflow(nbytes, (size_t)dims->data[axis], &nbytes);
+    fits &=
+        dims->data[axis] >= 0 && !__builtin_mul_overflow(nbytes, (size_t)dims->data[axis], &nbytes);
   }
   if (!fits || nbytes > INT64_MAX / 2) return free(dims), false;
   HostTensor* tensor = storage->tensor;

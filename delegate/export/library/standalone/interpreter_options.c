@@ -29,8 +29,9 @@ EXPORTED void TfLiteInterpreterOptionsAddDelegate(InterpreterOptions* self,
   if (options_of(delegate)) self->delegate = *options_of(delegate);
 }
 
-EXPORTED void TfLiteInterpreterOptionsSetErrorReporter(
-    InterpreterOptions* self, void (*report)(void*, const char*, va_list), void* user_data) {
+EXPORTED void TfLiteInterpreterOptionsSetErrorReporter(InterpreterOptions* self,
+                                                       void (*report)(void*, const char*, va_list),
+                                                       void* user_data) {
   self->reporter = (Reporter){report, user_data};
 }
 

@@ -36,7 +36,8 @@ static ModelFile* map_model(const char* path, Reporter reporter, Problem* proble
   int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
   if (file < 0) return fail(problem, "cannot open '%s'", path ? path : ""), NULL;
   long nbytes = lseek(file, 0, SEEK_END);
-  void* bytes = nbytes > 0 ? mmap(NULL, (size_t)nbytes, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
+  void* bytes =
+      nbytes > 0 ? mmap(NULL, (size_t)nbytes, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
   close(file);
   if (bytes == MAP_FAILED) return fail(problem, "cannot read '%s', or it is empty", path), NULL;
   ModelFile* self = new_model(bytes, (size_t)nbytes, reporter, problem);

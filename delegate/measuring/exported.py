@@ -1,0 +1,54 @@
+"""Checks an exported library, by loading it as the stock interpreter's external delegate."""
+
+import ctypes
+from dataclasses import replace
+from pathlib import Path
+
+from delegate.errors import BackendUnavailableError, InputError
+from delegate.gpu_backend import GpuBackend
+from delegate.measuring import interpreters
+from delegate.measuring.comparison import FLOAT_TOLERANCE, UNSTABLE, Reference, difference
+from delegate.measuring.structure import outline
+from delegate.measuring.trial import Trial, Verdict
+from delegate.options import Options
+
+PASSED_ON = (
+    *("precision_loss_allowed", "quantized_models_allowed", "dynamic_quantization_allowed"),
+    *("max_delegated_partitions", "min_nodes_per_partition", "num_threads"),
+)
+
+
+class ExportedLibrary:
+    def __init__(self, path: Path, options: Options) -> None:
+        name, self._options = str(path.resolve()), options
+        try:  # the stock loader would lose the cause
+            ctypes.CDLL(name).tflite_plugin_create_delegate  # noqa: B018
+        except (AttributeError, OSError) as error:
+            raise InputError(f"{path} is not a library for this machine: {error}") from None
+        entries = {key: getattr(options, key) for key in PASSED_ON}
+        entries["backend"] = str(options.backend)
+        try:
+            self._delegate = interpreters.stock_module().load_delegate(name, entries)
+        except ValueError as error:
+            raise BackendUnavailableError(str(error).strip().splitlines()[-1]) from None
+
+    def partitions_in(self, content: bytes) -> int:
+        subgraphs = outline(content, self._delegate)
+        return sum(node.op == "DELEGATE" for nodes in subgraphs for node in nodes)
+
+    def verdict(self, reference: Reference) -> Verdict:
+        """Judges the library's answer.
+
+        Its layers cannot be seen. So where the outputs alone cannot show that it is right, it has
+        to give the CPU backend's answer, whose layers are then checked.
+        """
+        outputs = interpreters.infer(reference.load(self._delegate), reference.inputs)
+        gap = reference.compare(outputs, self._options.precision_loss_allowed)
+        stock_difference = gap.spread if reference.has_truth else None
+        verdict = Verdict(gap.difference, gap.allowed, 0, None, stock_difference)
+        if gap.is_allowed and gap.spread <= UNSTABLE:
+            return verdict
+        with Trial(reference, replace(self._options, backend=GpuBackend.CPU)) as trial:
+            if max(map(difference, outputs, trial.outputs), default=0) <= FLOAT_TOLERANCE:
+                return trial.verdict()
+        return replace(verdict, problem="its outputs are not the CPU backend's")

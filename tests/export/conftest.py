@@ -1,0 +1,39 @@
+import fcntl
+import os
+import platform
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.cli.conftest import command, save, wrong_depthwise  # noqa: F401
+from tests.conftest import unavailable
+from tests.support import ROOT
+
+
+@pytest.fixture(scope="session")
+def library(request, tmp_path_factory):
+    """Gives the path of one of building.py's libraries, which all the workers build only once."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gcc"):
+        unavailable(request, "these tests need gcc, on x86-64 Linux")
+    base = tmp_path_factory.getbasetemp()
+    folder = base.parent if hasattr(request.config, "workerinput") else base
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+
+    def built(kind):
+        with (folder / f"{kind}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (path := folder / f"lib{kind}.so").exists():
+                arguments = (
+                    "tests.export.building",
+                    kind,
+                    path,
+                    request.config.getoption("sanitize"),
+                )
+                subprocess.run(
+                    [sys.executable, "-m", *arguments], cwd=ROOT, env=environment, check=True
+                )
+        return path
+
+    return built

@@ -1,0 +1,72 @@
+"""The very files for Android on other processors. They run on glibc, so this does not test bionic."""
+
+import os
+import pickle
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from delegate.export.exporter import export
+from delegate.export.linking import Toolchain
+from delegate.export.platforms import PLATFORMS
+from tests.export import models
+from tests.export.building import requests_for
+from tests.export.calls import CALLS, answers_of
+from tests.support import ROOT, mismatch
+from tools.targets import roots
+
+pytestmark = pytest.mark.targets
+
+NAMES = {"libc.so": "libc.so.6", "libm.so": "libm.so.6", "libdl.so": "libdl.so.2"}
+
+
+@cache
+def library_for(target):
+    contents, _ = export(requests_for(models.WHOLE), PLATFORMS[target], False, is_standalone=True)
+    return Toolchain(PLATFORMS[target]).link(contents, "lib.so")
+
+
+def link_androids_names(folder, libraries):
+    folder.mkdir(parents=True)
+    for name, real in NAMES.items():
+        (folder / name).symlink_to(libraries / real)
+
+
+def check(python, target, level, tmp_path, capfd):
+    (tmp_path / "lib.so").write_bytes(library_for(target))
+    jobs = [(models.content_of(make), CALLS[make]) for make in models.WHOLE]
+    (file := tmp_path / "calls").write_bytes(pickle.dumps(jobs))
+    command = *python, "-m", "tests.export.worker", tmp_path / "lib.so", file
+    assert not os.spawnvp(os.P_WAIT, command[0], list(map(str, command)))
+    lines = re.findall(r"^delegate: (.*)", capfd.readouterr().err, re.MULTILINE)
+    assert len(lines) == 2 * len(jobs) and all(x.endswith(f"CPU ({level})") for x in lines), lines
+    for make, found in zip(models.WHOLE, pickle.loads(file.read_bytes()), strict=True):
+        for got, want in zip(found, answers_of(make) * 2, strict=True):
+            assert [*map(mismatch, got, want)] == [None] * len(want), make
+
+
+@pytest.mark.parametrize(
+    ("target", "core", "level"),
+    [
+        ("android-arm64", "cortex-a53", "neon"),
+        ("android-arm64", "cortex-a76", "dotprod"),
+        ("android-arm64", "max,sve=off,sme=off,pauth=off", "i8mm"),
+        ("linux-arm64", "cortex-a72", "neon"),
+    ],
+)
+def test_arm64_cores_give_the_cpu_backends_answers(tmp_path, capfd, target, core, level):
+    system, libraries = tmp_path / "system", "usr/lib/aarch64-linux-gnu"
+    link_androids_names(system / libraries, roots.root("python-arm") / libraries)
+    (system / "lib").symlink_to(roots.root("python-arm") / "lib")
+    check(roots.arm_python(system, core), target, level, tmp_path, capfd)
+
+
+@pytest.mark.parametrize(("core", "level"), [("Nehalem", "sse2"), ("Haswell", "avx2")])
+def test_x86_cores_give_the_cpu_backends_answers(tmp_path, capfd, monkeypatch, core, level):
+    monkeypatch.chdir(ROOT)
+    link_androids_names(names := tmp_path / "names", Path("/usr/lib/x86_64-linux-gnu"))
+    qemu = *roots.within("qemu", "bin/qemu-x86_64"), "-cpu", core, "-E", f"LD_LIBRARY_PATH={names}"
+    check([*qemu, sys.executable], "android-x86_64", level, tmp_path, capfd)
