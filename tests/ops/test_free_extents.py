@@ -237,6 +237,14 @@ def test_windows_at_run_time_places(backend):
     follow(model, backend, [[noise(*each)] for each in ((5, 4), (9, 7), (1, 1), (30, 3), (2, 20))])
 
 
+def test_a_product_whose_free_columns_never_fill_a_vector(target):
+    model = ModelBuilder()
+    rows = model.input((5, 4), has_unknown_size=True)
+    last = model.op("STRIDED_SLICE", rows, [0, -3], [0, 0], [1, 1], end_mask=3)
+    model.output(model.op("BATCH_MATMUL", rows, last, adj_x=True))
+    follow(model, target, [[noise(*each)] for each in ((5, 4), (9, 7), (1, 1), (30, 3), (2, 20))])
+
+
 def test_every_op_is_tested_with_free_extents():
     models = [build().model for build in RECURRENT.values()]
     models += map(test_shape_arithmetic.model_of, test_shape_arithmetic.MODELS)

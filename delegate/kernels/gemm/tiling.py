@@ -118,7 +118,9 @@ def _cheapest_tile(schedule: Schedule, shape: _Shape, needs: Microkernel, only_w
     candidates = [
         Tile(height, width, tuple(cover(width, full, needs.narrowest)), span, 1 << power)
         for width in ([only_width] if only_width else sorted(widths))
-        if width == columns or width % full == 0 or (not schedule.lockstep and full >= 16)
+        if width in (only_width, columns)
+        or width % full == 0
+        or (not schedule.lockstep and full >= 16)
         for height in range(1, min(span, most_rows) + 1)
         for power in range(max(min(schedule.split_k, turns), 1).bit_length())
     ]
