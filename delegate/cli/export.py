@@ -69,8 +69,8 @@ def export(
     if output.suffix == ".tflite" or (output.exists() and any(map(output.samefile, models))):
         raise InputError(f"--output names the library, such as libmodel.so, and not {output}")
     toolchain = linking.Toolchain(PLATFORMS[target])
-    named = zip(models, contents, entries_of(contents, signatures, shapes), strict=True)
-    requests = [exporter.Request(Path(path).name, *rest) for path, *rest in named]
+    names = [Path(path).name for path in models]
+    requests = [*map(exporter.Request, names, contents, entries_of(contents, signatures, shapes))]
     output.parent.mkdir(parents=True, exist_ok=True)
     # A program that has the old library loaded would crash if its file were written over.
     with tempfile.TemporaryDirectory(dir=output.parent) as folder:

@@ -124,7 +124,6 @@ class _ModelWriter:
         out, outline = self._out, self._outline.subgraphs[number]
         part = self._model.rehearsal.parts.get(number)
         initial = self._resources.initial.get(number, {}) if self._resources.has(number) else {}
-        is_listed = self._is_standalone and number not in self._bodies.ordered
         return [
             *(outline.node_count, outline.tensor_count, number in self._bodies.ordered),
             *(out.ints(outline.inputs), out.ints(outline.outputs)),
@@ -132,7 +131,9 @@ class _ModelWriter:
             out.table(part.claim.waits.items() if part else ()),
             out.table(self._first_value(*pair) for pair in initial.items()),
             part is not None,
-            out.table(map(self._detail, outline.details if is_listed else ())),
+            out.table(
+                map(self._detail, outline.details if number not in self._bodies.ordered else ())
+            ),
         ]
 
     def _first_value(self, name: VariableName, value: Array) -> list[Cell]:

@@ -176,9 +176,9 @@ class Rehearsal:
                 (entry.subgraph, at) for at, x in kinds if x == capi.DYNAMIC_ALLOCATION
             }
         if failures.keys() >= {*samples}:
-            shapes = [*map(list, samples[0])]
+            listed = [*map(list, samples[0])]
             hint = "; give its inputs' shapes with --shape" * (samples == [entry.stored])
-            raise InputError(f"the model does not run on {shapes}: {failures[samples[0]]}{hint}")
+            raise InputError(f"the model does not run on {listed}: {failures[samples[0]]}{hint}")
 
     def _try(self, view: Any, part: Part, shapes: Shapes) -> str | None:
         """Brings some shapes to each partition that they can reach, or says why they are wrong."""

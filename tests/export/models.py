@@ -83,6 +83,7 @@ def counter():
     total.assign(model, new := model.op("ADD", total.read(model), chosen))
     model.output(new)
     other = model.subgraph()
+    other.add("CALL_ONCE", [], [], subgraph=1)
     other.output(other.op("MUL", total.read(other), other.input(())))
     model.signature, other.signature = "add", "scaled"
     return model
@@ -111,7 +112,7 @@ def plain_outputs():
 
 
 def divided():
-    """It has partitions of two and of three nodes. A node in the first folds the other's weights."""
+    """It has partitions of two and of three nodes. The first folds the other's weights."""
     model = ModelBuilder()
     weights = model.op("DEQUANTIZE", noise(4, 3, 3, 4).astype(np.float16), dtype="float32")
     x = convolve(model, model.op("ABS", model.input((1, 6, 6, 4), has_unknown_size=True)))

@@ -11,6 +11,7 @@ import pytest
 from delegate.export import linking
 from delegate.export.platforms import PLATFORMS
 from delegate.measuring.interpreters import stock_module
+from delegate.measuring.structure import outline
 from delegate.modelbuilder import ModelBuilder
 from tests.export import models
 from tests.export.building import WARNINGS
@@ -41,14 +42,14 @@ def plugin(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", PLATFORMS)
+@pytest.mark.parametrize("platform", PLATFORMS)
 def test_each_target_builds_cleanly_with_few_imports_and_large_pages(
-    command, save, monkeypatch, target
+    command, save, monkeypatch, platform
 ):
     monkeypatch.setattr(linking, "C_FLAGS", [*linking.C_FLAGS, *WARNINGS])
-    path, system = save(content_of(models.convolutions)), target.partition("-")[0]
+    path, system = save(content_of(models.convolutions)), platform.partition("-")[0]
     for flags in ([], ["--standalone"]):
-        command("export", path, "--target", target, "--output", "lib.so", *flags)
+        command("export", path, "--target", platform, "--output", "lib.so", *flags)
         listing = output_of("readelf", "--wide", "--dynamic", "--segments", "--dyn-syms", "lib.so")
         assert set(re.findall(r"\(NEEDED\).*\[(.*)\]", listing)) == NEEDED[system]
         assert set(re.findall(r"^ *LOAD .* (\S+)$", listing, re.MULTILINE)) == {"0x4000"}
@@ -134,9 +135,9 @@ def test_other_signatures_stay_with_the_interpreter_or_are_refused(command, save
     (total,) = ask(subject, CALLS[models.counter][0])
     assert_same(subject.get_signature_runner("scaled")(input0=np.float32(2)).values(), [total * 2])
     command("export", path, *HERE[:3], "alone.so", "--signature", "scaled", "--standalone")
-    with Interpreter(CApi(tmp_path / "alone.so"), content) as alone:
-        with pytest.raises(RuntimeError, match="this signature was not exported"):
-            alone.ask(CALLS[models.counter][0])
+    alone = Interpreter(CApi(tmp_path / "alone.so"), content)
+    with alone, pytest.raises(RuntimeError, match="this signature was not exported"):
+        alone.ask(CALLS[models.counter][0])
 
 
 def test_two_inputs_may_have_to_be_equal_and_any_text_stays_text(command, save, tmp_path):
@@ -151,6 +152,18 @@ def test_two_inputs_may_have_to_be_equal_and_any_text_stays_text(command, save, 
     for sizes in [(500, 500), (77, 77), (9, 1), (1, 1)]:
         inputs = [noise(1, size, seed=at) for at, size in enumerate(sizes)]
         assert_same(ask(subject, inputs), ask(stock, inputs))
+
+
+def test_one_network_may_come_with_other_shapes_or_outputs(command, save, tmp_path):
+    twins = [ModelBuilder() for _ in range(3)]
+    for model, size, count in zip(twins, (4, 9, 4), (1, 1, 2), strict=True):
+        inner = model.op("NEG", model.input((size,)))
+        model.output(*[model.op("EXP", inner), inner][:count])
+    command("export", *(save(x, f"{at}.tflite") for at, x in enumerate(twins)), *HERE)
+    for model in twins:
+        inputs, gpu = [noise(*model.inputs[0].shape)], plugin(tmp_path)
+        assert_same(ask(load(model, gpu), inputs), ask(load(model), inputs))
+        assert [node.op for node in outline(model.build(), gpu)[0]] == ["DELEGATE"]
 
 
 def test_nodes_before_an_op_that_only_the_app_has_are_taken(command, save):

@@ -62,7 +62,8 @@ def test_it_gives_the_cpu_backends_answers(plugin, make, xnnpack):
     ],
 )
 def test_the_options_choose_among_its_partitions(plugin, make, options, plan):
-    assert plan_of(content_of(make), gpu := plugin(make, **options)) == plan.split()
+    gpu = plugin(make, **options)
+    assert plan_of(content_of(make), gpu) == plan.split()
     if "DELEGATE" in plan:
         assert_same(ask(load(content_of(make), gpu), CALLS[make][0]), answers_of(make)[0])
 
@@ -213,7 +214,8 @@ class StockGpuDelegate:
 def test_it_has_the_stock_gpu_delegates_functions(library):
     path, content, make = library("partial"), content_of(models.divided), models.divided
     assert plan_of(content, StockGpuDelegate(path)).count("DELEGATE") == 1
-    assert plan_of(content, gpu := StockGpuDelegate(path, partitions=2)).count("DELEGATE") == 2
+    gpu = StockGpuDelegate(path, partitions=2)
+    assert plan_of(content, gpu).count("DELEGATE") == 2
     subject = load(content, gpu)
     gpu.delete()  # too early, which does no harm
     assert_same(infer(subject, CALLS[make][0]), answers_of(make)[0])

@@ -1,4 +1,4 @@
-"""The very files for Android on other processors. They run on glibc, so this does not test bionic."""
+"""The very files for Android, on other processors. They run on glibc, which is not Android's."""
 
 import os
 import pickle
@@ -24,9 +24,9 @@ NAMES = {"libc.so": "libc.so.6", "libm.so": "libm.so.6", "libdl.so": "libdl.so.2
 
 
 @cache
-def library_for(target):
-    contents, _ = export(requests_for(models.WHOLE), PLATFORMS[target], False, is_standalone=True)
-    return Toolchain(PLATFORMS[target]).link(contents, "lib.so")
+def library_for(platform):
+    contents, _ = export(requests_for(models.WHOLE), PLATFORMS[platform], False, is_standalone=True)
+    return Toolchain(PLATFORMS[platform]).link(contents, "lib.so")
 
 
 def link_androids_names(folder, libraries):
@@ -35,8 +35,8 @@ def link_androids_names(folder, libraries):
         (folder / name).symlink_to(libraries / real)
 
 
-def check(python, target, level, tmp_path, capfd):
-    (tmp_path / "lib.so").write_bytes(library_for(target))
+def check(python, platform, level, tmp_path, capfd):
+    (tmp_path / "lib.so").write_bytes(library_for(platform))
     jobs = [(models.content_of(make), CALLS[make]) for make in models.WHOLE]
     (file := tmp_path / "calls").write_bytes(pickle.dumps(jobs))
     command = *python, "-m", "tests.export.worker", tmp_path / "lib.so", file
@@ -49,7 +49,7 @@ def check(python, target, level, tmp_path, capfd):
 
 
 @pytest.mark.parametrize(
-    ("target", "core", "level"),
+    ("platform", "core", "level"),
     [
         ("android-arm64", "cortex-a53", "neon"),
         ("android-arm64", "cortex-a76", "dotprod"),
@@ -57,11 +57,11 @@ def check(python, target, level, tmp_path, capfd):
         ("linux-arm64", "cortex-a72", "neon"),
     ],
 )
-def test_arm64_cores_give_the_cpu_backends_answers(tmp_path, capfd, target, core, level):
+def test_arm64_cores_give_the_cpu_backends_answers(tmp_path, capfd, platform, core, level):
     system, libraries = tmp_path / "system", "usr/lib/aarch64-linux-gnu"
     link_androids_names(system / libraries, roots.root("python-arm") / libraries)
     (system / "lib").symlink_to(roots.root("python-arm") / "lib")
-    check(roots.arm_python(system, core), target, level, tmp_path, capfd)
+    check(roots.arm_python(system, core), platform, level, tmp_path, capfd)
 
 
 @pytest.mark.parametrize(("core", "level"), [("Nehalem", "sse2"), ("Haswell", "avx2")])

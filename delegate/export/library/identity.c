@@ -155,6 +155,26 @@ static bool has_same_bodies(const Siblings* siblings, const Model* model) {
   return true;
 }
 
+static bool has_stored_shape(const HostContext* context, const TensorDetail* detail) {
+  if ((size_t)detail->index >= context->tensor_count) return false;
+  const IntArray* dims = context->tensors[detail->index].dims;
+  size_t nbytes = (size_t)detail->shape.nbytes;
+  return (size_t)size_of(dims) * sizeof(int) == nbytes &&
+         (!nbytes || !memcmp(dims->data, LISTED(int, detail->shape), nbytes));
+}
+
+// One network may have been converted twice, for other shapes or with other outputs.
+static int likeness(const Siblings* siblings, const Model* model) {
+  const Subgraph* first = LISTED(Subgraph, model->subgraphs);
+  bool has_shapes = true;
+  for (int index = 0; index < siblings->count; index++) {
+    const HostContext* context = sibling_at(siblings, index);
+    EACH(TensorDetail, detail, first[index].tensors)
+    has_shapes &= has_stored_shape(context, detail);
+  }
+  return 2 * (siblings->is_reachable && has_same_io(siblings, 0, first)) + has_shapes;
+}
+
 void refuse_model(Problem* problem, const char* reason) {
   fail(problem, "%s; the library was exported for", reason);
   EACH(Model, model, MANIFEST->models) elaborate(problem, " %s", TEXT_OF(model->name));
@@ -164,6 +184,7 @@ const Model* identify(const Siblings* siblings, Problem* problem) {
   Digests digests = {0};
   if (!digest_model(&digests, siblings, problem)) return NULL;
   const char* reason = "this model has another graph";
+  const Model* found = NULL;
   EACH(Model, model, MANIFEST->models) {
     if (!siblings->is_reachable && COUNT(Subgraph, model->subgraphs) > 1) {
       reason = "this interpreter does not let a delegate see other subgraphs";
@@ -173,10 +194,10 @@ const Model* identify(const Siblings* siblings, Problem* problem) {
       reason = "this model has other weights";
     } else if (!has_same_bodies(siblings, model)) {
       reason = "this model's subgraphs do not show the same inputs and outputs";
-    } else {
-      return model;
+    } else if (!found || likeness(siblings, model) > likeness(siblings, found)) {
+      found = model;
     }
   }
-  refuse_model(problem, reason);
-  return NULL;
+  if (!found) refuse_model(problem, reason);
+  return found;
 }

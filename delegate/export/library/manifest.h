@@ -55,7 +55,6 @@ typedef struct {
   Span partitions;       // a Partition each
   Span waits;            // a Wait each
   Span first_values;     // a FirstValue for each variable that it sets, if CALL_ONCE runs it
-  // The rest is for a standalone library.
   int64_t is_exported;
   Span tensors;  // a TensorDetail for each input, output and variable tensor
 } Subgraph;
