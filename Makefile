@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/installed
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
 EMULATOR ?= build/emulator
 
-.PHONY: demo test test-all test-emulator test-targets lint clean
+.PHONY: demo test test-all test-emulator test-sanitized test-targets lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/delegate smoke
@@ -22,6 +22,20 @@ test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
 	$(BIN)/python -m models fetch >/dev/null
 	$(if $(SERIAL),DELEGATE_TEST_SERIAL="$(SERIAL)",$(BIN)/python -m android.emulator $(EMULATOR) --) \
 	  $(BIN)/python -m pytest -m emulator tests/devices $(PYTEST_ARGS)
+
+# The exported library's C under each sanitizer. Python itself is not built with them, so their
+# runtimes are preloaded, and its own leaks are passed over. The tests count our leaks.
+SANITIZED := $(BIN)/python -m pytest tests/export/test_delegate.py tests/export/test_parts.py \
+  tests/export/test_standalone.py $(PYTEST_ARGS)
+REPORTS := log_path=$(CURDIR)/build/sanitizer
+preloading = LD_PRELOAD="$(shell gcc -print-file-name=$(1)) $(shell gcc -print-file-name=libstdc++.so.6)"
+test-sanitized: $(INSTALLED)-dev
+	mkdir -p build && rm -f build/sanitizer.*
+	$(call preloading,libasan.so) ASAN_OPTIONS=detect_leaks=0:$(REPORTS) UBSAN_OPTIONS=$(REPORTS) \
+	  $(SANITIZED) --sanitize address,undefined || { cat build/sanitizer.*; false; }
+	setarch --addr-no-randomize env $(call preloading,libtsan.so) \
+	  TSAN_OPTIONS=halt_on_error=1:suppressions=$(CURDIR)/tests/export/races.txt:$(REPORTS) \
+	  $(SANITIZED) --sanitize thread || { cat build/sanitizer.*; false; }
 
 # The product on a shimmed GPU, and the kernels' tests on each kind of arm64 core.
 test-targets: $(INSTALLED)-dev
