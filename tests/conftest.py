@@ -40,6 +40,7 @@ def pytest_addoption(parser):
     parser.addoption("--backends", help="test only these, separated by commas")
     parser.addoption("--simulate-vendors", metavar="HIP_HEADERS", help="see vendors/simulation.py")
     parser.addoption("--sanitize", default="", help="build exported libraries with -fsanitize")
+    parser.addoption("--libraries", type=Path, help="where exported libraries are built, or lie")
     parser.addoption("--graphs", type=int, default=20, help="random graphs for each target")
 
 

@@ -18,7 +18,8 @@ def library(request, tmp_path_factory):
     if (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gcc"):
         unavailable(request, "these tests need gcc, on x86-64 Linux")
     base = tmp_path_factory.getbasetemp()
-    folder = base.parent if hasattr(request.config, "workerinput") else base
+    shared = base.parent if hasattr(request.config, "workerinput") else base
+    folder = request.config.getoption("libraries") or shared
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
 
     def built(kind):

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
 
 import numpy as np
@@ -167,6 +168,21 @@ def test_any_allocation_may_fail_and_a_second_try_works(api, make):
         if not probes.fail_after(ctypes.c_long(-1)):
             break
     assert failures > 10
+
+
+@pytest.mark.parametrize("make", [models.convolutions, models.counter], ids=name_of)
+def test_threads_make_and_run_interpreters_at_once(api, make):
+    content, wanted, barrier = content_of(make), answers_of(make), threading.Barrier(4, timeout=60)
+
+    def work(_):
+        for _ in range(10):
+            barrier.wait()
+            with Interpreter(api, content, threads=2) as subject:
+                for inputs, want in zip(CALLS[make], wanted, strict=True):
+                    assert_same(subject.ask(inputs), want)
+
+    with ThreadPoolExecutor(barrier.parties) as pool:
+        list(pool.map(work, range(barrier.parties)))
 
 
 def _threads():
