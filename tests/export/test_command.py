@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from delegate.export import linking
-from delegate.export.platforms import PLATFORMS
+from delegate.export.platforms import PLATFORMS, Platform
 from delegate.measuring.interpreters import stock_module
 from delegate.measuring.structure import outline
 from delegate.modelbuilder import ModelBuilder
+from delegate.targets.cpu import processor_at
 from tests.export import models
 from tests.export.building import WARNINGS
 from tests.export.c_api import CApi, Interpreter
@@ -164,6 +165,15 @@ def test_one_network_may_come_with_other_shapes_or_outputs(command, save, tmp_pa
         inputs, gpu = [noise(*model.inputs[0].shape)], plugin(tmp_path)
         assert_same(ask(load(model, gpu), inputs), ask(load(model), inputs))
         assert [node.op for node in outline(model.build(), gpu)[0]] == ["DELEGATE"]
+
+
+def test_a_processor_below_the_lowest_level_is_refused(command, save, monkeypatch, tmp_path, capfd):
+    monkeypatch.setattr(Platform, "processors", {"avx1024": processor_at("sse2")})
+    command("export", save(content := content_of(models.sparse)), *HERE, "--standalone")
+    assert "DELEGATE" not in [node.op for node in outline(content, plugin(tmp_path))[0]]
+    assert "taking no nodes, as this processor lacks avx1024" in capfd.readouterr().err
+    with pytest.raises(RuntimeError, match="this processor lacks avx1024"):
+        Interpreter(CApi(tmp_path / "lib.so"), content)
 
 
 def test_nodes_before_an_op_that_only_the_app_has_are_taken(command, save):

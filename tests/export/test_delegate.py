@@ -12,6 +12,7 @@ import pytest
 from delegate.measuring.interpreters import stock_module
 from delegate.measuring.structure import outline
 from delegate.options import _PARSERS, Options
+from delegate.tflite import capi
 from tests.export import models
 from tests.export.calls import CALLS, answers_of, ask, name_of
 from tests.export.models import content_of
@@ -104,6 +105,19 @@ def test_it_takes_nothing_of_another_model(plugin, capfd, make, reason):
     content = content_of(make)
     assert plan_of(content, plugin(kind="whole")) == plan_of(content)
     assert re.search(f"delegate: taking no nodes, as .*{reason}", capfd.readouterr().err)
+
+
+def test_it_takes_nothing_in_a_host_whose_structs_it_does_not_know(plugin, capfd):
+    gpu, memory = plugin(), ctypes.create_string_buffer(4096)
+    context, tensors = capi.Context.from_buffer(memory), np.full(4096, 0x55, np.uint8)
+    context.tensor_count, context.tensors = 3, tensors.ctypes.data_as(ctypes.POINTER(capi.Tensor))
+    context.resize_tensor = type(context.resize_tensor)(lambda *_: capi.ERROR)
+    address = gpu._get_native_delegate_pointer()
+    apply = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p)(
+        capi.Delegate.from_address(address).prepare
+    )
+    assert apply(memory, address) == capi.OK
+    assert "structs that we do not know" in capfd.readouterr().err
 
 
 def test_it_stays_out_where_another_delegate_came_first(plugin, capfd):

@@ -29,6 +29,24 @@ EXPORTED void TfLiteInterpreterOptionsAddDelegate(InterpreterOptions* self,
   if (options_of(delegate)) self->delegate = *options_of(delegate);
 }
 
+// Bindings such as Go's link with these three whether or not a program calls them. As under any
+// delegate, a kernel that is registered for a node that we have taken never runs.
+EXPORTED void TfLiteInterpreterOptionsAddBuiltinOp(InterpreterOptions* self, int op,
+                                                   const Registration* kernel, int32_t min_version,
+                                                   int32_t max_version) {
+  (void)self, (void)op, (void)kernel, (void)min_version, (void)max_version;
+}
+
+EXPORTED void TfLiteInterpreterOptionsAddCustomOp(InterpreterOptions* self, const char* name,
+                                                  const Registration* kernel, int32_t min_version,
+                                                  int32_t max_version) {
+  (void)self, (void)name, (void)kernel, (void)min_version, (void)max_version;
+}
+
+EXPORTED void TfLiteInterpreterOptionsSetUseNNAPI(InterpreterOptions* self, bool enable) {
+  (void)self, (void)enable;
+}
+
 EXPORTED void TfLiteInterpreterOptionsSetErrorReporter(InterpreterOptions* self,
                                                        void (*report)(void*, const char*, va_list),
                                                        void* user_data) {
