@@ -72,6 +72,7 @@ class Outline:
         self.file_bytes, self.file_digest = len(content), digest_of_file(content)
         self.constants: list[ConstantRange] = []
         self.first_resource: tuple[int, int] | None = None  # its subgraph and its index
+        self._content = content
         self._start = np.frombuffer(content, np.uint8).ctypes.data
         model = Table(content)
         pairs = zip(model.tables(SUBGRAPHS), map(Subgraph, siblings.addresses()), strict=True)
@@ -88,7 +89,7 @@ class Outline:
             if tensor.type == RESOURCE:
                 self.first_resource = self.first_resource or (number, index)
             if tensor.is_variable or index in visible:
-                details.append(_detail(index, tensor, offset))
+                details.append(_detail(index, tensor, offset or self._search_for(tensor)))
         node_count = len(table.vector(OPERATORS, "<u4"))
         return SubgraphOutline(node_count, subgraph.tensor_count, inputs, outputs, details)
 
@@ -97,9 +98,15 @@ class Outline:
         is_constant = tensor.allocation_type == capi.CONSTANT_ALLOCATION
         return offset if is_constant and 0 <= offset <= self.file_bytes - tensor.bytes else None
 
+    def _search_for(self, tensor: capi.Tensor) -> int | None:
+        """The offset of a constant that the interpreter has copied, as it was not aligned."""
+        if tensor.allocation_type != capi.CONSTANT_ALLOCATION or not tensor.data:
+            return None
+        return self._content.index(ctypes.string_at(tensor.data, tensor.bytes))
+
 
 def _detail(index: int, tensor: capi.Tensor, file_offset: int | None) -> TensorDetail:
-    dtype = name_of(tensor.type, RUNTIME_TYPES)
+    dtype = "sparse" if tensor.sparsity else name_of(tensor.type, RUNTIME_TYPES)
     return TensorDetail(
         index,
         tensor.type,

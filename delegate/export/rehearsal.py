@@ -74,7 +74,7 @@ class Understudy:
             output[...] = 0 if constant is None else constant
 
     def close(self) -> None:
-        """Keeps the graph, whose constants lie in the model's content."""
+        """Has nothing to free."""
 
 
 @dataclass
@@ -98,10 +98,11 @@ class Rehearsal:
         self._entries = {entry.subgraph: entry for entry in entries}
         self._dynamic: set[tuple[int, int]] = set()  # tensors whose shapes waited for a call
         self._outline: Outline | None = None
-        interpreter = interpreters.parse(content, delegates=[self], xnnpack=False)
+        # It has its own copy of a constant that is not aligned in the file, so it has to live on.
+        self._interpreter = interpreters.parse(content, delegates=[self], xnnpack=False)
         for handle, number in self.numbers.items():
             if number in self.parts:
-                self._rehearse(interpreter, self.parts[number], Subgraph(handle))
+                self._rehearse(self.parts[number], Subgraph(handle))
 
     @property
     def outline(self) -> Outline:
@@ -157,9 +158,9 @@ class Rehearsal:
         reasons = (self._left.get((number, node.index), otherwise) for node in nodes)
         return tuple(replace(x, fault=y) if y else x for x, y in zip(nodes, reasons, strict=True))
 
-    def _rehearse(self, interpreter: Any, part: Part, subgraph: Subgraph) -> None:
+    def _rehearse(self, part: Part, subgraph: Subgraph) -> None:
         entry = part.entry
-        view, samples = interpreters.view_of(interpreter, entry.signature), entry.samples()
+        view, samples = interpreters.view_of(self._interpreter, entry.signature), entry.samples()
         failures = {}
         for shapes in dict.fromkeys([entry.stored, *samples]):
             for partition in part.partitions:

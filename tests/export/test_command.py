@@ -176,6 +176,21 @@ def test_a_processor_below_the_lowest_level_is_refused(command, save, monkeypatc
         Interpreter(CApi(tmp_path / "lib.so"), content)
 
 
+def test_constants_that_the_interpreter_copies_to_align_them(command, save, monkeypatch, tmp_path):
+    monkeypatch.setattr("delegate.modelbuilder.serialise.BUFFER_ALIGNMENT", 4)
+    model, x, rows = ModelBuilder(), noise(9, 3), np.int64([7, 1, 5, 2])
+    indices = model.constant(rows)
+    model.output(model.op("GATHER", model.input(x.shape), indices), indices)
+    for padding in (b"1234", b"12345678"):
+        model.metadata["padding"] = padding
+        if model.build().index(rows.tobytes()) % 8:
+            break
+    assert model.build().index(rows.tobytes()) % 8
+    command("export", save(model), *HERE, "--standalone")
+    with Interpreter(CApi(tmp_path / "lib.so"), model.build()) as subject:
+        assert_same(subject.ask([x]), [x[rows], rows])
+
+
 def test_nodes_before_an_op_that_only_the_app_has_are_taken(command, save):
     model = ModelBuilder()
     model.add(
