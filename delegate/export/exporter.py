@@ -55,6 +55,8 @@ def export(
         try:
             with book.recording():
                 rehearsal = rehearse(request.content, request.entries, is_standalone)
+                for warning in rehearsal.warnings:
+                    log.warning("%s: %s", request.name, warning)
                 summaries.append(summary := _summary(request.name, rehearsal))
                 if is_standalone and summary.left:
                     raise InputError(_not_whole(summary.left))

@@ -94,6 +94,7 @@ class Rehearsal:
     ) -> None:
         self.parts: dict[int, Part] = {}  # by subgraph
         self.numbers: dict[int, int] = {}  # of the subgraphs, by their handles
+        self.warnings: list[str] = []
         self._content, self._left, self._is_standalone = content, left, is_standalone
         self._entries = {entry.subgraph: entry for entry in entries}
         self._dynamic: set[tuple[int, int]] = set()  # tensors whose shapes waited for a call
@@ -180,6 +181,8 @@ class Rehearsal:
             listed = [*map(list, samples[0])]
             hint = "; give its inputs' shapes with --shape" * (samples == [entry.stored])
             raise InputError(f"the model does not run on {listed}: {failures[samples[0]]}{hint}")
+        for end in filter(failures.__contains__, (entry.lows, entry.highs)):
+            self.warnings.append(f"the model does not run on {[*map(list, end)]}: {failures[end]}")
 
     def _try(self, view: Any, part: Part, shapes: Shapes) -> str | None:
         """Brings some shapes to each partition that they can reach, or says why they are wrong."""

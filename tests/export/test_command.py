@@ -191,6 +191,12 @@ def test_constants_that_the_interpreter_copies_to_align_them(command, save, monk
         assert_same(subject.ask([x]), [x[rows], rows])
 
 
+def test_an_end_of_a_range_that_the_model_cannot_take_gets_a_warning(command, save):
+    model = ModelBuilder()
+    model.output(model.op("SLICE", model.input((5,), has_unknown_size=True), [1], [3]))
+    assert "does not run on [[2]]" in command("export", save(model), *HERE, "--shape", "2-900")
+
+
 def test_nodes_before_an_op_that_only_the_app_has_are_taken(command, save):
     model = ModelBuilder()
     model.add(

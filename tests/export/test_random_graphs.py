@@ -1,16 +1,19 @@
-"""Random graphs, all in one library."""
+"""Random graphs in exported libraries."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 
 from delegate.measuring.interpreters import stock_module
 from delegate.measuring.structure import outline
+from tests.compiler import test_random_shapes
 from tests.compiler.test_random_graphs import assert_close, graphs, seeded
-from tests.support import infer, load, noise_for
+from tests.export.calls import ask
+from tests.support import infer, load, noise, noise_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("library")]
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("library")
 def test_one_library_gives_the_stock_answer_for_each(command, save, request, tmp_path):
     contents = []
     seeded(request)(given(graphs())(lambda model: contents.append(model.build())))()
@@ -21,3 +24,16 @@ def test_one_library_gives_the_stock_answer_for_each(command, save, request, tmp
         inputs = noise_for(stock := load(content))
         assert_close(infer(load(content, gpu), inputs), infer(stock, inputs))
         assert {node.op for node in outline(content, gpu)[0]} <= {"DELEGATE", "CONV_2D"}
+
+
+def test_a_range_has_no_holes_between_its_samples(command, save, request, tmp_path):
+    found = []
+    seeded(request, share=4)(given(test_random_shapes.graphs())(lambda x: found.append(x)))()
+    for number, model in enumerate(found):
+        channels, path = model.inputs[0].shape[3], tmp_path / f"lib{number}.so"
+        flags = "--target", "linux-x86_64", "--shape", f"1-3,1-30,1-30,{channels}"
+        command("export", save(model), *flags, "--output", path)
+        stock, subject = load(model), load(model, stock_module().load_delegate(str(path)))
+        for shape in np.random.default_rng(number).integers(1, (4, 31, 31), (60, 3)).tolist():
+            inputs = [noise(*shape, channels)]
+            assert_close(ask(subject, inputs), ask(stock, inputs))
