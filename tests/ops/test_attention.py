@@ -5,9 +5,8 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from delegate.graph.fused import ATTENTION
 from delegate.modelbuilder import ModelBuilder
-from delegate.ops.base import FUSED
+from delegate.ops.fused import Attention
 from tests import control
 from tests.ops.resizing import follow
 from tests.support import check, create, infer, load, noise, noise_for
@@ -162,20 +161,20 @@ def test_memory_does_not_grow_with_the_square_of_the_length():
 @pytest.fixture
 def free_attentions(monkeypatch):
     """A list that gains each fused attention that is lowered for a resizable plan."""
-    nodes, lower = [], FUSED[ATTENTION].lower
+    nodes, lower = [], Attention.lower
 
-    def noting(node, lowering):
+    def noting(op, node, lowering):
         nodes.extend([node] if lowering.plan.constraints else [])
-        lower(node, lowering)
+        lower(op, node, lowering)
 
-    monkeypatch.setattr(FUSED[ATTENTION], "lower", noting)
+    monkeypatch.setattr(Attention, "lower", noting)
     return nodes
 
 
-def follow_free(model_for, shapes_at, target, change=lambda inputs: inputs):
+def follow_free(model_for, shapes_at, target, change=lambda inputs: inputs, sizes=FREE_SIZES):
     model = ModelBuilder()
     model.output(model_for(model, *map(model.input, shapes_at(*FREE_SIZES[0]))))
-    calls = [[noise(*x, seed=i) for i, x in enumerate(shapes_at(*each))] for each in FREE_SIZES]
+    calls = [[noise(*x, seed=i) for i, x in enumerate(shapes_at(*each))] for each in sizes]
     follow(model, target, [*map(change, calls)])
 
 
@@ -198,7 +197,11 @@ def test_free_batches_rows_and_keys(request, target, depth, free_attentions):
     def shapes_at(batch, rows, keys):
         return [*((batch, n, 2, depth) for n in (rows, keys, keys)), (batch, 1, rows, keys)]
 
-    follow_free(model_for, shapes_at, target, hiding_most_keys)
+    # In a shader with a processor's schedule, one thread's share of the last size is past the limit
+    # on loops. That size rightly gets a plan of its own.
+    is_limited = any(f"{name}-other" in request.node.name for name in ("opengl", "vulkan"))
+    sizes = FREE_SIZES[:-1] if is_limited else FREE_SIZES
+    follow_free(model_for, shapes_at, target, hiding_most_keys, sizes)
     assert free_attentions or any(x in request.node.name for x in ("other", "numpy"))
 
 
