@@ -12,9 +12,10 @@ from tests.support import convolve, noise, unsupported
 def convolutions(seed=0, activation="RELU"):
     """It has Winograd's filters, weights that are shared, and enough work for threads."""
     model = ModelBuilder()
-    x = convolve(model, model.input((1, 24, 24, 3)), 48, seed=seed, activation=activation)
+    x = model.op("SIN", model.input((1, 24, 24, 3)))
+    x = convolve(model, x, 48, seed=seed, activation=activation)
     x = convolve(model, convolve(model, x, 48), 8, size=1)
-    model.output(model.op("SIN", x), model.op("MEAN", x, [1, 2]))
+    model.output(x, model.op("MEAN", x, [1, 2]))
     return model
 
 

@@ -16,7 +16,7 @@ from tests.export import models
 from tests.export.building import requests_for
 from tests.export.calls import CALLS, answers_of
 from tests.support import ROOT, mismatch
-from tools.targets import roots
+from tools.targets import arm_cores, roots
 
 pytestmark = pytest.mark.targets
 
@@ -39,7 +39,7 @@ def check(python, platform, level, tmp_path, capfd):
     (tmp_path / "lib.so").write_bytes(library_for(platform))
     jobs = [(models.content_of(make), CALLS[make]) for make in models.WHOLE]
     (file := tmp_path / "calls").write_bytes(pickle.dumps(jobs))
-    command = *python, "-m", "tests.export.worker", tmp_path / "lib.so", file
+    command = *python, "-X", "faulthandler", "-m", "tests.export.worker", tmp_path / "lib.so", file
     assert not os.spawnvp(os.P_WAIT, command[0], list(map(str, command)))
     lines = re.findall(r"^delegate: (.*)", capfd.readouterr().err, re.MULTILINE)
     assert len(lines) == 2 * len(jobs) and all(x.endswith(f"CPU ({level})") for x in lines), lines
@@ -61,6 +61,8 @@ def test_arm64_cores_give_the_cpu_backends_answers(tmp_path, capfd, platform, co
     system, libraries = tmp_path / "system", "usr/lib/aarch64-linux-gnu"
     link_androids_names(system / libraries, roots.root("python-arm") / libraries)
     (system / "lib").symlink_to(roots.root("python-arm") / "lib")
+    # The stock kernels crash on this machine's cpuinfo. The library asks qemu, through getauxval.
+    (system / "proc").symlink_to(arm_cores.CORES["a72"].system() / "proc")
     check(roots.arm_python(system, core), platform, level, tmp_path, capfd)
 
 

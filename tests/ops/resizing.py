@@ -74,6 +74,8 @@ def follow(
         )
         oracle = oracle or partial(ask, load(model), before=before)
         subject = load(model, gpu := create(backend, **options))
+        # That simulator is there to judge accesses, and these calls would take most of its time.
+        poisons &= "oclgrind" not in gpu.report.device.name.lower()
         for number, inputs in enumerate(calls):
             if poisons and number > 1:
                 ask(subject, _poisoned(calls[1]), before)

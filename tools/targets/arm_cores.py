@@ -31,6 +31,9 @@ class Core:
     features: str
 
     def python(self, *options: str) -> list[str]:
+        return roots.arm_python(self.system(), self.emulated, *options)
+
+    def system(self) -> Path:
         """LLVM and XNNPACK both read /proc/cpuinfo, which qemu takes from the guest's own root."""
 
         def make(system: Path) -> None:
@@ -42,7 +45,7 @@ class Core:
             cores = (f"processor\t: {number}\n{fields}" for number in range(os.cpu_count() or 1))
             (system / "proc/cpuinfo").write_text("".join(cores))
 
-        return roots.arm_python(roots.made(f"core-{self.part:x}", make), self.emulated, *options)
+        return roots.made(f"core-{self.part:x}", make)
 
 
 CORES = {
