@@ -83,7 +83,9 @@ def follow(
             faults = list(differences(*answers, subject.get_output_details()))
             assert not faults, ([x.shape for x in inputs], faults)
     assert [node.op for node in gpu.report.left] == list(left), str(gpu.report)
-    if "NumPy" not in gpu.report.device.name:
+    # While every output folds away, a hardware GPU has yet to be checked, and nothing is compiled.
+    compiles = any(each.nodes or each.origin for each in graphs)
+    if compiles and "NumPy" not in gpu.report.device.name:
         later = [([x.shape for x in each.inputs], bool(each.origin)) for each in graphs[1:]]
         assert len(later) == plans and (left or all(is_free for _, is_free in later)), later
     return subject
