@@ -26,9 +26,11 @@ LEVELS = {
 
 
 def processor_at(level: str, system: str = "unknown-linux-gnu") -> Processor:
-    """A generic processor that has the features of one of the LEVELS, and no others."""
+    """A generic processor of one of the LEVELS. From AVX2 on, it has the rest of x86-64-v3 too."""
     architecture, features = LEVELS[level]
-    name = "x86-64" if architecture == "x86_64" else "generic"
+    name = "generic"
+    if architecture == "x86_64":  # compiled for the baseline, AVX2 kernels can take a third longer
+        name = "x86-64-v3" if "avx2" in features else "x86-64"
     return Processor(f"{architecture}-{system}", name, ",".join(f"+{x}" for x in features.split()))
 
 

@@ -30,11 +30,14 @@ static bool has_level(const char* name) {
   enum { FMA = 1 << 12, OSXSAVE = 1 << 27, AVX = 1 << 28, F16C = 1 << 29 };
   enum { AVX2 = 1 << 5, AVX512F = 1 << 16, AVX512DQ = 1 << 17, AVX512BW = 1 << 30 };
   enum { AVX512VNNI = 1 << 11, YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
-  const uint32_t AVX512VL = 1u << 31;
+  enum { MOVBE = 1 << 22, POPCNT = 1 << 23, BMI1 = 1 << 3, BMI2 = 1 << 8, LZCNT = 1 << 5 };
+  const uint32_t AVX512VL = 1u << 31, MORE_FEATURES = 0x80000001;
   if (!strcmp(name, "sse2")) return true;
   if (cpuid(0).eax < 7 || !has_all(cpuid(1).ecx, FMA | OSXSAVE | AVX | F16C)) return false;
   Leaf extended = cpuid(7);
   if (!has_all(saved_registers(), YMM_STATE) || !has_all(extended.ebx, AVX2)) return false;
+  if (!has_all(cpuid(1).ecx, MOVBE | POPCNT) || !has_all(extended.ebx, BMI1 | BMI2)) return false;
+  if (!has_all(cpuid(MORE_FEATURES).ecx, LZCNT)) return false;
   if (!strcmp(name, "avx2")) return true;
   return !strcmp(name, "avx512-vnni") && has_all(saved_registers(), ZMM_STATE) &&
          has_all(extended.ebx, AVX512F | AVX512DQ | AVX512BW | AVX512VL) &&
