@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from delegate.codegen.native.runtime_library import core_source
@@ -79,7 +79,7 @@ def _plans(
 ) -> list[Plan]:
     """A partition's plans, with those in float16 ahead of those that they fall back on."""
     planner, plans = Planner(partition, part.entry, kernels, book), []
-    allowed = precision_of(part.claim, replace(Options(), precision_loss_allowed=float16))
+    allowed = precision_of(part.claim, Options(precision_loss_allowed=float16))
     for level, target in enumerate(kernels.targets):
         if allowed.float16 and target.limits.float16:
             plans += planner.plans(level, allowed)
@@ -89,15 +89,9 @@ def _plans(
 
 def _summary(name: str, rehearsal: Rehearsal) -> Summary:
     parts = rehearsal.parts.values()
-    left = [
-        LeftNode(node.index, node.op, part.claim.reasons[node.index])
-        for part in parts
-        for node in part.claim.everything
-        if node.index in part.claim.reasons
-    ]
-    total = sum(each.node_count for each in rehearsal.outline.subgraphs)
+    left = [node for part in parts for node in part.claim.left_nodes()]
     shapes = {part.entry.signature: str(part.entry) for part in parts}
-    return Summary(name, total, Bodies(rehearsal).nodes_taken, shapes, left)
+    return Summary(name, rehearsal.outline.node_count, Bodies(rehearsal).nodes_taken, shapes, left)
 
 
 def _not_whole(left: Sequence[LeftNode]) -> str:

@@ -98,13 +98,12 @@ class _ModelWriter:
         out, outline, book = self._out, self._outline, self._model.book
         subgraphs = out.table(map(self._subgraph, range(len(outline.subgraphs))))
         holder = outline.first_resource if not self._resources.unsurveyed else None
-        total = sum(each.node_count for each in outline.subgraphs)
         flat = self._resources.flat
         return [
             out.text(self._model.name),
             *(outline.file_bytes, outline.file_digest),
             *(outline.identity.graph.value, outline.identity.weights.value),
-            *(total, total - self._bodies.nodes_taken),
+            *(outline.node_count, outline.node_count - self._bodies.nodes_taken),
             subgraphs,
             out.blob(book.serialise()),  # after the subgraphs, whose first values add to it
             out.table(self._sources()),

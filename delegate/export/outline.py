@@ -77,6 +77,7 @@ class Outline:
         model = Table(content)
         pairs = zip(model.tables(SUBGRAPHS), map(Subgraph, siblings.addresses()), strict=True)
         self.subgraphs = [self._subgraph(at, *pair) for at, pair in enumerate(pairs)]
+        self.node_count = sum(each.node_count for each in self.subgraphs)
         self.signatures = list(map(_signature, model.tables(SIGNATURES)))
 
     def _subgraph(self, number: int, table: Table, subgraph: Subgraph) -> SubgraphOutline:

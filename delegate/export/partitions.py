@@ -1,23 +1,17 @@
 """Facts about a model's partitions, by which a library follows the options that it is given."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from delegate.export.rehearsal import Rehearsal, Understudy
 from delegate.graph import Node
 from delegate.lowering.numerics import quantization_of
 from delegate.measuring.layers import is_dynamic_range
-from delegate.partition.claim import Claim, Subset
+from delegate.partition.claim import Claim, Subset, with_bodies
 from delegate.partition.resources import VARIABLE_OPS, Resources, uses_in
 
 
-def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        yield from _with_bodies(each for body in node.bodies for each in body.nodes)
-
-
 def _members(claim: Claim, subset: Subset) -> Iterator[Node]:
-    nodes = _with_bodies(node for index in subset.nodes for node in claim.nodes[index])
+    nodes = with_bodies(node for index in subset.nodes for node in claim.nodes[index])
     return (node for node in nodes if node.op not in VARIABLE_OPS)
 
 

@@ -23,7 +23,7 @@ from delegate.export.recipes import RecipeBook
 from delegate.export.rehearsal import Call, Understudy
 from delegate.graph import Array, Shape, Tensor
 from delegate.lowering.float16.policy import Precision
-from delegate.runtime.variants import MAX_PLANS, ShapeHistory, Variant
+from delegate.runtime.variants import MAX_PLANS, ShapeHistory, Variant, call_key
 from delegate.targets.cpu import cpu_target
 
 WORKERS = 4  # that tiles are cut for. Any number of threads can share them.
@@ -112,7 +112,7 @@ class Planner:
                 raise InputError(f"the shapes {self._entry} cannot be exported: {error}") from None
             general.append(plan)
             waiting = rest
-        calls = _distinct([*fixed, *waiting])
+        calls = {call_key(*call): call for call in (*fixed, *waiting)}.values()
         return [*(self._compile(call, None, level, precision)[0] for call in calls), *general]
 
     def _compile(
@@ -163,10 +163,6 @@ class Planner:
     def _recipe_of(self, constant: Tensor) -> int | None:
         values = np.broadcast_to(np.asarray(constant.data, constant.dtype), constant.shape)
         return self._book.add(values) if values.size else None
-
-
-def _distinct(calls: Sequence[Call]) -> list[Call]:
-    return [*{(x.shapes, *(y.tobytes() for y in x.values.values())): x for x in calls}.values()]
 
 
 def _without_content(executable: Executable) -> Executable:

@@ -15,7 +15,7 @@ from delegate.export.outline import Outline
 from delegate.graph import Array, Graph, Node, Shape
 from delegate.measuring import interpreters
 from delegate.options import Options
-from delegate.partition.claim import Claim, Offer, Preview, Subset, claim_nodes
+from delegate.partition.claim import Claim, Offer, Preview, Subset, claim_nodes, with_bodies
 from delegate.partition.resources import Resources
 from delegate.partition.survey import survey
 from delegate.runtime.executors.base import Outputs
@@ -196,7 +196,8 @@ class Rehearsal:
             return None if is_missing else " ".join(str(error).split())
         # A loop that is left might never end on made-up values.
         left = (node for node in part.claim.everything if node.index in part.claim.reasons)
-        if not all(each.latest for each in part.partitions) and not any(map(_has_loop, left)):
+        loops = (node for node in with_bodies(left) if node.op in ("WHILE", "STABLEHLO_WHILE"))
+        if not all(each.latest for each in part.partitions) and not any(loops):
             try:
                 interpreters.infer(view, interpreters.seeded_inputs(view.get_input_details()))
             except (RuntimeError, ValueError):  # the partitions that were not reached will be left
@@ -218,11 +219,6 @@ class Rehearsal:
                 yield node.index, NEVER_REACHED
             elif not owner and (node.bodies or node.op not in ops.REGISTRY):
                 varying |= {index for index in outputs if (number, index) in self._dynamic}
-
-
-def _has_loop(node: Node) -> bool:
-    inner = (each for body in node.bodies for each in body.nodes)
-    return node.op in ("WHILE", "STABLEHLO_WHILE") or any(map(_has_loop, inner))
 
 
 def rehearse(content: bytes, entries: Sequence[Entry], is_standalone: bool) -> Rehearsal:

@@ -20,6 +20,7 @@ from delegate.partition.eligibility import assess
 from delegate.partition.resources import Accesses, Resources, uses_in
 from delegate.process import interrupts
 from delegate.process.forking import cached_property
+from delegate.report import LeftNode
 
 # What becomes of a body that no partition has taken in.
 OFFER_AGAIN = "it is judged like any other subgraph"
@@ -73,7 +74,7 @@ class Claim:
     def float16_precision(self) -> Precision:
         """The precision of the claim's partitions, if float16 is allowed."""
         nodes = [each for node in self.everything for each in self.nodes.get(node.index, (node,))]
-        return Precision(float16=True).keeping(sensitive_tensors(list(_with_bodies(nodes))))
+        return Precision(float16=True).keeping(sensitive_tensors(list(with_bodies(nodes))))
 
     def graph(self, subset: Subset) -> tuple[Graph, Accesses]:
         """A partition's graph, and its use of variables.
@@ -128,6 +129,10 @@ class Claim:
             if node.index in self.reasons and self.resources.has(key):
                 raise ModelError(f"{node} cannot take these shapes: {self.reasons[node.index]}")
 
+    def left_nodes(self) -> list[LeftNode]:
+        left = (node for node in self.everything if node.index in self.reasons)
+        return [LeftNode(node.index, node.op, self.reasons[node.index]) for node in left]
+
     def is_work(self, index: int) -> bool:
         """Whether a node has work to do at run time.
 
@@ -155,12 +160,12 @@ def claim_nodes(
             return claim
 
 
-def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
+def with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
     """Yields the nodes, and those of their bodies. A caller counts as making its bodies' inputs."""
     for node in nodes:
         yield replace(node, outputs=(*node.outputs, *(x for y in node.bodies for x in y.inputs)))
         for body in node.bodies:
-            yield from _with_bodies(body.nodes)
+            yield from with_bodies(body.nodes)
 
 
 def _leave_constants_that_others_need(claim: Claim) -> None:

@@ -110,11 +110,7 @@ class Claimer:
             claim.kept = kept_tensors(offer, claim, self.options.keep_tensors)
         else:
             claim = Claim(everything, {}, {node.index: refusal for node in everything}, set())
-        left = tuple(
-            LeftNode(node.index, node.op, claim.reasons[node.index])
-            for node in everything
-            if node.index in claim.reasons
-        )
+        left = tuple(claim.left_nodes())
         log.info("taking %d of %d nodes", len(claim.nodes), len(everything))
         variable = any(x.is_variable for node in everything for x in node.present_inputs)
         with self._lock:

@@ -61,7 +61,7 @@ class Variant:
 
     def suits(self, shapes: Sequence[Shape], fixed: Values) -> bool:
         """Whether it was specialised for just that call."""
-        return _key(shapes, fixed) == _key(self.shapes, self.fixed)
+        return call_key(shapes, fixed) == call_key(self.shapes, self.fixed)
 
     def release(self) -> None:
         if self.executor:
@@ -69,7 +69,8 @@ class Variant:
         self.executor = None
 
 
-def _key(shapes: Sequence[Shape], fixed: Values) -> tuple[object, ...]:
+def call_key(shapes: Sequence[Shape], fixed: Values) -> tuple[object, ...]:
+    """What tells apart the calls that cannot share a plan for fixed shapes."""
     return (*shapes, *(data.tobytes() for data in fixed.values()))
 
 
@@ -84,7 +85,7 @@ class ShapeHistory:
 
     def note(self, shapes: Sequence[Shape], fixed: Values, is_first: bool) -> None:
         """Records a call's shapes. `is_first` says that they are the first of a session."""
-        key = _key(shapes, fixed)
+        key = call_key(shapes, fixed)
         # Each new interpreter starts at the stored shapes, though all may then take one other.
         if key != self._latest and not (is_first and key == self._first):
             self.changes, self._latest, self._first = self.changes + 1, key, self._first or key
