@@ -4,7 +4,7 @@ import logging
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -13,30 +13,38 @@ from delegate.cli.framework import Result, subcommand
 from delegate.cli.output import Block
 from delegate.cli.workload import ShapeError, Workload, needs_shape, with_shapes, workloads
 from delegate.errors import BackendUnavailableError, InputError
+from delegate.export import android_archive
 from delegate.export.entries import Entry, Shapes
 from delegate.export.platforms import PLATFORMS
+from delegate.gpu_backend import GpuBackend
 from delegate.measuring.interpreters import parse, read_model
 
 log = logging.getLogger(__name__)
 
+ARCHIVE = "android"  # the target that gives an AAR
+BACKENDS = ("opencl", "opengl", "cpu")
 RANGE = re.compile(r"(\d+)\s*(?:-|\u2013|\.\.)\s*(\d+)")
 
 
 @subcommand(
-    "model.tflite --target android-arm64 --output libmodel.so",
+    "model.tflite --target android --output model.aar",
+    "model.tflite --target android-arm64 --output libmodel.so --backend opencl",
     "speech.tflite --target linux-arm64 --output libspeech.so --shape 1,20-200,20",
     "a.tflite b.tflite --target linux-x86_64 --output libtensorflowlite_c.so --standalone",
 )
 @click.argument("models", nargs=-1, required=True)
-@click.option("--target", type=click.Choice(list(PLATFORMS), case_sensitive=False), required=True)
+@click.option(
+    "--target", type=click.Choice([ARCHIVE, *PLATFORMS], case_sensitive=False), required=True
+)
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), required=True)
 @click.option("--standalone", is_flag=True, help="Take the place of libtensorflowlite_c.so.")
 @click.option(
     "--backend",
-    type=click.Choice(["cpu"], case_sensitive=False),
-    default="cpu",
-    expose_value=False,
-    help="Whose kernels it holds.",
+    "backends",
+    type=click.Choice(BACKENDS, case_sensitive=False),
+    multiple=True,
+    default=BACKENDS,
+    help="Hold only these kernels, besides the CPU's. Repeatable.",
 )
 @click.option("--fp16", is_flag=True, help="Allow precision loss.")
 @click.option(
@@ -52,6 +60,7 @@ def export(
     target: str,
     output: Path,
     standalone: bool,
+    backends: tuple[str, ...],
     fp16: bool,
     shapes: tuple[str, ...],
     signatures: tuple[str, ...],
@@ -59,7 +68,7 @@ def export(
     """Writes a native library that runs MODELS, for apps and programs with no Python.
 
     It is a delegate for TFLite and an accelerator for LiteRT. It holds code, and takes the weights
-    from the very same .tflite files when it runs.
+    from the very same .tflite files when it runs. The target `android` gives an AAR, with Java.
     """
     try:
         from delegate.export import exporter, linking
@@ -68,23 +77,37 @@ def export(
     contents = list(map(read_model, models))
     if output.suffix == ".tflite" or (output.exists() and any(map(output.samefile, models))):
         raise InputError(f"--output names the library, such as libmodel.so, and not {output}")
-    toolchain = linking.Toolchain(PLATFORMS[target])
-    names = [Path(path).name for path in models]
+    is_archive = target == ARCHIVE
+    if is_archive != (output.suffix.lower() == ".aar"):
+        raise InputError(
+            f"an .aar file and --target {ARCHIVE} go together, and {output} is for {target}"
+        )
+    if is_archive and standalone:
+        raise InputError(
+            "an AAR is a delegate for the app's own TFLite, so it cannot be --standalone"
+        )
+    targets = list(android_archive.ABIS) if is_archive else [target]
+    toolchains = {name: linking.Toolchain(PLATFORMS[name]) for name in targets}
+    classes = android_archive.compile_classes() if is_archive else b""
+    names, chosen = [Path(path).name for path in models], [*map(GpuBackend.parse, backends)]
     requests = [*map(exporter.Request, names, contents, entries_of(contents, signatures, shapes))]
     output.parent.mkdir(parents=True, exist_ok=True)
     # A program that has the old library loaded would crash if its file were written over.
     with tempfile.TemporaryDirectory(dir=output.parent) as folder:
-        generated, summaries = exporter.export(requests, PLATFORMS[target], fp16, standalone)
-        nbytes = (written := Path(folder, "library")).write_bytes(
-            toolchain.link(generated, output.name)
-        )
+        libraries, own_name = {}, android_archive.LIBRARY if is_archive else output.name
+        for name, toolchain in toolchains.items():
+            made, summaries = exporter.export(requests, PLATFORMS[name], fp16, standalone, chosen)
+            libraries[name] = toolchain.link(replace(made, has_java=is_archive), own_name)
+        content = android_archive.pack(classes, libraries) if is_archive else libraries[target]
+        nbytes = (written := Path(folder, "library")).write_bytes(content)
         written.replace(output)
     text: list[Block] = []
     for each in summaries:
         text.append(f"{each.name}: {each.nodes_taken} of {each.node_count} nodes")
         text += (f"  {key or 'inputs'}: {listed}" for key, listed in each.shapes.items())
         text += (f"  left node {x.index} ({x.op}): {x.reason}" for x in each.left)
-    levels = list(PLATFORMS[target].processors)
+    levels = [name for name in BACKENDS[:-1] if name in backends]
+    levels += (level for name in targets for level in PLATFORMS[name].processors)
     text.append(f"wrote {output}: {nbytes:,} bytes, for {target} ({', '.join(levels)})")
     data = {"output": str(output), "target": target, "bytes": nbytes, "levels": levels}
     return Result({**data, "models": list(map(asdict, summaries))}, text)

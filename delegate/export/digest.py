@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from delegate.executable.weights import Blob
 
@@ -24,6 +25,12 @@ def _sum_of_words(content: memoryview, before: int) -> int:
         return sum(_mix(x + at * GOLDEN & MASK) for at, x in enumerate(words.tolist(), before + 1))
     positions = np.arange(before + 1, before + 1 + len(words), dtype=np.uint64)
     return int(_mix(words + positions * np.uint64(GOLDEN), *map(np.uint64, (ODD, 32, MASK))).sum())
+
+
+def random_words(seed: int, count: int) -> NDArray[np.uint64]:
+    """What a digest that stands at `seed` becomes with each number below `count`."""
+    words = np.arange(count, dtype=np.uint64) + np.uint64(seed + GOLDEN & MASK)
+    return _mix(words, *map(np.uint64, (ODD, 32, MASK)))
 
 
 class Digest:

@@ -9,16 +9,16 @@ from delegate.codegen.native.runtime_library import core_source
 from delegate.codegen.native.toolchain import compile_module
 from delegate.errors import DeviceError, InputError, ModelError
 from delegate.export.entries import Entry
+from delegate.export.gpus import APIS
 from delegate.export.linking import Contents
 from delegate.export.manifest import ExportedModel, write_manifest
 from delegate.export.partitions import Bodies
-from delegate.export.plans import Kernels, Plan, Planner
+from delegate.export.plans import Kernels, Planner, Plans
 from delegate.export.platforms import Platform
 from delegate.export.recipes import RecipeBook
-from delegate.export.rehearsal import Part, Rehearsal, Understudy, rehearse
-from delegate.options import Options
+from delegate.export.rehearsal import Rehearsal, Understudy, rehearse
+from delegate.gpu_backend import GpuBackend
 from delegate.report import LeftNode
-from delegate.runtime.runtime import precision_of
 
 log = logging.getLogger(__name__)
 
@@ -45,45 +45,44 @@ class Summary:
 
 
 def export(
-    requests: Sequence[Request], platform: Platform, float16: bool, is_standalone: bool
+    requests: Sequence[Request],
+    platform: Platform,
+    float16: bool,
+    is_standalone: bool,
+    backends: Sequence[GpuBackend] = APIS,
 ) -> tuple[Contents, list[Summary]]:
     """Compiles models for a platform. Raises InputError if one cannot be exported as asked."""
-    kernels, models, summaries = Kernels(platform), [], []
+    kernels, models, summaries = Kernels(platform, backends), [], []
     for request in requests:
         log.info("exporting %s", request.name)
         book = RecipeBook(request.content)
         try:
             with book.recording():
                 rehearsal = rehearse(request.content, request.entries, is_standalone)
-                for warning in rehearsal.warnings:
-                    log.warning("%s: %s", request.name, warning)
                 summaries.append(summary := _summary(request.name, rehearsal))
                 if is_standalone and summary.left:
                     raise InputError(_not_whole(summary.left))
-                plans = {
-                    partition: _plans(part, partition, kernels, book, float16)
-                    for part in rehearsal.parts.values()
-                    for partition in part.partitions
-                }
+                plans = _plans(request.name, rehearsal, kernels, book, float16)
         except (DeviceError, InputError, ModelError) as error:
             raise InputError(f"{request.name}: {error}") from error
         models.append(ExportedModel(request.name, rehearsal, book, plans))
-    manifest = write_manifest(models, platform.processors, float16, is_standalone)
+    manifest = write_manifest(models, kernels, float16, is_standalone)
     *_, lowest = platform.processors.values()
     objects = [compile_module(lowest, core_source(platform.architecture)), *kernels.object_files]
     return Contents(manifest, list(kernels.numbers), objects, is_standalone), summaries
 
 
 def _plans(
-    part: Part, partition: Understudy, kernels: Kernels, book: RecipeBook, float16: bool
-) -> list[Plan]:
-    """A partition's plans, with those in float16 ahead of those that they fall back on."""
-    planner, plans = Planner(partition, part.entry, kernels, book), []
-    allowed = precision_of(part.claim, Options(precision_loss_allowed=float16))
-    for level, target in enumerate(kernels.targets):
-        if allowed.float16 and target.limits.float16:
-            plans += planner.plans(level, allowed)
-        plans += planner.plans(level, allowed.in_float32)
+    name: str, rehearsal: Rehearsal, kernels: Kernels, book: RecipeBook, float16: bool
+) -> dict[Understudy, Plans]:
+    plans, warnings = {}, dict.fromkeys(rehearsal.warnings)
+    for part in rehearsal.parts.values():
+        for partition in part.partitions:
+            planner = Planner(part, partition, kernels, book, float16)
+            plans[partition] = planner.plans()
+            warnings |= planner.warnings
+    for warning in warnings:
+        log.warning("%s: %s", name, warning)
     return plans
 
 

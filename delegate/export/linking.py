@@ -37,7 +37,9 @@ LINKER_FLAGS = [
     *("-z", "now", "-z", "relro", "-z", "noexecstack"),
 ]
 # A program that was linked with the stock library asks for this version.
-VERSIONS = "VERS_1.0 { global: TfLite*; tflite_plugin_*; LiteRtAcceleratorImpl; local: *; };"
+VERSIONS = (
+    "VERS_1.0 { global: TfLite*; tflite_plugin_*; LiteRtAcceleratorImpl; Java_*; local: *; };"
+)
 # What LLVM calls where a processor has no instruction.
 MATHS = "atan2 atan2f ceil ceilf cosf floor floorf fmod fmodf rint rintf sinf".split()
 
@@ -50,11 +52,18 @@ class Contents:
     kernels: Sequence[str]  # their symbols, in the order of their numbers
     object_files: Sequence[bytes]
     is_standalone: bool
+    has_java: bool = False
 
     @property
     def sources(self) -> list[Path]:
-        folders = [SOURCES, SOURCES / "hosts", *[SOURCES / "standalone"] * self.is_standalone]
-        return [path for folder in folders for path in sorted(folder.glob("*.c"))]
+        folders = [
+            "",
+            "gpu",
+            "hosts",
+            *["standalone"] * self.is_standalone,
+            *["java"] * self.has_java,
+        ]
+        return [path for folder in folders for path in sorted((SOURCES / folder).glob("*.c"))]
 
     def write(self, folder: Path) -> list[str]:
         """Writes an assembler's file and the object files into a folder, and gives their names."""

@@ -2,31 +2,31 @@
 
 import bisect
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from delegate.executable.format import NONE, WORD_BYTES, serialise
+from delegate.executable.format import serialise
 from delegate.export import partitions
+from delegate.export.digest import Digest
+from delegate.export.gpu_tables import write_gpu_tables
+from delegate.export.gpus import Source
 from delegate.export.identity import OPTION_FIELDS
 from delegate.export.outline import Outline, Signature, TensorDetail
-from delegate.export.plans import Plan
+from delegate.export.plans import Kernels, Plan, Plans
 from delegate.export.recipes import RecipeBook
 from delegate.export.rehearsal import Part, Rehearsal, Understudy
+from delegate.export.trials import Trial, TrialOutput, quantization_step
+from delegate.export.writer import Cell, Writer, as_words
 from delegate.graph import Array, Tensor
+from delegate.partition.claim import pays_for_its_copies
 from delegate.partition.resources import Resources, VariableName
 
-ROOT_WORDS = 7  # of the struct Manifest
-
-
-class Span(NamedTuple):
-    offset: int
-    nbytes: int
-
-
-Cell = int | Span | None
+ROOT_WORDS = 9  # of the struct Manifest
+WHOLE_SHARE = 1 << 20
+NUMBER_KINDS = {"f": 0, "c": 0, "i": 1, "u": 2, "b": 2}  # by NumPy's letters
 
 
 @dataclass(frozen=True)
@@ -34,58 +34,26 @@ class ExportedModel:
     name: str
     rehearsal: Rehearsal
     book: RecipeBook
-    plans: Mapping[Understudy, Sequence[Plan]]
-
-
-class _Writer:
-    """Lays out blobs and tables, each of them once however often it is added."""
-
-    def __init__(self) -> None:
-        self.content = bytearray(ROOT_WORDS * WORD_BYTES)
-        self._spans: dict[bytes, Span] = {}
-
-    def blob(self, content: bytes) -> Span:
-        if content not in self._spans:
-            self._spans[content] = Span(len(self.content), len(content))
-            self.content += content + bytes(-len(content) % WORD_BYTES)
-        return self._spans[content]
-
-    def text(self, text: str | bytes) -> Span:
-        return self.blob(
-            (text if isinstance(text, bytes) else text.encode(errors="replace")) + b"\0"
-        )
-
-    def ints(self, numbers: Iterable[int]) -> Span:
-        return self.blob(np.fromiter(numbers, "<i4").tobytes())
-
-    def table(self, rows: Iterable[Iterable[Cell]]) -> Span:
-        return self.blob(b"".join(map(_words, rows)))
-
-    def words(self, numbers: Iterable[int]) -> Span:
-        return self.table([numbers])
-
-
-def _words(cells: Iterable[Cell]) -> bytes:
-    words = [y for x in cells for y in (x if isinstance(x, Span) else [NONE if x is None else x])]
-    return struct.pack(f"<{len(words)}q", *words)
+    plans: Mapping[Understudy, Plans]
 
 
 def write_manifest(
-    models: Sequence[ExportedModel], levels: Iterable[str], float16: bool, is_standalone: bool
+    models: Sequence[ExportedModel], kernels: Kernels, float16: bool, is_standalone: bool
 ) -> bytes:
-    writer = _Writer()
+    writer = Writer(ROOT_WORDS)
     rows = [_ModelWriter(writer, model, is_standalone).row() for model in models]
     # A model with any other op has another digest, whatever that op's options are.
     ops = sorted({op for model in models for op in model.rehearsal.outline.identity.ops})
     fields = writer.table(field for op in ops for field in OPTION_FIELDS.get(op, ()))
-    root = _words(
-        [writer.table([writer.text(x)] for x in levels), writer.table(rows), fields, float16]
+    levels = writer.table([writer.text(name)] for name in kernels.levels)
+    root = as_words(
+        [levels, writer.table(rows), fields, float16, write_gpu_tables(writer, kernels)]
     )
     return root + writer.content[len(root) :]
 
 
 class _ModelWriter:
-    def __init__(self, writer: _Writer, model: ExportedModel, is_standalone: bool) -> None:
+    def __init__(self, writer: Writer, model: ExportedModel, is_standalone: bool) -> None:
         self._out, self._model, self._is_standalone = writer, model, is_standalone
         self._outline: Outline = model.rehearsal.outline
         self._resources = partitions.our_resources(model.rehearsal) or Resources()
@@ -143,6 +111,7 @@ class _ModelWriter:
     def _partition(self, part: Part, partition: Understudy) -> list[Cell]:
         out, claim, subset = self._out, part.claim, partition.subset
         graph, accesses = claim.graph(subset)
+        plans, trials = self._model.plans[partition]
         held = accesses.read | accesses.written
         ports = (
             [*((None, self._variables[held[x]]) if x in held else (x.index, None)), _itemsize(x)]
@@ -154,23 +123,40 @@ class _ModelWriter:
             sum(map(claim.is_work, subset.nodes)),
             self._bodies.inner_nodes[partition],
             *(partitions.is_quantized(claim, subset), partitions.rounds_inputs(claim, subset)),
+            not claim.reasons or pays_for_its_copies(graph, accesses),
             *(partition.needs_input_values, partition.is_ever_late),
             out.words(accesses.calls),
             *(out.table(ports), len(graph.inputs)),
-            out.table(map(self._plan, self._model.plans[partition])),
+            out.table(
+                self._plan(x, (part.entry.subgraph, subset.nodes[0], at))
+                for at, x in enumerate(plans)
+            ),
+            out.table(map(self._trial, trials)),
             out.text(f"the model's inputs may be {part.entry}"),
         ]
 
-    def _plan(self, plan: Plan) -> list[Cell]:
-        out = self._out
+    def _plan(self, plan: Plan, position: Sequence[int]) -> list[Cell]:
+        out, slot, content = self._out, Digest(), b"".join(serialise(plan.executable))
+        for number in (self._outline.identity.graph.value, *position):
+            slot.add_number(number)
+        source = plan.source or Source(0, (), 0)
         return [
-            plan.level,
-            out.blob(b"".join(serialise(plan.executable))),
+            *(plan.level, plan.executable.float16, plan.trial, slot.value),
+            *(out.blob(zlib.compress(content, 9) if plan.source else content), len(content)),
+            *(source.prelude, source.digest, out.ints(source.functions)),
             out.words(plan.recipes),
             out.table([at, out.table(bounds), out.blob(data)] for at, bounds, data in plan.inputs),
             out.words(plan.tables),
             out.table([at, recipe, out.words(shape)] for at, recipe, shape in plan.outputs),
         ]
+
+    def _trial(self, trial: Trial) -> list[Cell]:
+        out = self._out
+        inputs = (
+            [out.ints(x.shape), out.blob(x.values), x.nbytes, *x.fill] for x in trial.inputs or ()
+        )
+        outputs = map(_trial_output, trial.outputs)
+        return [trial.work, trial.inputs is not None, out.table(inputs), out.table(outputs)]
 
     def _detail(self, detail: TensorDetail) -> list[Cell]:
         out = self._out
@@ -185,6 +171,13 @@ class _ModelWriter:
         out, sides = self._out, (signature.inputs, signature.outputs)
         named = [out.table([out.text(name), index] for name, index in side) for side in sides]
         return [out.text(signature.key), signature.subgraph, *named]
+
+
+def _trial_output(output: TrialOutput) -> list[Cell]:
+    dtype, (step, zero) = np.dtype(output.tensor.dtype), quantization_step(output.tensor)
+    unit = dtype.itemsize // (2 if dtype.kind == "c" else 1)
+    shares = (None if x is None else round(x * WHOLE_SHARE) for x in output.shares)
+    return [NUMBER_KINDS[dtype.kind], unit, zero, step, output.is_continuous, *shares]
 
 
 def _itemsize(tensor: Tensor) -> int:

@@ -1,5 +1,6 @@
 """Compiles a partition's plans: for each level, enough to take every shape that is exported."""
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,17 +18,24 @@ from delegate.errors import DeviceError, InputError, ModelError, require
 from delegate.executable import Executable
 from delegate.executable.sizing import Sizing
 from delegate.executable.weights import Blob
-from delegate.export.entries import Entry
+from delegate.export import gpus, partitions
+from delegate.export.gpus import Archive, Source
 from delegate.export.platforms import Platform
 from delegate.export.recipes import RecipeBook
-from delegate.export.rehearsal import Call, Understudy
+from delegate.export.rehearsal import Call, Part, Understudy
+from delegate.export.trials import Examiner, Trial
+from delegate.gpu_backend import GpuBackend
 from delegate.graph import Array, Shape, Tensor
 from delegate.lowering.float16.policy import Precision
+from delegate.options import Options
+from delegate.runtime.runtime import precision_of
 from delegate.runtime.variants import MAX_PLANS, ShapeHistory, Variant, call_key
 from delegate.targets.cpu import cpu_target
+from delegate.targets.target import GpuApi, Target
 
 WORKERS = 4  # that tiles are cut for. Any number of threads can share them.
 ANY_EXTENT = 0, sys.maxsize
+UNCHECKED = "rounding alone can change its outputs at will, so a wrong GPU will not be noticed"
 
 Bounds = Sequence[tuple[int, int]]  # for each axis
 
@@ -48,12 +56,21 @@ class PlanOutput(NamedTuple):
 class Plan:
     """An executable whose code and constants lie elsewhere in the library."""
 
-    level: int
     executable: Executable
+    source: Source | None  # of a GPU's
     recipes: list[int]
     inputs: list[PlanInput]
     tables: list[int]
     outputs: list[PlanOutput]
+    trial: int | None = None
+    level: int = 0
+
+
+class Plans(NamedTuple):
+    """A partition's plans, with those in float16 ahead of those that they fall back on."""
+
+    plans: list[Plan]
+    trials: list[Trial]
 
 
 class _KernelsOnly(CpuEmitter):
@@ -62,81 +79,151 @@ class _KernelsOnly(CpuEmitter):
 
 
 class Kernels:
-    """The code of all a library's plans, with each kernel once for each level."""
+    """The code of all a library's plans, with each kernel once for each level.
 
-    def __init__(self, platform: Platform) -> None:
-        processors = list(platform.processors.values())
-        self.targets = [cpu_target(each, WORKERS) for each in processors]
-        self.emitters = list(map(_KernelsOnly, processors))
+    A level is a target: one of the processor's instruction levels, or a family of GPU on an API.
+    """
+
+    def __init__(self, platform: Platform, backends: Sequence[GpuBackend]) -> None:
+        self.levels = platform.processors
+        self.choices = {x: gpus.choices_for(platform, x) for x in gpus.APIS if x in backends}
+        self.emitters = {cpu_target(x, WORKERS): _KernelsOnly(x) for x in self.levels.values()}
+        on_gpus = (each.target for choices in self.choices.values() for each in choices)
+        self.targets = [*self.emitters, *dict.fromkeys(on_gpus)]
         self.object_files: dict[bytes, None] = {}
         self.numbers: dict[str, int] = {}  # by symbol
+        self.archives = {backend: Archive(backend) for backend in gpus.APIS}
+        self._kin: dict[Variant, int] = {}
 
-    def take(self, executable: Executable) -> Executable:
-        """Keeps an executable's code, and gives it steps that call by the library's numbers."""
+    def take(
+        self, executable: Executable, target: Target, variant: Variant
+    ) -> tuple[Executable, Source | None]:
+        """Keeps an executable's code. A CPU's then has steps that call by the library's numbers."""
+        if isinstance(target.platform, GpuApi):
+            texts = [bytes(each).decode() for each in executable.code]
+            kin = self._kin.setdefault(variant, len(self._kin))
+            return replace(executable, code=[]), self.archives[target.platform.backend].add(
+                texts, kin
+            )
         self.object_files |= dict.fromkeys(map(bytes, executable.code))
         numbers = [self.numbers.setdefault(x, len(self.numbers)) for x in executable.symbols]
         steps = [step._replace(function=numbers[step.function]) for step in executable.steps]
-        return replace(executable, code=[], symbols=[], steps=steps)
+        return replace(executable, code=[], symbols=[], steps=steps), None
 
 
 class Planner:
     """The maker of one partition's plans."""
 
     def __init__(
-        self, partition: Understudy, entry: Entry, kernels: Kernels, book: RecipeBook
+        self, part: Part, partition: Understudy, kernels: Kernels, book: RecipeBook, float16: bool
     ) -> None:
-        self._partition, self._entry, self._kernels, self._book = partition, entry, kernels, book
-        self._in_range = [partition.calls[x] for x in entry.samples() if x in partition.calls]
+        self._partition, self._entry, self._kernels, self._book = (
+            partition,
+            part.entry,
+            kernels,
+            book,
+        )
+        self._allowed = precision_of(part.claim, Options(precision_loss_allowed=float16))
+        self._is_quantized = partitions.is_quantized(part.claim, partition.subset)
+        self._rounds_inputs = partitions.rounds_inputs(part.claim, partition.subset)
+        calls = (partition.calls.get(shapes) for shapes in part.entry.samples())
+        self._in_range = list(filter(None, calls))
         history = ShapeHistory()
         for call in self._in_range:
             history.note(*call, is_first=False)
         free = history.free(partition.graph, *self._in_range[0]) if self._in_range else {}
         self._free = {place: size for place, size in free.items() if history.has_varied(place)}
         self._variants: dict[tuple[int, bool], Variant] = {}
+        self._trials: dict[int, Trial] = {}  # by the id of the call
+        self.warnings: dict[str, None] = {}
 
-    def plans(self, level: int, precision: Precision) -> list[Plan]:
+    def plans(self) -> Plans:
+        plans, made = list[Plan](), dict[tuple[Target, Precision], list[Plan]]()
+        for level, target in enumerate(self._kernels.targets):
+            rounded = [self._allowed] * (self._allowed.float16 and target.limits.float16)
+            for precision in (*rounded, self._allowed.in_float32):
+                key = target, precision
+                if isinstance(target.platform, GpuApi):
+                    key = gpus.essence(target, self._is_quantized, precision.float16), precision
+                if key not in made:
+                    made[key] = self._plans_for(*key)
+                plans += (replace(each, level=level) for each in made[key])
+        return Plans(plans, list(self._trials.values()))
+
+    def _plans_for(self, target: Target, precision: Precision) -> list[Plan]:
         """The plans for one level and precision. Those for just one shape come first."""
-        stored = self._partition.calls.get(self._entry.stored)
+        is_gpu, stored = (
+            isinstance(target.platform, GpuApi),
+            self._partition.calls.get(self._entry.stored),
+        )
         waiting = [call for call in self._in_range if call is not stored]
-        fixed, general = [stored] if stored else [], list[Plan]()
+        fixed, general = list[Plan](), list[Plan]()
         while waiting and self._free:
             try:
                 require(len(general) < MAX_PLANS, f"it would take more than {MAX_PLANS} plans")
-                plan, tables = self._compile(waiting[0], self._free, level, precision)
+                plan, tables = self._compile(waiting[0], self._free, target, precision)
                 sizing, shapes = Sizing(plan.executable), [each.shape for each in tables]
-                rest = [x for x in waiting if not sizing.start([*x.shapes, *shapes], x.values)]
-                require(len(rest) < len(waiting), "its tensors are too large")
+                taken = [x for x in waiting if sizing.start([*x.shapes, *shapes], x.values)]
+                require(bool(taken), "its tensors are too large")
             except (DeviceError, ModelError) as error:
                 if self._entry.tries_all:  # so each can have a plan of its own
                     break
-                raise InputError(f"the shapes {self._entry} cannot be exported: {error}") from None
-            general.append(plan)
-            waiting = rest
-        calls = {call_key(*call): call for call in (*fixed, *waiting)}.values()
-        return [*(self._compile(call, None, level, precision)[0] for call in calls), *general]
+                if not is_gpu:
+                    raise InputError(
+                        f"the shapes {self._entry} cannot be exported: {error}"
+                    ) from None
+                self.warnings[f"the largest shapes will not run on a GPU: {error}"] = None
+                waiting = sorted(waiting, key=_size, reverse=True)[len(waiting) // 2 + 1 :]
+                continue
+            general.append(self._with_trial(plan, sorted(taken, key=_size)[len(taken) // 2]))
+            waiting = [call for call in waiting if not any(call is each for each in taken)]
+        for call in {call_key(*call): call for call in filter(None, (stored, *waiting))}.values():
+            try:
+                fixed.append(
+                    self._with_trial(self._compile(call, None, target, precision)[0], call)
+                )
+            except (DeviceError, ModelError) as error:
+                if not is_gpu:
+                    raise
+                self.warnings[f"{[*map(list, call.shapes)]} will not run on a GPU: {error}"] = None
+        return [*fixed, *general]
 
-    def _compile(
-        self, call: Call, free: Free | None, level: int, precision: Precision
-    ) -> tuple[Plan, list[Array]]:
+    def _variant(self, call: Call, free: Free | None) -> Variant:
         if (key := (id(call), bool(free))) not in self._variants:
             self._variants[key] = Variant(self._partition.graph, *call, free)
-        variant, book, tables = self._variants[key], self._book, list[Array]()
-        graph = variant.graph
+        return self._variants[key]
+
+    def _with_trial(self, plan: Plan, call: Call) -> Plan:
+        if not self._kernels.choices:
+            return plan
+        if id(call) not in self._trials:
+            graph, variant = self._partition.graph, self._variant(call, None)
+            trial = Examiner(graph, variant, self._rounds_inputs, self._allowed.float16).trial()
+            self._trials[id(call)] = trial
+            if trial.work and not trial.is_telling:
+                self.warnings[UNCHECKED] = None
+        return replace(plan, trial=list(self._trials).index(id(call)))
+
+    def _compile(
+        self, call: Call, free: Free | None, target: Target, precision: Precision
+    ) -> tuple[Plan, list[Array]]:
+        variant, book, tables = self._variant(call, free), self._book, list[Array]()
+        graph, on_cpu = variant.graph, self._kernels.emitters.get(target)
         is_readable = all(each.dtype.name in TYPES for each in call.values.values())
         require(is_readable or not graph.origin, "a shape comes in a type that it cannot read")
         # Outputs whose shapes are known late have no memory while the kernels run.
-        if zero_copy := not (self._partition.is_ever_late or grows(graph)):
+        if zero_copy := bool(on_cpu) and not (self._partition.is_ever_late or grows(graph)):
             graph, tables = with_tables_as_inputs(graph, book.lies_in_file)
-        emitter, target = self._kernels.emitters[level], self._kernels.targets[level]
+        emitter = on_cpu or gpus.emitter_of(target)
         options = CompileOptions(precision, zero_copy, weight_store=book.keep, emitter=emitter)
         executable = compile(graph, target, options)
         tensors = (*executable.input_tensors, *executable.output_tensors)
         require(all(each.pieces == 1 for each in tensors), "an input or an output is too large")
         recipes = [book.add(content) for _, content in executable.constants]
         inputs, outputs = [*self._inputs(variant)], [*self._outputs(variant, executable)]
-        executable = self._kernels.take(_without_content(executable))
+        executable, source = self._kernels.take(_without_content(executable), target, variant)
         sources = list(map(book.add_source, tables))
-        return Plan(level, executable, recipes, inputs, sources, outputs), tables
+        return Plan(executable, source, recipes, inputs, sources, outputs), tables
 
     def _inputs(self, variant: Variant) -> Iterator[PlanInput]:
         entry, positions = self._entry, variant.input_positions
@@ -163,6 +250,10 @@ class Planner:
     def _recipe_of(self, constant: Tensor) -> int | None:
         values = np.broadcast_to(np.asarray(constant.data, constant.dtype), constant.shape)
         return self._book.add(values) if values.size else None
+
+
+def _size(call: Call) -> int:
+    return sum(map(math.prod, call.shapes))
 
 
 def _without_content(executable: Executable) -> Executable:

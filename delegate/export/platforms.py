@@ -24,6 +24,13 @@ class Platform:
         return self.system == ANDROID
 
     @property
+    def gpus(self) -> tuple[str, ...]:
+        """The schedules of the GPUs that are found beside its processors."""
+        if self.architecture == "x86_64":
+            return "amd", "nvidia", "intel"
+        return ("mali", "adreno") if self.is_android else ("mali", "adreno", "v3d", "nvidia")
+
+    @property
     def processors(self) -> dict[str, Processor]:
         """A processor for each instruction level, the best first."""
         levels = [name for name, (family, _) in LEVELS.items() if family == self.architecture]

@@ -112,7 +112,9 @@ class Checker:
             for tensor, copy in copies.items():
                 runs[0][copy] = values[tensor]
                 for run in runs[1:]:
-                    run[copy] = self._perturbed(tensor, values[tensor], tolerance, is_recurrent)
+                    run[copy] = perturbed(
+                        tensor, values[tensor], tolerance, is_recurrent, self._random
+                    )
         answers = self._on_cpu(_exposed(apart), runs) if apart else []
         for node in apart:
             for x in node.outputs:
@@ -146,13 +148,13 @@ class Checker:
         self, stable: Graph, given: Values, got: Values, others: Sequence[Values]
     ) -> str | None:
         """Judges a graph's outputs by how far the CPU's own, and any `others`, lie apart."""
-        is_rounded = self._float16 or any(map(_rounds, stable.nodes))
+        is_rounded = self._float16 or any(map(rounds, stable.nodes))
         tolerance = ROUNDED_WHOLE if is_rounded else FLOAT32_WHOLE
-        perturbed = (
-            {x: self._perturbed(x, given[x], tolerance, True) for x in stable.inputs}
+        moved = (
+            {x: perturbed(x, given[x], tolerance, True, self._random) for x in stable.inputs}
             for _ in range(PERTURBED_RUNS)
         )
-        answers = [*self._on_cpu(stable, [given, *perturbed]), *others]
+        answers = [*self._on_cpu(stable, [given, *moved]), *others]
         for tensor in stable.outputs:
             excess = _excess(tensor, got[tensor], [each[tensor] for each in answers], tolerance)
             if excess > 1:
@@ -167,16 +169,19 @@ class Checker:
         with Runner(graph, self._oracle, self._exact) as runner:
             return [_answer(runner, graph, values) for values in runs]
 
-    def _perturbed(self, tensor: Tensor, value: Array, by: Tolerance, steps: bool) -> Array:
-        """With `steps`, a quantized element moves by up to one."""
-        if value.dtype.kind in "fc":
-            noise = self._random.random(value.shape, np.float32) * 2 - 1
-            with np.errstate(all="ignore"):
-                return np.asarray(value * (1 + by.perturbation * noise), value.dtype)
-        if steps and numerics.quantization_of(tensor):
-            moved = value + self._random.integers(-1, 2, value.shape, np.int32)
-            return np.asarray(np.clip(moved, *numerics.stored_limits(tensor)), value.dtype)
-        return value
+
+def perturbed(
+    tensor: Tensor, value: Array, by: Tolerance, steps: bool, random: "np.random.Generator"
+) -> Array:
+    """A value with other last digits. With `steps`, a quantized element moves by up to one."""
+    if value.dtype.kind in "fc":
+        noise = random.random(value.shape, np.float32) * 2 - 1
+        with np.errstate(all="ignore"):
+            return np.asarray(value * (1 + by.perturbation * noise), value.dtype)
+    if steps and numerics.quantization_of(tensor):
+        moved = value + random.integers(-1, 2, value.shape, np.int32)
+        return np.asarray(np.clip(moved, *numerics.stored_limits(tensor)), value.dtype)
+    return value
 
 
 def _answer(runner: Runner, graph: Graph, values: Values) -> Values:
@@ -203,7 +208,7 @@ def _exposed(nodes: Sequence[Node]) -> Graph:
 
 def _follow_stability(node: Node, walk: _Walk) -> None:
     read = [tensor for tensor in node.present_inputs if tensor.data is None]
-    is_stable = _is_continuous(node) and _has_ordinary_inputs(node, walk.values)
+    is_stable = is_continuous(node) and _has_ordinary_inputs(node, walk.values)
     if not (is_stable and walk.unstable.isdisjoint(read)):
         walk.frontier |= {x: walk.values[x] for x in read if x not in walk.unstable}
         walk.unstable.update(node.outputs)
@@ -213,19 +218,20 @@ def _is_real(tensor: Tensor) -> bool:
     return tensor.dtype.startswith(("float", "complex")) or bool(numerics.quantization_of(tensor))
 
 
-def _is_continuous(node: Node) -> bool:
+def is_continuous(node: Node) -> bool:
+    """Whether a small change to its inputs makes only a small one to its outputs."""
     if node.bodies:
         inner = (each for body in node.bodies for each in body.nodes)
-        return not may_never_end(Graph((node,), (), ())) and all(map(_is_continuous, inner))
+        return not may_never_end(Graph((node,), (), ())) and all(map(is_continuous, inner))
     decides = any(map(_is_real, node.present_inputs)) and not all(map(_is_real, node.outputs))
     return not decides and node.op not in DISCONTINUOUS_OPS
 
 
-def _rounds(node: Node) -> bool:
+def rounds(node: Node) -> bool:
     """Whether it keeps so few digits that a result may fall on either side of a step."""
     coarse = any(numerics.quantization_of(x) or x.dtype == "float16" for x in node.outputs)
     inner = (each for body in node.bodies for each in body.nodes)
-    return coarse or node.op == "FAKE_QUANT" or any(map(_rounds, inner))
+    return coarse or node.op == "FAKE_QUANT" or any(map(rounds, inner))
 
 
 def _has_ordinary_inputs(node: Node, values: Values) -> bool:

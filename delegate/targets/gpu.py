@@ -18,6 +18,8 @@ LLVMPIPE_LOOP_ITERATIONS = 65_000
 # An estimate of a tenth of a second's work on the slowest GPUs: 0.4 GFLOP of a float product.
 MOST_EFFORT = 50_000_000
 DISCRETE_SPEEDUP = 16
+# The names of discrete GPUs, for OpenGL, which cannot say.
+DISCRETE = r"GeForce|Quadro|RTX|Tesla|NVIDIA [A-Z][A-Z]*\d|Radeon (RX|Pro|VII)|Arc\S* [AB]\d"
 
 
 # Other packages' backends have this one, so it asks for nothing beyond independent threads.

@@ -19,7 +19,7 @@ from delegate.graph import Array
 from delegate.process import interrupts
 from delegate.progress import counted
 from delegate.report import DeviceKind
-from delegate.targets.gpu import target_of
+from delegate.targets.gpu import DISCRETE, target_of
 from delegate.targets.quirks import quirks_of
 from delegate.targets.target import MAX_BUFFER_BYTES, GpuApi, Limits
 
@@ -32,9 +32,6 @@ MAJOR_VERSION, MINOR_VERSION, EXTENSION_COUNT = 0x821B, 0x821C, 0x821D
 MAX_STORAGE_BLOCKS, MAX_STORAGE_BINDINGS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x0200
 STAGING = -1  # in place of a buffer's number
-DISCRETE = re.compile(
-    r"GeForce|Quadro|RTX|Tesla|NVIDIA [A-Z]+\d|Radeon (RX|Pro|VII)|Arc\S* [AB]\d"
-)  # OpenGL cannot say
 
 
 def find_devices() -> list[Device]:
@@ -105,7 +102,7 @@ class OpenGlDevice(KernelDevice):
         self._take_reset, self._reset = _reset_query(self.embedded), 0
         get_string = egl.function("glGetString", c_char_p, c_uint)
         name, version = (get_string(key).decode(errors="replace") for key in (RENDERER, VERSION))
-        kind = DeviceKind.DISCRETE_GPU if DISCRETE.search(name) else DeviceKind.INTEGRATED_GPU
+        kind = DeviceKind.DISCRETE_GPU if re.search(DISCRETE, name) else DeviceKind.INTEGRATED_GPU
         super().__init__(describe(GpuBackend.OPENGL, name, version, kind))
         self.quirks = quirks_of(name, version)
         limits = Limits(

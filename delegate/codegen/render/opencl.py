@@ -53,10 +53,22 @@ def render_program(kernels: Sequence[Kernel]) -> tuple[str, list[int]]:
 
     `kernel<number>` takes a buffer and a byte offset for each binding, then the integer arguments.
     """
-    texts, numbers = render_distinct(kernels, lambda k: _Renderer(k).function())
-    prelude = PRELUDE + HALVES * any("  half" in text for text in texts)
-    prelude += DOT_PRODUCTS * any("DOT4_" in text for text in texts)
-    return prelude + "\n".join(x.replace("_NUMBER", str(i)) for i, x in enumerate(texts)), numbers
+    texts, numbers = render_functions(kernels)
+    return prelude_for(texts) + "\n".join(numbered(x, at) for at, x in enumerate(texts)), numbers
+
+
+def render_functions(kernels: Sequence[Kernel]) -> tuple[list[str], list[int]]:
+    """The different functions, yet to be `numbered`, and which of them each kernel has."""
+    return render_distinct(kernels, lambda k: _Renderer(k).function())
+
+
+def numbered(function: str, number: int) -> str:
+    return function.replace("_NUMBER", str(number))
+
+
+def prelude_for(functions: Sequence[str]) -> str:
+    prelude = PRELUDE + HALVES * any("  half" in text for text in functions)
+    return prelude + DOT_PRODUCTS * any("DOT4_" in text for text in functions)
 
 
 def _space(binding: Binding) -> str:

@@ -1,7 +1,6 @@
 #include "delegate.h"
 
 #include "claim.h"
-#include "digest.h"
 #include "identity.h"
 #include "levels.h"
 #include "lock.h"
@@ -18,9 +17,9 @@ typedef struct Tied {
 typedef struct {
   HostDelegate host;
   Options options;
+  Selector* selector;
   Problem failure;
   _Atomic int64_t users;
-  _Atomic Digest last_line;
   Lock lock;
   Tied* tied;
 } Delegate;
@@ -229,36 +228,27 @@ static bool might_take(const Siblings* siblings) {
   return false;
 }
 
-// A resize may offer the subgraph again, which is no news.
-static void announce(Offer* offer, const char* line) {
-  Digest digest = (uintptr_t)offer->siblings.own;
-  digest_bytes(&digest, line, strlen(line));
-  if (atomic_exchange(&offer->delegate->last_line, digest) != digest) log_line("%s", line);
-}
-
 static Status apply(HostContext* context, HostDelegate* delegate) {
   Delegate* self = delegate->data;
-  if (self->failure.text[0]) return report(context, &self->failure);
+  if (!self->selector) return report(context, &self->failure);
   Offer offer = {.delegate = self, .siblings = siblings_of(context)};
   bool is_main = offer.siblings.own_index == 0;
   if (!is_main && !might_take(&offer.siblings)) return STATUS_OK;
   offer.settings = (Settings){
       .threads = self->options.threads ? self->options.threads : context->recommended_num_threads,
-      .float16 = self->options.precision_loss_allowed,
+      .selector = self->selector,
       .variables = earlier_variables(&offer)};
-  int64_t count = 0;
-  bool accepts = consider(&offer, &count);
+  bool accepts = consider(&offer, &offer.settings.nodes);
   // Once the variables are ours, the interpreter's own kernels would miss their values.
   bool is_done = accepts ? !offer.nodes->size || take_nodes(&offer) : !offer.settings.variables;
   free(offer.nodes);
   if (!is_done) return report(context, &offer.problem);
-  Problem line;
-  if (accepts) {
-    describe_placement(&line, offer.model, count, offer.settings.level);
-  } else {
-    fail(&line, "taking no nodes%s, as %s", is_main ? "" : " of a signature", offer.problem.text);
+  if (accepts && !offer.settings.nodes) {
+    say(self->selector, "0 of %d nodes", (int)offer.model->node_count);
+  } else if (!accepts && (is_main || offer.subgraph)) {
+    const char* part = is_main ? "" : " of a signature";
+    say(self->selector, "taking no nodes%s, as %s", part, offer.problem.text);
   }
-  if (is_main || (!accepts && offer.subgraph)) announce(&offer, line.text);
   return STATUS_OK;
 }
 
@@ -272,14 +262,25 @@ HostDelegate* new_delegate(const Options* options, const Problem* failure) {
   self->options = *options;
   self->users = 1;
   if (failure) self->failure = *failure;
+  if (!failure) self->selector = new_selector(options, &self->failure);
   return &self->host;
 }
 
 void release_delegate(HostDelegate* delegate) {
   Delegate* self = delegate ? delegate->data : NULL;
-  if (self && --self->users == 0) free(self);
+  if (!self || --self->users) return;
+  free_selector(self->selector);
+  free(self);
 }
 
 const Options* options_of(const HostDelegate* delegate) {
   return delegate && delegate->prepare == apply ? &((Delegate*)delegate->data)->options : NULL;
+}
+
+Selector* selector_of(const HostDelegate* delegate) {
+  return ((const Delegate*)delegate->data)->selector;
+}
+
+const char* failure_of(const HostDelegate* delegate) {
+  return selector_of(delegate) ? NULL : ((const Delegate*)delegate->data)->failure.text;
 }

@@ -101,3 +101,18 @@ typedef struct {
 static inline const Properties* properties_of(const Executable* executable) {
   return ROWS(Properties, executable, executable->program);
 }
+
+static inline bool has_dtype(const Executable* executable, const TensorInfo* tensor,
+                             const char* name) {
+  return tensor->dtype.nbytes == (int64_t)strlen(name) &&
+         !memcmp(ROWS(char, executable, tensor->dtype), name, strlen(name));
+}
+
+// The repeat that starts at a step, or else null, with `end` lowered to where the next starts.
+static inline const Repeat* repeat_at(const Executable* executable, int64_t step, int64_t* end) {
+  FOR_EACH(Repeat, repeat, executable, executable->repeats) {
+    if (repeat->first == step) return *end = repeat->end, repeat;
+    if (repeat->first > step && repeat->first < *end) *end = repeat->first;
+  }
+  return NULL;
+}

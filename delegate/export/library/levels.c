@@ -69,8 +69,6 @@ bool choose_level(int64_t* level, Problem* problem) {
   return fail(problem, "this processor lacks %s, the lowest level that the library has", name);
 }
 
-void describe_placement(Problem* line, const Model* model, int64_t nodes, int64_t level) {
-  fail(line, "%d of %d nodes", (int)nodes, (int)model->node_count);
-  const char* name = TEXT_OF(LISTED(Level, MANIFEST->levels)[level].name);
-  if (nodes) elaborate(line, " on %s (%s)", PROCESSOR, name);
+void describe_processor(Problem* name, int64_t level) {
+  fail(name, "%s (%s)", PROCESSOR, TEXT_OF(LISTED(Level, MANIFEST->levels)[level].name));
 }

@@ -7,5 +7,5 @@
 // Gives the level's number in the manifest, or fails if the processor lacks even the lowest.
 bool choose_level(int64_t* level, Problem* problem);
 
-// Writes the log's line for a model of which so many nodes run at a level.
-void describe_placement(Problem* line, const Model* model, int64_t nodes, int64_t level);
+// Writes the name by which the log knows the processor at a level.
+void describe_processor(Problem* name, int64_t level);

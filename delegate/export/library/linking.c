@@ -4,11 +4,6 @@ static const int32_t NEVER_SET = 0;  // stands for a status word
 
 static void* new_array(int64_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
-static bool has_dtype(const Executable* executable, const TensorInfo* tensor, const char* name) {
-  return tensor->dtype.nbytes == (int64_t)strlen(name) &&
-         !memcmp(ROWS(char, executable, tensor->dtype), name, strlen(name));
-}
-
 // Says how each input and output travels. Only the first in a zero-copy buffer can be that buffer.
 static void choose_transfers(Linked* self, const Executable* executable) {
   const Call* call = &self->call;
@@ -33,15 +28,6 @@ static void choose_transfers(Linked* self, const Executable* executable) {
     binding->finite =
         output >= 0 && properties->float16 && has_dtype(executable, tensor, "float32");
   }
-}
-
-// The repeat that starts at a step, or else null, with `end` lowered to where the next starts.
-static const Repeat* repeat_at(const Executable* executable, int64_t step, int64_t* end) {
-  FOR_EACH(Repeat, repeat, executable, executable->repeats) {
-    if (repeat->first == step) return *end = repeat->end, repeat;
-    if (repeat->first > step && repeat->first < *end) *end = repeat->first;
-  }
-  return NULL;
 }
 
 bool open_linked(Linked* self, const Executable* executable) {

@@ -1,4 +1,4 @@
-// A lock for the moments in which the library's shared lists change.
+// A lock for the moments in which the library's shared lists change, and a wait for a semaphore.
 #pragma once
 
 #include <stdatomic.h>
@@ -14,3 +14,7 @@ static inline void lock(Lock* self) {
 }
 
 static inline void unlock(Lock* self) { atomic_store(self, 0); }
+
+static inline void wait_for(sem_t* semaphore) {
+  while (sem_wait(semaphore)) continue;  // a signal ends the wait early
+}

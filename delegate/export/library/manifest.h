@@ -6,10 +6,11 @@
 #include "executable.h"
 
 typedef struct {
-  Span levels;         // a Level each, the best first
+  Span levels;         // a Level each, the best first. A GPU's levels are numbered after them.
   Span models;         // a Model each
   Span option_fields;  // an OptionField each, in the order of their ops
   int64_t float16;     // whether there are plans in float16
+  Span gpu_tables;     // one GpuTables
 } Manifest;
 
 typedef struct {
@@ -73,13 +74,14 @@ typedef struct {
   Span folded_nodes;    // of other partitions, which the interpreter needs if this one is left
   int64_t work;         // how many of its nodes have any at run time
   int64_t inner_nodes;  // how many the subgraphs that they run have
-  int64_t is_quantized, rounds_inputs;
+  int64_t is_quantized, rounds_inputs, pays_for_copies;
   // Whether a shape arrives as data, and whether a loop decides an output's.
   int64_t needs_values, has_late_outputs;
   Span calls;  // the subgraphs whose first values are due before it runs
   Span ports;  // a Port for each input, and then each output
   int64_t input_count;
   Span plans;   // a Plan each, the most special first
+  Span trials;  // a Trial each, if there are plans for GPUs
   Span shapes;  // the text that says which were exported
 } Partition;
 
@@ -89,12 +91,17 @@ typedef struct {
 } Port;
 
 typedef struct {
-  int64_t level;
-  Span executable;  // its functions are numbered as in `kernels`, and it has no constants' content
-  Span recipes;     // for each of the executable's constants
-  Span inputs;      // a PlanInput for each of the partition's
-  Span tables;      // the source of each further input that the executable has
-  Span outputs;     // a PlanOutput for each of the partition's
+  int64_t level, float16;
+  int64_t trial, slot;  // the second is a digest that names its files in the cache
+  // It has no code and no constants' content. The processor's has functions that are numbered as
+  // in `kernels`. A GPU's is deflated, and `functions` has the number of each one's text.
+  Span executable;
+  int64_t executable_bytes, prelude, source_digest;
+  Span functions;
+  Span recipes;  // for each of the executable's constants
+  Span inputs;   // a PlanInput for each of the partition's
+  Span tables;   // the source of each further input that the executable has
+  Span outputs;  // a PlanOutput for each of the partition's
 } Plan;
 
 typedef struct {
@@ -112,6 +119,31 @@ typedef struct {
   int64_t recipe;    // of that constant, or NONE if it is empty
   Span shape;        // in registers, if the executable is resizable
 } PlanOutput;
+
+// A call on which a GPU is compared with the CPU, and timed.
+typedef struct {
+  int64_t work;        // in operations
+  int64_t has_inputs;  // if none could be made up, the first call's are used
+  Span inputs;         // a TrialInput for each of the partition's
+  Span outputs;        // a TrialOutput for each of the partition's
+} Trial;
+
+typedef struct {
+  Span shape;   // ints
+  Span values;  // if they decide a shape
+  // Otherwise it has random numbers of `unit` bytes each: one of `count`, from `low` up.
+  int64_t nbytes, unit, low, count;
+} TrialInput;
+
+typedef enum { FLOATING, SIGNED, UNSIGNED } NumberKind;
+enum { WHOLE_SHARE = 1 << 20 };
+
+typedef struct {
+  int64_t kind, unit, zero_point;
+  int64_t step;  // by which each number may be off
+  int64_t is_continuous;
+  int64_t shares[2];  // of its norm, by which it may be off in float32 and in float16, or NONE
+} TrialOutput;
 
 typedef struct {
   int64_t index, type, itemsize;

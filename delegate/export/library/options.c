@@ -49,7 +49,6 @@ static const Word PREFERENCES[] = {{"fast_single_answer", 0},
                                    {NULL, 0},
                                    {"fast_single_answer, sustained_speed or balanced", 0}};
 static const Word NO_WORDS[] = {{NULL, 0}, {"an integer in its range", 0}};
-static const Word THE_CPU[] = {{"cpu", 0}, {NULL, 0}, {"0 or cpu, the library's one device", 0}};
 static const Word OFF[] = {{"false", 0},
                            {"no", 0},
                            {"off", 0},
@@ -60,12 +59,12 @@ static const Word OFF[] = {{"false", 0},
 
 static const struct {
   const char* name;
-  const Word* words;  // or null for any text, which is not used
+  const Word* words;  // or null for any text
   int64_t low, high;  // of a number
   bool is_optional;
 } KEYS[KEY_COUNT] = {
     [BACKEND] = {"backend", BACKENDS, UNSET, ROCM, false},
-    [DEVICE] = {"device", THE_CPU, 0, 0, true},
+    [DEVICE] = {"device", NULL, 0, 0, true},
     [PRECISION_LOSS] = {"precision_loss_allowed", TRUTHS, 0, 1, false},
     [QUANTIZED_MODELS] = {"quantized_models_allowed", TRUTHS, 0, 1, false},
     [DYNAMIC_QUANTIZATION] = {"dynamic_quantization_allowed", TRUTHS, 0, 1, false},
@@ -88,6 +87,7 @@ static const struct {
 typedef struct {
   bool is_given[KEY_COUNT];
   int64_t values[KEY_COUNT];
+  const char* texts[KEY_COUNT];
 } Entries;
 
 Options default_options(void) {
@@ -111,6 +111,7 @@ static bool read_value(Entries* entries, Key key, const char* given, Problem* pr
   // Python's load_delegate passes each value through str(), so None arrives as "None".
   bool is_absent = KEYS[key].is_optional && (!length || is_word(text, length, "none"));
   const Word* word = KEYS[key].words;
+  if (!is_absent) entries->texts[key] = given;
   if (is_absent || !word) return true;
   entries->is_given[key] = true;
   for (; word->text; word++) {
@@ -168,6 +169,25 @@ static bool translate_stock_keys(Entries* entries, Problem* problem) {
          (meant.backend == UNSET || imply(entries, STOCK_FLAGS, BACKEND, meant.backend, problem));
 }
 
+static bool copy_text(char* target, size_t room, Key key, const char* text, Problem* problem) {
+  return (size_t)snprintf(target, room, "%s", text ? text : "") < room ||
+         fail(problem, "option %s is longer than %d bytes", KEYS[key].name, (int)room - 1);
+}
+
+static bool set_device(Options* options, const char* text, Problem* problem) {
+  char* device = options->device;
+  while (text && is_space(*text)) text++;
+  if (!copy_text(device, sizeof options->device, DEVICE, text, problem)) return false;
+  for (size_t end = strlen(device); end && is_space(device[end - 1]);) device[--end] = 0;
+  return true;
+}
+
+bool set_serialization(Options* options, const char* folder, const char* token, Problem* problem) {
+  if (token) digest_bytes(&options->model_token, token, strlen(token));
+  return copy_text(options->serialization_dir, sizeof options->serialization_dir, SERIALIZATION_DIR,
+                   folder, problem);
+}
+
 bool parse_options(Options* options, const char* const* keys, const char* const* values,
                    size_t count, Problem* problem) {
   Entries entries = {0};
@@ -190,12 +210,22 @@ bool parse_options(Options* options, const char* const* keys, const char* const*
       .min_nodes_per_partition = value_or(&entries, MIN_NODES, 0),
       .threads = threads > 0 ? (int)threads : 0,
   };
+  const char* folder = value_or(&entries, CACHE, true) ? entries.texts[SERIALIZATION_DIR] : NULL;
+  return set_device(options, entries.texts[DEVICE], problem) &&
+         set_serialization(options, folder, entries.texts[MODEL_TOKEN], problem);
+}
+
+bool apply_environment(Options* options, Problem* problem) {
+  const char* named = getenv("DELEGATE_BACKEND");
+  Entries entries = {0};
+  Problem cause;
+  while (named && is_space(*named)) named++;
+  if (!named || !*named || (options->backend != UNSET && options->backend != AUTO)) return true;
+  if (!read_value(&entries, BACKEND, named, &cause)) {
+    return fail(problem, "DELEGATE_BACKEND: %s", cause.text);
+  }
+  options->backend = (Backend)entries.values[BACKEND];
   return true;
 }
 
-bool check_backend(const Options* options, Problem* problem) {
-  Backend backend = options->backend;
-  return backend == UNSET || backend == AUTO || backend == CPU ||
-         fail(problem, "the %s backend is not available: the library has only the CPU's kernels",
-              BACKENDS[backend].text);
-}
+const char* backend_name(Backend backend) { return BACKENDS[backend].text; }

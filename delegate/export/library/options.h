@@ -1,6 +1,7 @@
 // A delegate's options, and how they are read from the keys of Options.from_dict.
 #pragma once
 
+#include "digest.h"
 #include "problem.h"
 
 typedef enum { UNSET, OPENCL, OPENGL, CPU, AUTO, VULKAN, CUDA, ROCM } Backend;
@@ -10,6 +11,9 @@ typedef struct {
   bool precision_loss_allowed, quantized_models_allowed, dynamic_quantization_allowed;
   int64_t max_delegated_partitions, min_nodes_per_partition;
   int threads;  // zero for the interpreter's number
+  // Each text is empty if it was not given.
+  char device[128], serialization_dir[1024];
+  Digest model_token;
 } Options;
 
 // The stock GPU delegate's settings, which say the same in other words.
@@ -25,5 +29,9 @@ bool parse_options(Options* options, const char* const* keys, const char* const*
                    size_t count, Problem* problem);
 bool apply_stock_settings(Options* options, const StockSettings* stock, Problem* problem);
 
-// Fails if the options force a backend that the library lacks.
-bool check_backend(const Options* options, Problem* problem);
+// Either text may be null.
+bool set_serialization(Options* options, const char* folder, const char* token, Problem* problem);
+// Lets DELEGATE_BACKEND replace UNSET or AUTO.
+bool apply_environment(Options* options, Problem* problem);
+
+const char* backend_name(Backend backend);

@@ -22,10 +22,6 @@ struct Pools {
 static Lock pools_lock;
 static Pools* all_pools;
 
-static void wait_for(sem_t* semaphore) {
-  while (sem_wait(semaphore)) continue;  // a signal ends the wait early
-}
-
 // A helper sleeps often, so Linux would take it for light work and leave it on a little core.
 static void* run_helper(void* argument) {
   Helper* helper = argument;

@@ -18,29 +18,27 @@ void elaborate(Problem* problem, const char* format, ...) {
   va_end(arguments);
 }
 
-// Returns whether there is such a log. An app's stderr goes nowhere.
-static bool write_to_logcat(const char* text) {
+// An app's stderr goes nowhere.
+static void write_to_logcat(const char* text) {
 #ifdef __ANDROID__
   enum { ANDROID_LOG_INFO = 4 };
   void* library = dlopen("liblog.so", RTLD_NOW);
-  if (!library) return false;
+  if (!library) return;
   int (*write_log)(int, const char*, const char*) = dlsym(library, "__android_log_write");
   if (write_log) write_log(ANDROID_LOG_INFO, "delegate", text);
   dlclose(library);
-  return write_log != NULL;
 #else
   (void)text;
-  return false;
 #endif
 }
 
 void log_line(const char* format, ...) {
-  char text[sizeof(Problem) + 64], line[sizeof text + 16];
+  char text[2 * sizeof(Problem)], line[sizeof text + 16];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  if (write_to_logcat(text)) return;
+  write_to_logcat(text);
   // In one piece, as processes share stderr. A daemon may have closed it, which is no error.
   snprintf(line, sizeof line, "delegate: %s\n", text);
   write(STDERR_FILENO, line, strlen(line));

@@ -13,5 +13,5 @@ bool out_of_memory(Problem* problem);
 // Adds to the problem's text, as far as there is room.
 void elaborate(Problem* problem, const char* format, ...) PRINTF_LIKE(2, 3);
 
-// Writes one line to Android's log, or else to stderr.
+// Writes one line to stderr, and on Android to its log too.
 void log_line(const char* format, ...) PRINTF_LIKE(1, 2);

@@ -1,15 +1,11 @@
 #include "program.h"
 
-static const Executable* executable_of(const Program* self) { return self->sizing.executable; }
-
-static bool grows(const Program* self) { return executable_of(self)->assignments.nbytes > 0; }
-
-Program* new_program(const Plan* plan, const ModelData* data, Pools* pools) {
-  const Executable* executable = LISTED(Executable, plan->executable);
+Program* new_program(const Plan* plan, const Executable* executable, const ModelData* data,
+                     const Engine* engine, void* device) {
   int64_t count = COUNT(TensorInfo, executable->input_tensors);
   Program* self = malloc(sizeof *self);
   if (!self) return NULL;
-  *self = (Program){.plan = plan, .data = data, .pools = pools};
+  *self = (Program){.plan = plan, .data = data, .engine = engine, .device = device};
   self->inputs = calloc((size_t)count + 1, sizeof(Input));
   if (!open_sizing(&self->sizing, executable) || !self->inputs) {
     free_program(self);
@@ -21,21 +17,20 @@ Program* new_program(const Plan* plan, const ModelData* data, Pools* pools) {
   return self;
 }
 
-static void unload(Program* self) {
+void unload_program(Program* self) {
   for (int64_t at = 0; self->constants && at < COUNT(PlanOutput, self->plan->outputs); at++) {
     release_weights(self->constants[at]);
   }
   free(self->constants);
+  if (self->loaded) self->engine->unload(self);
   self->constants = NULL;
-  close_buffers(&self->buffers);
-  close_linked(&self->linked);
-  self->buffers = (Buffers){0};
-  self->linked = (Linked){0};
+  self->loaded = NULL;
+  self->is_fitted = false;
 }
 
 void free_program(Program* self) {
   if (!self) return;
-  unload(self);
+  unload_program(self);
   close_sizing(&self->sizing);
   free(self->inputs);
   free(self);
@@ -65,24 +60,8 @@ bool size_program(Program* self, const Input* inputs) {
     if (!is_within_bounds(wanted, input++)) return false;
   }
   take_inputs(self, inputs);
-  self->is_linked &= !self->sizing.registers;
+  self->is_fitted &= !self->sizing.registers;
   return start_sizing(&self->sizing, self->inputs);
-}
-
-static void link_program(Program* self) {
-  link_sizes(&self->linked, &self->sizing, self->buffers.bases, worker_count(self->pools));
-}
-
-// Does what comes between two blocks, or after the last, and returns whether to stop.
-static int64_t follow_block(void* follower, int64_t ended, int64_t following) {
-  Program* self = follower;
-  if (self->is_cancelled && *self->is_cancelled) return true;
-  if (grows(self) && assign_states(&self->sizing, ended)) {
-    self->is_linked = false;  // for the next call
-    if ((self->is_cramped = make_room(&self->sizing))) return true;
-    link_program(self);
-  }
-  return self->is_refused = !admits_block(&self->sizing, following);
 }
 
 static bool pack_constant_outputs(Program* self) {
@@ -99,40 +78,26 @@ static bool pack_constant_outputs(Program* self) {
 }
 
 bool load_program(Program* self, Problem* problem) {
-  if (!self->is_loaded) {
-    self->is_loaded = open_buffers(&self->buffers, self->plan, self->data) &&
-                      open_linked(&self->linked, executable_of(self)) &&
-                      pack_constant_outputs(self);
-    if (!self->is_loaded) {
-      unload(self);
-      return out_of_memory(problem);
-    }
-    self->linked.call.follow = follow_block;
-    self->linked.call.follower = self;
-  }
-  if (self->is_linked) return true;
-  if (!fit_buffers(&self->buffers, &self->sizing)) {
-    empty_rooms(&self->sizing);
+  if (self->is_fitted) return true;
+  if (!self->constants && !pack_constant_outputs(self)) {
+    unload_program(self);
     return out_of_memory(problem);
   }
-  link_program(self);
-  return self->is_linked = true;
+  if (!(self->is_fitted = self->engine->load(self, problem))) empty_rooms(&self->sizing);
+  return self->is_fitted;
 }
 
-static void bind_outputs(Program* self, void* const* outputs) {
-  int64_t at = 0;
-  EACH(PlanOutput, output, self->plan->outputs) {
-    if (output->position != NONE) {
-      self->linked.call.outputs[output->position].external = outputs ? outputs[at] : NULL;
-    }
-    at++;
+bool follow_block(Program* self, int64_t ended, int64_t following) {
+  if (self->is_cancelled && *self->is_cancelled) return true;
+  if (assign_states(&self->sizing, ended)) {
+    self->is_fitted = false;  // for the next call
+    if ((self->is_cramped = make_room(&self->sizing))) return true;
   }
+  return self->is_refused = !admits_block(&self->sizing, following);
 }
 
-// Says why a call has stopped short.
-static Outcome verdict(Program* self, Problem* problem) {
-  const Executable* executable = executable_of(self);
-  const int32_t* status = self->linked.status;
+Outcome outcome_of(const Program* self, const int32_t* status, Problem* problem) {
+  const Executable* executable = self->sizing.executable;
   if (self->is_cancelled && *self->is_cancelled) return CANCELLED;
   // These come first, as float16's damage may be what caused an error.
   FOR_EACH(RangeFlags, range, executable, executable->range_flags) {
@@ -144,39 +109,27 @@ static Outcome verdict(Program* self, Problem* problem) {
     fail(problem, "%.*s", (int)error->text.nbytes, ROWS(char, executable, error->text));
     return FAILED;
   }
-  if (!self->is_refused) return FELL_SHORT;  // an output is not finite
+  if (!self->is_refused) return ANSWERED;
   fail(problem, "a loop has reached shapes that its kernels cannot take");
   return FAILED;
 }
 
 Outcome run_program(Program* self, const Input* inputs, void* const* outputs,
                     const _Atomic bool* is_cancelled, Problem* problem) {
-  Call* call = &self->linked.call;
+  Outcome outcome;
   take_inputs(self, inputs);
   self->is_cancelled = is_cancelled;
   do {  // it starts again whenever a tensor outgrows its room
     self->is_cramped = false;
-    if (!self->is_linked && !start_sizing(&self->sizing, self->inputs)) {
+    if (!self->is_fitted && !start_sizing(&self->sizing, self->inputs)) {
       fail(problem, "a loop has grown a tensor past the largest size that we can hold");
       return FAILED;
     }
-    if (!load_program(self, problem)) return FAILED;
-    for (int64_t at = 0; at < call->input_count; at++) {
-      call->inputs[at].external = self->inputs[at].data;
-    }
-    bind_outputs(self, outputs);
-    memset(self->linked.status, 0, (size_t)self->linked.status_bytes);
-    bool may_share = self->linked.shares_work || (grows(self) && worker_count(self->pools) > 1);
-    call->pools = may_share ? pools_for_call(self->pools) : NULL;
+    if (!load_program(self, problem)) return DEVICE_FAILED;
     self->is_refused = !admits_block(&self->sizing, 0);
-    if (!self->is_refused && !run_call(call)) return ANSWERED;
+    outcome = self->engine->run(self, outputs, problem);
   } while (self->is_cramped);
-  return verdict(self, problem);
+  return outcome;
 }
 
-void fetch_outputs(Program* self, void* const* outputs) {
-  bind_outputs(self, outputs);
-  Call copy_out = {.outputs = self->linked.call.outputs,
-                   .output_count = self->linked.call.output_count};
-  run_call(&copy_out);
-}
+void fetch_outputs(Program* self, void* const* outputs) { self->engine->fetch(self, outputs); }

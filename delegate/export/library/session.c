@@ -1,14 +1,13 @@
 #include "session.h"
 
-#include "program.h"
+#include "buffers.h"
 
 struct Session {
   ModelData data;
   const Partition* partition;
   Settings settings;
-  Pools* pools;
-  Program** programs;  // one for each plan, made when it is first tried
-  Program* current;    // the one that is sized for the inputs, if any
+  Placement* placement;
+  Program* current;  // the one that is sized for the inputs, if any
   Input* inputs;
   int* lengths;  // for each input that is a variable, its one extent
   void** outputs;
@@ -32,12 +31,11 @@ Session* new_session(const ModelData* data, const Partition* partition, const Se
   *self = (Session){.data = {data->model, calloc(sources + 1, sizeof(uint8_t*))},
                     .partition = partition,
                     .settings = *settings,
-                    .pools = share_pools(settings->threads),
-                    .programs = calloc((size_t)COUNT(Plan, partition->plans), sizeof(Program*)),
                     .inputs = calloc(ports, sizeof(Input)),
                     .lengths = calloc(ports, sizeof(int)),
                     .outputs = calloc(ports, sizeof(void*))};
-  if (!self->data.sources || !self->pools || !self->programs || !self->inputs || !self->lengths ||
+  self->placement = new_placement(&self->data, partition, &self->settings);
+  if (!self->data.sources || !self->placement || !self->inputs || !self->lengths ||
       !self->outputs) {
     free_session(self);
     return NULL;
@@ -48,12 +46,8 @@ Session* new_session(const ModelData* data, const Partition* partition, const Se
 
 void free_session(Session* self) {
   if (!self) return;
-  for (int64_t at = 0; self->programs && at < COUNT(Plan, self->partition->plans); at++) {
-    free_program(self->programs[at]);
-  }
-  release_pools(self->pools);
+  free_placement(self->placement);
   free(self->data.sources);
-  free(self->programs);
   free(self->inputs);
   free(self->lengths);
   free(self->outputs);
@@ -90,35 +84,9 @@ static bool read_inputs(Session* self, HostContext* context, bool runs, Problem*
   return true;
 }
 
-static bool refuse_shapes(const Session* self, Problem* problem) {
-  fail(problem, "the library was not exported for the shapes");
-  for (int64_t at = 0; at < self->partition->input_count; at++) {
-    if (input_ports(self)[at].variable != NONE) continue;
-    elaborate(problem, " [");
-    for (int axis = 0; axis < self->inputs[at].rank; axis++) {
-      elaborate(problem, "%s%d", axis ? "," : "", self->inputs[at].extents[axis]);
-    }
-    elaborate(problem, "]");
-  }
-  elaborate(problem, "; %s", TEXT_OF(self->partition->shapes));
-  return false;
-}
-
-// Makes the first plan that takes the inputs the current one. Those in float16 are listed first.
-static bool choose_plan(Session* self, Problem* problem) {
-  self->current = NULL;
-  for (int64_t at = 0; at < COUNT(Plan, self->partition->plans); at++) {
-    const Plan* plan = LISTED(Plan, self->partition->plans) + at;
-    bool is_float16 = properties_of(LISTED(Executable, plan->executable))->float16;
-    if (plan->level != self->settings.level || (is_float16 && !self->settings.float16)) continue;
-    if (!self->programs[at]) self->programs[at] = new_program(plan, &self->data, self->pools);
-    if (!self->programs[at]) return out_of_memory(problem);
-    if (!size_program(self->programs[at], self->inputs)) continue;
-    if (!load_program(self->programs[at], problem)) return false;
-    self->current = self->programs[at];
-    return true;
-  }
-  return refuse_shapes(self, problem);
+static bool choose_plan(Session* self, bool has_data, Problem* problem) {
+  self->current = place(self->placement, self->inputs, has_data, problem);
+  return self->current != NULL;
 }
 
 // Gives an output the shape that the current plan says. A dynamic one gets its memory that way.
@@ -163,7 +131,7 @@ bool prepare_session(Session* self, HostContext* context, Problem* problem) {
     tensor->data = NULL;
   }
   if (self->partition->needs_values) return true;
-  return read_inputs(self, context, false, problem) && choose_plan(self, problem) &&
+  return read_inputs(self, context, false, problem) && choose_plan(self, false, problem) &&
          (is_dynamic(self) || resize_outputs(self, context, problem));
 }
 
@@ -201,32 +169,20 @@ static Outcome run_current(Session* self, HostContext* context, Problem* problem
   return ANSWERED;
 }
 
-// With no compiler at hand, all of the partition has to change, and not just the damaged tensors.
-static bool give_up_float16(Session* self, Problem* problem) {
-  log_line("float16 fell short; keeping tensors in float32: all");
-  self->settings.float16 = false;
-  for (int64_t at = 0; at < COUNT(Plan, self->partition->plans); at++) {
-    Program* program = self->programs[at];
-    if (!program || !properties_of(program->sizing.executable)->float16) continue;
-    free_program(program);
-    self->programs[at] = NULL;
-  }
-  return choose_plan(self, problem);
-}
-
 // Variables change last, so a failure leaves them as they were, and a second try is safe.
 static Outcome invoke(Session* self, HostContext* context, Problem* problem) {
   Variables* variables = self->settings.variables;
   if (!read_inputs(self, context, true, problem)) return FAILED;
   if (variables && !ready_variables(variables, &self->data, self->partition, problem))
     return FAILED;
-  if ((self->partition->needs_values || !self->current) && !choose_plan(self, problem)) {
-    return FAILED;
-  }
-  Outcome outcome = run_current(self, context, problem);
-  if (outcome == FELL_SHORT) {
-    outcome = give_up_float16(self, problem) ? run_current(self, context, problem) : FAILED;
-  }
+  bool is_placed = !self->partition->needs_values && self->current && !is_waiting(self->placement);
+  Outcome outcome;
+  do {
+    if (!is_placed && !choose_plan(self, true, problem)) return FAILED;
+    outcome = run_current(self, context, problem);
+    is_placed = false;
+  } while (note_outcome(self->placement, self->current, outcome, problem));
+  if (outcome == DEVICE_FAILED) self->current = NULL;
   if (variables && outcome == ANSWERED) note_assignments(variables, self->partition);
   return outcome;
 }

@@ -1,16 +1,8 @@
 // A session runs one partition on a host's tensors, with the plan that suits their shapes.
 #pragma once
 
+#include "placement.h"
 #include "tflite.h"
-#include "variables.h"
-
-typedef struct {
-  int64_t level;
-  int threads;
-  bool float16;
-  Variables* variables;              // null if the model has none of ours
-  const _Atomic bool* is_cancelled;  // null, or a flag that stops a loop
-} Settings;
 
 typedef struct Session Session;
 

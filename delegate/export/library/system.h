@@ -29,17 +29,21 @@ void* memset(void* target, int byte, size_t size);
 int memcmp(const void* a, const void* b, size_t size);
 size_t strlen(const char* text);
 int strcmp(const char* a, const char* b);
+int strcasecmp(const char* a, const char* b);
 int strncasecmp(const char* a, const char* b, size_t size);
 char* strchr(const char* text, int character);
 char* strrchr(const char* text, int character);
 char* strstr(const char* text, const char* part);
+char* strcasestr(const char* text, const char* part);
 
 // <stdio.h>
 int snprintf(char* text, size_t size, const char* format, ...) PRINTF_LIKE(3, 4);
 int vsnprintf(char* text, size_t size, const char* format, va_list arguments) PRINTF_LIKE(3, 0);
+int rename(const char* old_path, const char* new_path);
 
-// <fcntl.h>, <unistd.h> and <sys/mman.h>
-enum { O_RDONLY = 0, O_CLOEXEC = 02000000, SEEK_END = 2, STDERR_FILENO = 2 };
+// <fcntl.h>, <unistd.h>, <sys/mman.h> and <sys/stat.h>
+enum { O_RDONLY = 0, O_WRONLY = 1, O_CREAT = 0100, O_TRUNC = 01000, O_CLOEXEC = 02000000 };
+enum { SEEK_SET = 0, SEEK_END = 2, STDOUT_FILENO = 1, STDERR_FILENO = 2 };
 enum { PROT_READ = 1, MAP_PRIVATE = 2, MADV_DONTNEED = 4 };
 #define MAP_FAILED ((void*)-1)
 int open(const char* path, int flags, ...);
@@ -51,6 +55,23 @@ void* mmap(void* address, size_t size, int protection, int flags, int file, long
 int munmap(void* address, size_t size);
 int madvise(void* address, size_t size, int advice);
 int getpid(void);
+int mkdir(const char* path, unsigned mode);
+int unlink(const char* path);
+
+// <dirent.h> and <time.h>
+typedef struct DIR DIR;
+struct dirent {
+  uint8_t unused[19];
+  char d_name[256];
+};
+struct timespec {
+  int64_t tv_sec, tv_nsec;
+};
+enum { CLOCK_MONOTONIC = 1 };
+DIR* opendir(const char* path);
+struct dirent* readdir(DIR* folder);
+int closedir(DIR* folder);
+int clock_gettime(int clock, struct timespec* time);
 
 // <pthread.h>, <semaphore.h> and <sched.h>
 typedef unsigned long pthread_t;

@@ -29,8 +29,8 @@ EXPORTED HostDelegate* TfLiteGpuDelegateV2Create(const GpuDelegateOptions* given
   options.max_delegated_partitions =
       own.max_delegated_partitions > 1 ? own.max_delegated_partitions : 1;
   Problem problem;
-  bool is_valid =
-      apply_stock_settings(&options, &stock, &problem) && check_backend(&options, &problem);
+  bool is_valid = apply_stock_settings(&options, &stock, &problem) &&
+                  set_serialization(&options, own.serialization_dir, own.model_token, &problem);
   return new_delegate(&options, is_valid ? NULL : &problem);
 }
 

@@ -6,10 +6,12 @@ EXPORTED HostDelegate* tflite_plugin_create_delegate(const char* const* keys,
                                                      void (*report_error)(const char*)) {
   Options options;
   Problem problem;
-  if (parse_options(&options, keys, values, count, &problem) && check_backend(&options, &problem)) {
+  if (parse_options(&options, keys, values, count, &problem)) {
     HostDelegate* delegate = new_delegate(&options, NULL);
-    if (delegate) return delegate;
-    out_of_memory(&problem);
+    if (delegate && !failure_of(delegate)) return delegate;
+    if (delegate) fail(&problem, "%s", failure_of(delegate));
+    if (!delegate) out_of_memory(&problem);
+    release_delegate(delegate);
   }
   if (report_error) {
     report_error(problem.text);

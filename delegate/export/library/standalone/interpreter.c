@@ -1,6 +1,5 @@
 #include "interpreter.h"
 
-#include "../levels.h"
 #include "interpreter_options.h"
 
 typedef struct {
@@ -52,24 +51,28 @@ EXPORTED void TfLiteInterpreterDelete(Interpreter* self) {
     free_graph(self->graphs[at]);
   }
   free_variables(self->settings.variables);
+  free_selector(self->settings.selector);
   release_model(self->file);
   free(self);
 }
 
-static Interpreter* new_interpreter(ModelFile* file, const InterpreterOptions* options) {
+static Interpreter* new_interpreter(ModelFile* file, const InterpreterOptions* options,
+                                    Problem* problem) {
   const Model* model = file->data.model;
   size_t count = (size_t)COUNT(Subgraph, model->subgraphs);
   Interpreter* self = calloc(1, sizeof *self + count * sizeof(Graph*));
-  if (!self) return NULL;
+  if (!self) return out_of_memory(problem), NULL;
   file->users++;
   self->file = file;
   self->settings = (Settings){
       .level = file->level,
       .threads = options->delegate.threads ? options->delegate.threads : options->threads,
-      .float16 = options->delegate.precision_loss_allowed,
+      .selector = new_selector(&options->delegate, problem),
+      .nodes = model->node_count - model->nodes_left,
       .variables = new_variables(model),
       .is_cancelled = options->may_cancel ? &self->is_cancelled : NULL};
-  if (self->settings.variables && graph_at(self, 0)) return self;
+  if (self->settings.selector && self->settings.variables && graph_at(self, 0)) return self;
+  if (self->settings.selector) out_of_memory(problem);
   TfLiteInterpreterDelete(self);
   return NULL;
 }
@@ -79,13 +82,9 @@ EXPORTED Interpreter* TfLiteInterpreterCreate(ModelFile* file, const Interpreter
   InterpreterOptions options = given ? *given : default_interpreter_options();
   Reporter reporter = options.reporter.report ? options.reporter : file->reporter;
   Problem problem;
-  if (!check_backend(&options.delegate, &problem)) return report_problem(&reporter, &problem), NULL;
-  Interpreter* self = new_interpreter(file, &options);
-  if (!self) return out_of_memory(&problem), report_problem(&reporter, &problem), NULL;
+  Interpreter* self = new_interpreter(file, &options, &problem);
+  if (!self) return report_problem(&reporter, &problem), NULL;
   self->reporter = reporter;
-  const Model* model = file->data.model;
-  describe_placement(&problem, model, model->node_count - model->nodes_left, file->level);
-  log_line("%s", problem.text);
   return self;
 }
 

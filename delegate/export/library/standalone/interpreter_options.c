@@ -3,7 +3,9 @@
 #include "../delegate.h"
 
 InterpreterOptions default_interpreter_options(void) {
-  return (InterpreterOptions){.threads = 1, .delegate = default_options()};
+  InterpreterOptions options = {.threads = 1, .delegate = default_options()};
+  options.delegate.backend = CPU;  // a program that adds no delegate has not asked for a GPU
+  return options;
 }
 
 EXPORTED InterpreterOptions* TfLiteInterpreterOptionsCopy(const InterpreterOptions* original) {

@@ -1,0 +1,6 @@
+package org.tensorflow.lite;
+
+/** Stands in for TFLite's interface while compiling. The app's own TFLite has the real one. */
+public interface DelegateFactory {
+  Delegate create(RuntimeFlavor runtimeFlavor);
+}
