@@ -26,7 +26,7 @@ test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
 # The exported library's C under each sanitizer. Python itself is not built with them, so their
 # runtimes are preloaded, and its own leaks are passed over. The tests count our leaks.
 SANITIZED := $(BIN)/python -m pytest tests/export/test_delegate.py tests/export/test_parts.py \
-  tests/export/test_standalone.py $(PYTEST_ARGS)
+  tests/export/test_standalone.py tests/export/test_gpus.py -m 'not targets' $(PYTEST_ARGS)
 REPORTS := log_path=$(CURDIR)/build/sanitizer
 preloading = LD_PRELOAD="$(shell gcc -print-file-name=$(1)) $(shell gcc -print-file-name=libstdc++.so.6)"
 test-sanitized: $(INSTALLED)-dev
@@ -46,7 +46,7 @@ lint: $(INSTALLED)-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	find delegate/export examples tests/export -name '*.[ch]' | xargs $(BIN)/clang-format --dry-run --Werror
+	find android delegate/export examples tests/export -name '*.[ch]' | xargs $(BIN)/clang-format --dry-run --Werror
 
 clean:
 	rm -rf $(VENV) $(EMULATOR) build/targets .mypy_cache .pytest_cache .ruff_cache .hypothesis

@@ -12,7 +12,7 @@ from delegate.cli.framework import Result, subcommand
 @subcommand(
     "",
     "model.tflite --all --require opencl --junit smoke.xml",
-    "--serial emulator-5554 --python /data/local/tmp/python/bin/python3",
+    "--serial emulator-5554 --in-python",
     program="python -m android",
 )
 @click.option(
@@ -21,9 +21,10 @@ from delegate.cli.framework import Result, subcommand
 @click.option("--all", "every", is_flag=True, help="Check every device, in parallel.")
 @fleet_flags
 def main(serials: tuple[str, ...], every: bool, **flags: Any) -> Result:
-    """Runs `delegate smoke` on MODELS on Android devices, and gives one report.
+    """Checks MODELS on each backend of Android devices, and gives one report.
 
-    A device needs Python with numpy and an interpreter. Nothing is installed or left on it.
+    It exports the models and runs that library, so a device needs nothing, and nothing is left on
+    it. With --in-python it runs `delegate smoke` there, which needs numpy and an interpreter.
     """
     return check_fleet(lambda: find_devices(serials, every), **flags)
 

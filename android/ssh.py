@@ -58,10 +58,10 @@ class SshRemote(Remote):
 @click.option("--ssh-config", type=click.Path(exists=True, path_type=Path), help="As ssh -F.")
 @fleet_flags
 def main(hosts: tuple[str, ...], ssh_config: Path | None, **flags: Any) -> Result:
-    """Runs `delegate smoke` on MODELS on Linux boards, and gives one report.
+    """Checks MODELS on each backend of Linux boards, and gives one report.
 
-    A board needs a key that logs in with no prompt, and Python with numpy and an interpreter.
-    Nothing is installed or left on it.
+    It exports the models and runs that library, so a board needs only a key that logs in with no
+    prompt, and nothing is left on it. With --in-python it runs `delegate smoke` there.
     """
     return check_fleet(lambda: [SshRemote(x, ssh_config) for x in dict.fromkeys(hosts)], **flags)
 

@@ -59,7 +59,8 @@ class Row:
             cells[1] += f" > {self.ran_on}" * (self.ran_on != self.backend)
             gap = "inf" if self.difference is None else f"{self.difference:.1e}"
             cells += [device, f"{self.delegated} of {self.nodes}", gap]
-            cells += [f"{time:.2f}" for time in (self.milliseconds, self.stock_milliseconds)]
+            times = self.milliseconds, self.stock_milliseconds
+            cells += ["-" if time is None else f"{time:.2f}" for time in times]
         return cells
 
 

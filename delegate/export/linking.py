@@ -29,12 +29,15 @@ C_FLAGS = [
 FREESTANDING = ["-nostdinc", "-ffreestanding", "-fno-stack-protector", "-fno-ident"]
 FREESTANDING += ["-fbuiltin", "-fno-builtin-bcmp"]  # copies of a few bytes stay inline
 LINKER_FLAGS = [
-    *("-shared", "--no-undefined", "--as-needed", "--strip-all", "--gc-sections"),
+    *("--no-undefined", "--as-needed", "--strip-all", "--gc-sections"),
     *("--hash-style=both", "--build-id", "--eh-frame-hdr"),
-    "-Bsymbolic",  # or the stock library, or another exported one, might answer our own calls
-    "--allow-multiple-definition",  # equal names are equal code
     *("-z", f"max-page-size={PAGE_BYTES}", "-z", f"common-page-size={PAGE_BYTES}"),
     *("-z", "now", "-z", "relro", "-z", "noexecstack"),
+]
+LIBRARY_FLAGS = [
+    "-shared",
+    "-Bsymbolic",  # or the stock library, or another exported one, might answer our own calls
+    "--allow-multiple-definition",  # equal names are equal code
 ]
 # A program that was linked with the stock library asks for this version.
 VERSIONS = (
@@ -103,17 +106,27 @@ class Toolchain:
             ]
             stubs = [self._stub(folder, *pair) for pair in self._imports().items()]
             (folder / "versions").write_text(VERSIONS)
-            flags = [*LINKER_FLAGS, "--version-script=versions", f"--soname={name}"]
+            flags = [*LINKER_FLAGS, *LIBRARY_FLAGS, "--version-script=versions", f"--soname={name}"]
             inputs = [*(job.result() for job in jobs), *kernels, *stubs]
             # A long command would not fit on Windows.
             (folder / "inputs").write_text("\n".join(inputs))
             self._run(folder, "ld.lld", *flags, "@inputs", "-o", "linked")
             return (folder / "linked").read_bytes()
 
-    def _imports(self) -> dict[str, list[str]]:
+    def link_program(self, source: Path, more_imports: Sequence[str]) -> bytes:
+        """The bytes of a program that has its own `_start`, and that includes only system.h."""
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            stubs = [self._stub(folder, *pair) for pair in self._imports(more_imports).items()]
+            flags = [*LINKER_FLAGS, "-pie", f"--dynamic-linker={self._platform.dynamic_linker}"]
+            own = self._compile(folder, source, "own.o")
+            self._run(folder, "ld.lld", *flags, own, *stubs, "-o", "linked")
+            return (folder / "linked").read_bytes()
+
+    def _imports(self, more: Sequence[str] = ()) -> dict[str, list[str]]:
         """The functions that may be imported, by the name of their library."""
         header = (SOURCES / "system.h").read_text()
-        declared = re.findall(r"^\w[\w *]* \**(\w+)\(", header, re.MULTILINE)
+        declared = [*re.findall(r"^\w[\w *]* \**(\w+)\(", header, re.MULTILINE), *more]
         loading = [name for name in declared if name.startswith("dl")]
         rest = [name for name in declared if name not in loading]
         if self._platform.is_android:
@@ -140,6 +153,7 @@ class Toolchain:
         flags = [f"--target={self._platform.triple}"]
         if source.suffix == ".c":
             flags += [*C_FLAGS, *FREESTANDING, "-isystem", str(self._home / "lib" / "include")]
+            flags += ["-iquote", str(SOURCES)]
             flags += ["-mno-outline-atomics"] * (self._platform.architecture == "aarch64")
         self._run(folder, "clang", *flags, "-c", str(source), "-o", output)
         return output

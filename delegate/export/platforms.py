@@ -24,6 +24,13 @@ class Platform:
         return self.system == ANDROID
 
     @property
+    def dynamic_linker(self) -> str:
+        if self.is_android:
+            return "/system/bin/linker64"
+        is_arm = self.architecture == "aarch64"
+        return "/lib/ld-linux-aarch64.so.1" if is_arm else "/lib64/ld-linux-x86-64.so.2"
+
+    @property
     def gpus(self) -> tuple[str, ...]:
         """The schedules of the GPUs that are found beside its processors."""
         if self.architecture == "x86_64":

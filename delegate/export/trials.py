@@ -36,11 +36,11 @@ ATTEMPTS = 3
 
 
 class Fill(NamedTuple):
-    """Random numbers of `unit` bytes, whose bits are one of `count` integers from `low` up."""
+    """Random numbers of `unit` bytes, whose bits are one of `span` integers from `low` up."""
 
     unit: int
     low: int
-    count: int
+    span: int
 
 
 class TrialInput(NamedTuple):
@@ -85,7 +85,7 @@ def _fill_of(tensor: Tensor, attempt: int) -> Fill:
 
 def _made_up(tensor: Tensor, shape: Shape, fill: Fill, position: int) -> Array:
     count = math.prod(shape) * np.dtype(tensor.dtype).itemsize // fill.unit
-    bits = (random_words(position << 32, count) % np.uint64(fill.count)).astype(np.int64) + fill.low
+    bits = (random_words(position << 32, count) % np.uint64(fill.span)).astype(np.int64) + fill.low
     return bits.astype(f"i{fill.unit}").view(tensor.dtype).reshape(shape)
 
 

@@ -65,6 +65,11 @@ class Reference:
                 self._truth = interpreters.infer(stock, inputs)
 
     @property
+    def answer(self) -> Sequence[Array]:
+        """The stock interpreter's, with its default kernels."""
+        return self._answers[0]
+
+    @property
     def has_truth(self) -> bool:
         return self._truth is not None
 

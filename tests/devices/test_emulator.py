@@ -30,7 +30,7 @@ ES_ONLY = "--env=MESA_GL_VERSION_OVERRIDE=3.1", "--env=MESA_GLES_VERSION_OVERRID
 NO_OPENCL = "--env=DELEGATE_OPENCL_LIBRARY=/nonexistent"
 NO_OPENGL = "--env=DELEGATE_EGL_LIBRARY=/nonexistent"
 BOARD_PYTHON = "/usr/bin/python3"
-FETCHED = ("mediapipe_face_detection_short_range", "mediapipe_selfie_segmentation_landscape")
+FETCHED = ("mediapipe_face_detection_short_range",)
 
 
 def start(*arguments):
@@ -60,19 +60,23 @@ def models():
     return catalogue.fetch(wanted, catalogue.default_folder())
 
 
+@pytest.fixture
+def small(tmp_path):
+    """Under qemu, a published model takes minutes to compile."""
+    (path := tmp_path / "small.tflite").write_bytes(small_model().build())
+    return path
+
+
 @emulated_only
 def test_the_device_is_arm64_and_confined():
     assert shell("uname -m").strip() == "aarch64" and not confinement.openings()
 
 
-@emulated_only
-def test_every_backend_with_the_compiled_bindings(models):
-    assert bindings_of(BOARD_PYTHON) == ["pyopencl", "moderngl", "ran"]
-    backends = "--backend=opencl", "--backend=opengl", "--backend=cpu"
-    opencl, opengl, cpu = rows = rows_of(models[1], "--python", BOARD_PYTHON, *backends)
-    assert all(row["delegated"] == row["nodes"] for row in rows)
-    assert "Portable Computing" in opencl["driver"] and "OpenGL ES" in opengl["driver"]
-    assert "LLVM" in cpu["driver"]
+def test_the_runner_on_every_backend(models):
+    """Some phones have no OpenCL to begin with."""
+    opencl, opengl, cpu = rows = rows_of(models[0])
+    assert all(x["delegated"] == x["nodes"] for x in rows) and "OpenGL ES" in opengl["driver"]
+    assert cpu["status"] == "ok" and (not EMULATED or "Portable Computing" in opencl["driver"])
 
 
 @pytest.mark.parametrize(
@@ -80,15 +84,24 @@ def test_every_backend_with_the_compiled_bindings(models):
     [([], ["OPENCL", "OPENGL"]), ([NO_OPENCL], ["OPENGL"]), ([NO_OPENCL, NO_OPENGL], ["CPU"])],
     ids=["with every driver", "without OpenCL", "without either"],
 )
-def test_unset_in_termux(models, tmp_path, hidden, backends):
-    """Termux has no compiled bindings. Some phones have no OpenCL to begin with."""
-    assert not EMULATED or bindings_of(TERMUX_PYTHON) == ["ran"]
-    (small := tmp_path / "small.tflite").write_bytes(small_model().build())
-    # Under qemu, a published model takes minutes to compile.
-    (row,) = rows_of(small if hidden else models[0], "--backend=unset", *hidden)
+def test_unset_falls_back_as_the_drivers_are_taken_away(small, hidden, backends):
+    (row,) = rows_of(small, "--backend=unset", *hidden)
     assert row["ran_on"] in (backends[:1] if EMULATED else backends)
     assert row["delegated"] == row["nodes"]
     assert sum("/nonexistent" in reason for reason in row["tried_first"]) == len(hidden)
+
+
+@emulated_only
+@pytest.mark.parametrize(
+    ("python", "bindings"), [(BOARD_PYTHON, ["pyopencl", "moderngl"]), (TERMUX_PYTHON, [])]
+)
+def test_every_backend_in_the_devices_python(small, python, bindings):
+    assert bindings_of(python) == [*bindings, "ran"]
+    backends = "--backend=opencl", "--backend=opengl", "--backend=cpu"
+    opencl, opengl, cpu = rows = rows_of(small, "--python", python, *backends)
+    assert all(row["delegated"] == row["nodes"] for row in rows)
+    assert "Portable Computing" in opencl["driver"] and "OpenGL ES" in opengl["driver"]
+    assert "LLVM" in cpu["driver"]
 
 
 def test_8_bit_kernels_on_the_processor(tmp_path):
@@ -162,12 +175,12 @@ def test_the_processors_features_are_detected(tmp_path, processor, part, name, p
 
 
 @emulated_only
-def test_one_of_two_devices_vanishes():
+def test_one_of_two_devices_vanishes(small):
     second = SERIAL.replace("127.0.0.1", "127.0.0.2")  # the same adbd
     subprocess.run(["adb", "connect", second], check=True)
     subprocess.run(["adb", "-s", second, "wait-for-device"], check=True, timeout=60)
-    running = start("--all", "--backend=cpu")
-    while running.poll() is None and shell("ls /data/local/tmp/*/job.json").count("\n") < 2:
+    running = start(small, "--all", "--backend=opencl")
+    while running.poll() is None and shell("ls /data/local/tmp/*/rows.sh").count("\n") < 2:
         time.sleep(0.5)
     subprocess.run(["adb", "disconnect", second], check=True)
     devices = {each["name"]: each for each in json.loads(running.communicate()[0])["devices"]}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import threading
 from xml.etree import ElementTree
@@ -11,10 +12,14 @@ from click.testing import CliRunner
 
 from android import __main__ as over_adb
 from android import adb, ssh
+from delegate.modelbuilder import ModelBuilder
 from tests.devices.adb_server import AdbServer
-from tests.support import small_model
+from tests.export import models
+from tests.support import noise, small_model
 
-HERE = "--python", sys.executable, "--backend", "cpu"
+WAYS = {"natively": (), "in Python": ("--python", sys.executable)}
+each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+NO_OPENCL = "--env", "OCL_ICD_VENDORS=/no such folder"
 
 
 def run(program, *arguments, code):
@@ -63,12 +68,13 @@ def model(tmp_path):
     return path
 
 
-def test_one_report_from_devices_in_every_state(server, model, tmp_path):
+@each_way
+def test_one_report_from_devices_in_every_state(server, model, tmp_path, way):
     server.states |= {"locked": "unauthorized", "asleep": "offline", "usb": "no permissions (x)"}
     server.states |= dict.fromkeys(("good", "loose", "looser"), "device")
-    server.unplugged_at |= {"loose": ".zip", "looser": "sync:"}
+    server.unplugged_at |= {"loose": "trap", "looser": "sync:"}
     flags = "--all", "--serial", "typo", "--junit", tmp_path / "all.xml"
-    report = run(over_adb, model, *HERE, *flags, code=1)
+    report = run(over_adb, model, *way, "--backend=cpu", *flags, code=1)
     causes = {"typo": "does not list it", "locked": "Allow USB debugging", "asleep": "offline"}
     causes |= {"usb": "udev", "loose": "vanished", "looser": "vanished"}
     assert all(cause in problems(report)[name] for name, cause in causes.items()), report
@@ -76,13 +82,13 @@ def test_one_report_from_devices_in_every_state(server, model, tmp_path):
     assert (good["name"], good["rows"][0]["model"]) == ("good", str(model))
     assert len(ElementTree.parse(tmp_path / "all.xml").findall("*/*/failure")) == len(causes)
     for interrupted in (tmp_path / "device").iterdir():
-        interrupted.unlink()
+        shutil.rmtree(interrupted) if interrupted.is_dir() else interrupted.unlink()
 
 
-def test_choosing_a_device(server):
-    assert "adb lists no device" in run(over_adb, code=3)["error"]
+def test_choosing_a_device(server, model):
+    assert "adb lists no device" in run(over_adb, model, code=3)["error"]
     server.states |= {"a": "device", "b": "device"}
-    assert "adb lists a, b; choose" in run(over_adb, code=2)["error"]
+    assert "adb lists a, b; choose" in run(over_adb, model, code=2)["error"]
 
 
 @pytest.mark.parametrize(
@@ -103,9 +109,9 @@ def test_termux_is_entered_with_run_as(server, model, tmp_path):
     server.states["a"] = "device"
     script(tmp_path / "python3", "exit 127")
     script(tmp_path / "run-as", "echo 'run-as: package not debuggable: com.termux' >&2")
-    assert "Termux's GitHub build" in problems(run(over_adb, code=1))["a"]
+    assert "Termux's GitHub build" in problems(run(over_adb, "--in-python", code=1))["a"]
     script(tmp_path / "run-as", f'[ $1 = com.termux ] && shift 2 && exec "{sys.executable}" "$@"')
-    assert run(over_adb, model, "--backend", "cpu", code=0)["passed"]
+    assert run(over_adb, model, "--in-python", "--backend", "cpu", code=0)["passed"]
 
 
 @pytest.mark.parametrize(
@@ -113,6 +119,7 @@ def test_termux_is_entered_with_run_as(server, model, tmp_path):
     [
         (["absent.tflite"], "No such"),
         (["--env", "A"], "NAME=VALUE"),
+        (["--backend", "$(exit)"], "backend"),
         (["--wheel", __file__], "wheel"),
     ],
 )
@@ -120,12 +127,65 @@ def test_bad_arguments_reach_no_device(server, arguments, cause):
     assert cause in run(over_adb, *arguments, code=2)["error"]
 
 
-def test_ssh(scratch, model, tmp_path):
+@each_way
+def test_ssh(scratch, model, tmp_path, way):
     stand_in = """while [ "$1" != -- ]; do shift; done
     [ "$2" = up ] || { echo "ssh: connect to host $2: No route to host" >&2; exit 255; }
     echo "Welcome to {the board}"; exec sh -c "$3" """
     script(tmp_path / "ssh", stand_in)
-    hidden = "--require", "opencl", "--env", "OCL_ICD_VENDORS=/no such folder"
-    report = run(ssh, model, *HERE, *hidden, "--host", "up", "--host", "down", code=1)
+    flags = "--backend", "cpu", "--require", "opencl", *NO_OPENCL
+    report = run(ssh, model, *way, *flags, "--host", "up", "--host", "down", code=1)
     assert [row["status"] for row in report["devices"][0]["rows"]] == ["ok", "missing"]
     assert "No route to host" in problems(report)["down"]
+
+
+def rows_on_one_device(server, *arguments, code):
+    server.states["a"] = "device"
+    return run(over_adb, *arguments, code=code)["devices"][0]["rows"]
+
+
+@pytest.mark.slow
+def test_the_runner_checks_each_backend_of_a_model_that_is_not_whole(server, tmp_path):
+    (path := tmp_path / "divided.tflite").write_bytes(models.content_of(models.steered))
+    names = "opencl", "opengl", "cpu", "vulkan", "unset"
+    rows = rows_on_one_device(server, path, *(f"--backend={x}" for x in names), code=3)
+    assert [row["ran_on"] for row in rows] == ["OPENCL", "OPENGL", "CPU", None, "OPENCL"]
+    assert (rows[3]["status"], rows.pop(3)["problem"]) == (
+        "missing",
+        "the library has no kernels for it",
+    )
+    assert all((row["status"], row["delegated"], row["nodes"]) == ("ok", 2, 3) for row in rows)
+    assert all(row["milliseconds"] > 0 and row["is_software"] for row in rows)
+    assert "OpenGL ES" in rows[1]["driver"] and "Portable Computing" in rows[0]["driver"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("crash", "it crashed (Aborted)"),
+        ("hang", "no answer in 3 s"),
+        ("wrong", "as far"),
+    ],
+)
+def test_a_bad_driver_fails_only_its_own_row(server, model, stand_in, fault, cause):
+    model.write_bytes(models.content_of(models.pointwise))
+    settings = f"--env=DELEGATE_OPENCL_LIBRARY={stand_in}", f"--env=STAND_IN_OPENCL={fault}"
+    flags = "--backend=opencl", "--backend=cpu", "--timeout", 3 if fault == "hang" else 600
+    bad, good = rows_on_one_device(server, model, *flags, *settings, code=1)
+    assert cause in bad["problem"] and good["status"] == "ok"
+
+
+def test_wrong_kernels_are_caught_by_the_stock_answer(server, tmp_path, wrong_depthwise):
+    model = ModelBuilder()
+    model.output(
+        model.op("DEPTHWISE_CONV_2D", model.input((1, 6, 6, 4)), noise(1, 3, 3, 4), noise(4))
+    )
+    (path := tmp_path / "model.tflite").write_bytes(model.build())
+    (row,) = rows_on_one_device(server, path, "--backend=cpu", code=1)
+    assert "DEPTHWISE_CONV_2D" in row["problem"] and row["difference"] > 0.1
+
+
+def test_a_32_bit_device_is_refused(server, model, tmp_path):
+    script(tmp_path / "uname", "echo armv7l")
+    assert "uname -m says: armv7l" in rows_on_one_device(server, model, code=1)[0]["problem"]

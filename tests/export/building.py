@@ -11,17 +11,25 @@ from pathlib import Path
 from delegate.cli.export import entries_of
 from delegate.export import linking
 from delegate.export.exporter import Request, export
-from delegate.export.platforms import PLATFORMS
+from delegate.export.gpus import APIS
+from delegate.export.platforms import LINUX, PLATFORMS, Platform
 from tests.export import models
 
-HERE = PLATFORMS["linux-x86_64"]
 WARNINGS = "-Wall -Wextra -Wshadow -Wconversion -Wcast-qual -Wformat=2 -Wvla -Werror".split()
 WRAPPED = ("malloc", "calloc", "posix_memalign", "free", "pthread_create")
-KINDS = {  # the models, and whether with float16 and standalone
-    "whole": (models.WHOLE, False, True),
-    "partial": (models.PARTIAL, False, False),
-    "float16": ({models.overflowing: ()}, True, True),
+KINDS = {  # the models, whether with float16 and standalone, and the GPUs' APIs
+    "whole": (models.WHOLE, False, True, ()),
+    "partial": (models.PARTIAL, False, False, ()),
+    "float16": ({models.overflowing: ()}, True, True, APIS),
+    "gpus": ({**models.ON_GPUS, models.heavy: ()}, False, False, APIS),
 }
+
+
+class WithPhonesGpus(Platform):
+    gpus = PLATFORMS["android-arm64"].gpus
+
+
+HERE = WithPhonesGpus("x86_64", LINUX)
 
 
 def requests_for(chosen):

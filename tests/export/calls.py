@@ -19,6 +19,9 @@ def _with_turns(*pairs):
 
 CALLS = {
     models.convolutions: _alike(1, 24, 24, 3),
+    models.pointwise: _alike(1, 96, 96, 16),
+    models.ranked: _alike(4000, 9),
+    models.long_loop: _with_turns(((4000,), 3), ((4000,), 0)),
     models.quantized: [[(x * 127).astype(np.int8)] for (x,) in _alike(1, 9, 9, 24)],
     models.hybrid: _alike(16, 256),
     models.sparse: _alike(2, 64),
@@ -44,8 +47,8 @@ def ask(interpreter, inputs):
 
 
 @cache
-def answers_of(make):
-    interpreter = load(models.content_of(make), create("cpu", cache_allowed=False))
+def answers_of(make, **options):
+    interpreter = load(models.content_of(make), create("cpu", cache_allowed=False, **options))
     return [ask(interpreter, inputs) for inputs in CALLS[make]]
 
 

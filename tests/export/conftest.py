@@ -20,7 +20,7 @@ def library(request, tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if hasattr(request.config, "workerinput") else base
     folder = request.config.getoption("libraries") or shared
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    environment = _without_sanitizers()
 
     def built(kind):
         with (folder / f"{kind}.lock").open("w") as lock:
@@ -38,3 +38,17 @@ def library(request, tmp_path_factory):
         return path
 
     return built
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """The path of stand_in.c's library. What it does not define is found in the real ones."""
+    path, source = tmp_path_factory.mktemp("drivers") / "lib.so", ROOT / "tests/export/stand_in.c"
+    real = "-Wl,--no-as-needed", "-l:libOpenCL.so.1", "-l:libEGL.so.1"
+    words = "gcc", "-shared", "-fPIC", "-Wall", "-Werror", source, *real, "-o", path
+    subprocess.run(words, env=_without_sanitizers(), check=True)
+    return path
+
+
+def _without_sanitizers():
+    return {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}

@@ -148,6 +148,35 @@ def after_growth():
     return model
 
 
+def pointwise():
+    """It has several groups of threads, and an Adreno gets another tile than a Mali."""
+    model = ModelBuilder()
+    model.output(convolve(model, model.input((1, 96, 96, 16)), 64, size=1))
+    return model
+
+
+def heavy():
+    """It takes any processor far longer than a launch does."""
+    model = ModelBuilder()
+    x = model.input((640, 640))
+    model.output(model.op("SUM", model.op("BATCH_MATMUL", x, x), [1]))
+    return model
+
+
+def ranked():
+    """None of its outputs is continuous."""
+    model = ModelBuilder()
+    model.output(model.op("ARG_MAX", model.input((4000, 9)), 1, dtype="int32", output_type="int32"))
+    return model
+
+
+def long_loop():
+    model = ModelBuilder()
+    x, turns = model.input((4000,)), model.input((), "int32")
+    model.output(*control.repeat(model, turns, lambda g, _, y: [g.op("ADD", y, 0.5)], x))
+    return model
+
+
 WHOLE = {
     **dict.fromkeys([convolutions, quantized, hybrid, sparse, embedding, counter], ()),
     **dict.fromkeys([overflowing, plain_outputs], ()),
@@ -156,6 +185,11 @@ WHOLE = {
     growing: ["input0=1-9,4"],
 }
 PARTIAL = {divided: ["1,2-20,6,4"], steered: (), shape_as_data: ["1,2-90,4,2"], after_growth: ()}
+ON_GPUS = {
+    **dict.fromkeys([pointwise, ranked, long_loop], ()),
+    **{make: flags for make, flags in WHOLE.items() if make not in (convolutions, overflowing)},
+    **{make: PARTIAL[make] for make in (divided, shape_as_data)},
+}
 
 
 def content_of(make):

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+from android import native
 from delegate.export import linking
 from delegate.export.platforms import PLATFORMS, Platform
 from delegate.measuring.interpreters import stock_module
@@ -23,13 +24,13 @@ from tests.support import ROOT, assert_same, load, noise, run_python, small_mode
 
 pytestmark = pytest.mark.usefixtures("library")  # for the machine that it insists on
 
-HERE = "--target", "linux-x86_64", "--output", "lib.so"
+HERE = "--backend=cpu", "--target=linux-x86_64", "--output", "lib.so"
 DELEGATE_NAMES = {
     *("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate", "LiteRtAcceleratorImpl"),
     *(f"TfLiteGpuDelegate{each}" for each in ("V2Create", "V2Delete", "OptionsV2Default")),
 }
 NEEDED = {
-    "linux": {"libc.so.6", "libm.so.6", "libpthread.so.0"},
+    "linux": {"libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2"},
     "android": {"libc.so", "libm.so", "libdl.so"},
 }
 
@@ -49,7 +50,7 @@ def test_each_target_builds_cleanly_with_few_imports_and_large_pages(
 ):
     monkeypatch.setattr(linking, "C_FLAGS", [*linking.C_FLAGS, *WARNINGS])
     path, system = save(content_of(models.convolutions)), platform.partition("-")[0]
-    for flags in ([], ["--standalone"]):
+    for flags in (["--backend=cpu"], ["--backend=cpu", "--standalone"]):
         command("export", path, "--target", platform, "--output", "lib.so", *flags)
         listing = output_of("readelf", "--wide", "--dynamic", "--segments", "--dyn-syms", "lib.so")
         assert set(re.findall(r"\(NEEDED\).*\[(.*)\]", listing)) == NEEDED[system]
@@ -59,7 +60,14 @@ def test_each_target_builds_cleanly_with_few_imports_and_large_pages(
         names = set(re.findall(r"DEFAULT +\d+ (\w+)@@VERS_1.0", listing))
         assert len(names) == len(re.findall(r"DEFAULT +\d+ ", listing)) and names >= DELEGATE_NAMES
         others = names - DELEGATE_NAMES
-        assert bool(others) == bool(flags) and all(x.startswith("TfLite") for x in others)
+        assert bool(others) == ("--standalone" in flags) and all(
+            x.startswith("TfLite") for x in others
+        )
+    runner = linking.Toolchain(PLATFORMS[platform]).link_program(
+        native.RUNNER, native.RUNNERS_IMPORTS
+    )
+    listing = output_of("readelf", "--wide", "--segments", "--dyn-syms", save(runner, "runner"))
+    assert ("linker64" in listing, "__libc_init" in listing) == (system == "android",) * 2
 
 
 @pytest.mark.slow

@@ -2,19 +2,26 @@
 
 import ctypes
 import os
+import re
 import subprocess
 from ctypes import c_int64, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from delegate.export import linking
 from delegate.export.digest import CHUNK_BYTES, Digest
 from delegate.export.exporter import export
+from delegate.export.gpu_tables import PATTERNS
+from delegate.export.gpus import APIS
 from delegate.export.platforms import PLATFORMS
 from delegate.export.recipes import RecipeBook
 from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
+from delegate.targets.gpu import FAMILIES
+from delegate.targets.quirks import BY_VENDOR
 from tests.export import models
 from tests.export.building import requests_for
 from tests.ops.recurrent_models import Layers
@@ -28,7 +35,9 @@ def parts(library, request, tmp_path_factory):
     folder, sanitizers = tmp_path_factory.mktemp("parts"), request.config.getoption("sanitize")
     (folder / "eight.c").write_text("int eight(int p, long n, char* s) { return *s = -1, 0; }")
     sources = [
-        x for name in ("packing*", "digest", "cores") for x in linking.SOURCES.glob(f"{name}.c")
+        x
+        for name in ("packing*", "digest", "cores", "gpu/patterns")
+        for x in linking.SOURCES.glob(f"{name}.c")
     ]
     flags = [
         *linking.C_FLAGS,
@@ -67,6 +76,22 @@ def test_little_cores_are_told_from_big_ones(parts, tmp_path, monkeypatch, value
     test_cores.write(tmp_path, test_cores.capacities(*enumerate(values)))
     assert parts.find_big_cores(found := (c_uint64 * 16)()) == len(big) % 8
     assert found[0] == sum(1 << core for core in big)
+
+
+@pytest.mark.parametrize("pattern", [*FAMILIES, *BY_VENDOR, *PATTERNS])
+def test_the_tables_patterns_are_found_where_python_finds_them(parts, pattern):
+    ascii_ = st.characters(min_codepoint=32, max_codepoint=126)
+
+    @settings(max_examples=40, deadline=None, derandomize=True, database=None)
+    @given(st.from_regex(pattern, alphabet=ascii_))
+    def check(name):
+        near = (name[:at] + x + name[at + 1 :] for at in range(len(name)) for x in ("", "7", " "))
+        for text in (name, name.swapcase(), f"x{name}x", *near):
+            assert parts.is_found(pattern.encode(), text.encode()) & 1 == bool(
+                re.search(pattern, text)
+            )
+
+    check()
 
 
 def four_bit():
@@ -120,8 +145,9 @@ def test_every_levels_weights_are_packed_from_the_file_bit_for_bit(
 
     monkeypatch.setattr(RecipeBook, "add", watched)
     (request,) = requests_for({make: ()})
-    export([request], PLATFORMS[platform], float16=True, is_standalone=True)
-    if make is models.embedding:
+    has_gpus = "arm" in platform  # they cannot read a table where it lies
+    export([request], PLATFORMS[platform], True, True, APIS * has_gpus)
+    if make is models.embedding and not has_gpus:
         assert sum(len(want) for *_, want in added) < 1000
         return
     book, file = added[0][0], np.frombuffer(request.content, np.uint8)

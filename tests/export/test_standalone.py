@@ -138,7 +138,8 @@ def test_a_long_loop_can_be_cancelled_and_leaves_the_variables(api):
         assert_same(subject.ask(CALLS[make][0]), answers_of(make)[0])
 
 
-def test_a_delegate_of_ours_gives_its_options(library):
+def test_a_delegate_of_ours_gives_its_options(library, monkeypatch):
+    monkeypatch.setenv("DELEGATE_BACKEND", "cpu")
     api, content, x = CApi(library("float16")), content_of(models.overflowing), noise(64)
     gpu = api.GpuDelegateV2Create(None)
     with Interpreter(api, content) as plain, Interpreter(api, content, delegate=gpu) as exact:

@@ -25,7 +25,7 @@ NAMES = {"libc.so": "libc.so.6", "libm.so": "libm.so.6", "libdl.so": "libdl.so.2
 
 @cache
 def library_for(platform):
-    contents, _ = export(requests_for(models.WHOLE), PLATFORMS[platform], False, is_standalone=True)
+    contents, _ = export(requests_for(models.WHOLE), PLATFORMS[platform], False, True, backends=())
     return Toolchain(PLATFORMS[platform]).link(contents, "lib.so")
 
 

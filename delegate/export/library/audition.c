@@ -24,15 +24,15 @@ static void* made_up(const TrialInput* input, int64_t position) {
   for (int64_t at = 0; !input->values.nbytes && at < input->nbytes / input->unit; at++) {
     Digest random = (Digest)position << 32;
     digest_number(&random, at);
-    int64_t bits = input->low + (int64_t)(random % (uint64_t)input->count);
+    int64_t bits = input->low + (int64_t)(random % (uint64_t)input->span);
     memcpy(data + at * input->unit, &bits, sizeof bits);  // the next one covers what is too much
   }
   return data;
 }
 
 bool open_audition(Audition* self, const Partition* partition, const Trial* trial,
-                   const Input* given) {
-  *self = (Audition){partition, trial, given, NULL};
+                   const Input* given, const _Atomic bool* is_cancelled) {
+  *self = (Audition){partition, trial, given, NULL, is_cancelled};
   if (!trial->has_inputs) return true;
   self->inputs = self->made = calloc((size_t)partition->input_count + 1, sizeof(Input));
   for (int64_t at = 0; self->made && at < partition->input_count; at++) {
@@ -77,7 +77,8 @@ static Outcome ask(const Audition* self, Program* program, Answer* answer, Probl
   bool is_late = self->partition->has_late_outputs;
   *answer = (Answer){0};
   if (!is_late && !open_answer(answer, self, program)) return out_of_memory(problem), DEVICE_FAILED;
-  Outcome outcome = run_program(program, self->inputs, answer->outputs, NULL, problem);
+  Outcome outcome =
+      run_program(program, self->inputs, answer->outputs, self->is_cancelled, problem);
   if (outcome != ANSWERED || !is_late) return outcome;
   if (!open_answer(answer, self, program)) return out_of_memory(problem), DEVICE_FAILED;
   fetch_outputs(program, answer->outputs);
@@ -126,7 +127,7 @@ static double judge(const Audition* self, const Answer* got, const Answer* want,
     const TrialOutput* output = LISTED(TrialOutput, self->trial->outputs) + at;
     int64_t nbytes = want->sizes[at];
     if (output->shares[float16] == NONE || !nbytes || !got->sizes[at]) continue;
-    double share = (double)output->shares[float16] / WHOLE_SHARE, excess = FAR;
+    double share = (double)output->shares[float16] / (double)WHOLE_SHARE, excess = FAR;
     if (got->sizes[at] == nbytes) {
       excess = excess_of(output, share, got->outputs[at], want->outputs[at], nbytes / output->unit);
     }
@@ -141,7 +142,9 @@ Outcome compare(const Audition* self, Program* program, Program* cpu, double* ex
   Answer got = {0}, want;
   Outcome outcome = ask(self, cpu, &want, problem);
   if (outcome == ANSWERED) {
+    program->is_on_trial = true;
     outcome = ask(self, program, &got, problem);
+    program->is_on_trial = false;
     if (outcome == FAILED) outcome = DEVICE_FAILED;
     if (outcome == ANSWERED) *excess = judge(self, &got, &want, program->plan->float16);
   }
@@ -164,7 +167,7 @@ Outcome time_calls(const Audition* self, Program* program, int64_t* nanoseconds,
   int count = 0;
   for (; outcome == ANSWERED && count < MOST_TIMED && total < TIMED_NANOSECONDS; count++) {
     int64_t start = now();
-    outcome = run_program(program, self->inputs, outputs, NULL, problem);
+    outcome = run_program(program, self->inputs, outputs, self->is_cancelled, problem);
     int64_t time = now() - start + 1;
     int at = count;
     for (; at && times[at - 1] > time; at--) times[at] = times[at - 1];

@@ -8,11 +8,12 @@ typedef struct {
   const Trial* trial;
   const Input* inputs;
   Input* made;  // the inputs, unless they are a call's own
+  const _Atomic bool* is_cancelled;
 } Audition;
 
 // `given` are a call's inputs, for a trial that has none. Returns false if memory is short.
 bool open_audition(Audition* self, const Partition* partition, const Trial* trial,
-                   const Input* given);
+                   const Input* given, const _Atomic bool* is_cancelled);
 void close_audition(Audition* self);
 
 // Each of these takes programs that are sized for the audition's inputs.

@@ -131,8 +131,8 @@ typedef struct {
 typedef struct {
   Span shape;   // ints
   Span values;  // if they decide a shape
-  // Otherwise it has random numbers of `unit` bytes each: one of `count`, from `low` up.
-  int64_t nbytes, unit, low, count;
+  // Otherwise it has random numbers of `unit` bytes each: one of `span`, from `low` up.
+  int64_t nbytes, unit, low, span;
 } TrialInput;
 
 typedef enum { FLOATING, SIGNED, UNSIGNED } NumberKind;

@@ -4,7 +4,7 @@
 #include "levels.h"
 #include "pool.h"
 
-enum { PERCENT = 100 };
+static const int PERCENT = 100;
 
 typedef enum {
   UNTRIED,
@@ -121,7 +121,9 @@ static Outcome audition(Placement* self, Candidate* candidate, bool on_gpu, bool
                         int64_t* result, Problem* problem) {
   Audition tried;
   self->has_auditioned = true;
-  if (!open_audition(&tried, self->partition, trial_of(self, candidate), self->inputs)) {
+  const _Atomic bool* is_cancelled = self->has_data ? self->settings->is_cancelled : NULL;
+  if (!open_audition(&tried, self->partition, trial_of(self, candidate), self->inputs,
+                     is_cancelled)) {
     return out_of_memory(problem), DEVICE_FAILED;
   }
   // The CPU answers in float32, and is timed as it would run.
@@ -194,8 +196,9 @@ static bool try_out(Placement* self, Candidate* candidate, Problem* problem) {
     outcome = time_of(self, candidate, false, problem);
     if (outcome == ANSWERED) outcome = time_of(self, candidate, true, problem);
   }
-  if (outcome == FAILED && !trial_of(self, candidate)->has_inputs)
-    return false;  // the call's fault
+  if (outcome == CANCELLED) return fail(problem, "the call was cancelled");
+  // If the CPU refuses a call's own inputs, no device is at fault.
+  if (outcome == FAILED && !trial_of(self, candidate)->has_inputs) return false;
   if (outcome == FELL_SHORT) say(self->selector, "float16 fell short on a trial; using float32");
   if (outcome != ANSWERED && outcome != FELL_SHORT) return give_up(self, candidate, problem);
   candidate->standing = outcome == ANSWERED ? TRUSTED : RETIRED;

@@ -40,7 +40,7 @@ struct Program {
   const void** constants;  // for each of the partition's outputs: its bytes, if they are fixed
   // These belong to the call in progress.
   const _Atomic bool* is_cancelled;
-  bool is_cramped, is_refused;
+  bool is_on_trial, is_cramped, is_refused;
 };
 
 // Makes a program that can say which shapes it takes. Returns null if memory is short.

@@ -12,7 +12,8 @@ typedef struct Memo {
 
 struct Selector {
   Options options;
-  Lock starting;  // of the next two
+  bool sees_no_gpu;  // so any driver that starts is a software one
+  Lock starting;     // of the next two
   Gpu* gpus[API_COUNT];
   bool is_tried[API_COUNT];
   Lock lock;  // of the rest
@@ -51,8 +52,9 @@ Selector* new_selector(const Options* options, Problem* problem) {
   if (!self) return out_of_memory(problem), NULL;
   self->options = *options;
   if (!apply_environment(&self->options, problem)) return free(self), NULL;
-  // A driver that has been loaded stays, so AUTO first looks whether it could be of use.
-  if (self->options.backend == AUTO && may_use_gpu(self) && !may_have_gpu()) {
+  // A driver that has been loaded stays, so first look whether it could be of use.
+  self->sees_no_gpu = may_use_gpu(self) && !may_have_gpu();
+  if (self->options.backend == AUTO && self->sees_no_gpu) {
     say(self, "not using a GPU: none is in /dev");
     self->options.backend = CPU;
   }
@@ -101,10 +103,11 @@ Gpu* next_gpu(Selector* self, int* position) {
   Backend asked = self->options.backend;
   if (!may_use_gpu(self)) return NULL;
   if (asked != UNSET && asked != AUTO) return (*position)++ ? NULL : started(self, asked);
-  while (*position < API_COUNT * (asked == AUTO ? 1 : TIER_COUNT)) {
+  while (*position < API_COUNT * (asked == AUTO || self->sees_no_gpu ? 1 : TIER_COUNT)) {
     Tier tier = (Tier)(*position / API_COUNT);
     Gpu* gpu = started(self, (Backend)(OPENCL + (*position)++ % API_COUNT));
     if (!gpu) continue;
+    if (self->sees_no_gpu) return gpu;
     if (asked == AUTO && gpu->info.tier != FAST) {
       pass_over_slow(self, gpu, "AUTO never takes such a device");
     }

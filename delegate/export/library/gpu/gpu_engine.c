@@ -3,11 +3,12 @@
 #include "gpu.h"
 
 enum { HEADROOM = 4 };  // a buffer that has to grow takes one part in this many more
+enum { POISON_BYTES = 1 << 20 };
 
 typedef struct {
   void* handle;
   int64_t nbytes;
-  bool is_shared;
+  bool is_shared, is_constant;
 } GpuBuffer;
 
 typedef struct {
@@ -67,6 +68,7 @@ static bool upload_constants(Loaded* self, Problem* problem) {
     Place place = constant->place;
     GpuBuffer* buffer = &self->buffers[place.buffer];
     Binding target = {buffer->handle, place.offset, place.nbytes};
+    buffer->is_constant = true;
     if (buffer->is_shared && !buffer->handle) {
       if (!(buffer->handle = share_upload(self->gpu, data, *recipe, problem))) return false;
     } else if (!buffer->is_shared && !upload(self->gpu, data, *recipe, target, problem)) {
@@ -264,9 +266,30 @@ static bool follow_blocks(Loaded* self, Problem* problem) {
   return (stops || read_outputs(self, problem)) && read_status(self, problem);
 }
 
+// New memory may have an earlier, right answer in it, which would excuse a kernel that never ran.
+static bool poison_buffers(Loaded* self, Problem* problem) {
+  const Gpu* gpu = self->gpu;
+  void* poison = malloc(POISON_BYTES);
+  if (!poison) return out_of_memory(problem);
+  memset(poison, 0xFF, POISON_BYTES);
+  bool is_written = true;
+  for (int64_t at = 0; at < COUNT(Buffer, self->executable->buffers); at++) {
+    const GpuBuffer* buffer = &self->buffers[at];
+    for (int64_t done = 0; !buffer->is_constant && done < buffer->nbytes; done += POISON_BYTES) {
+      int64_t rest = buffer->nbytes - done;
+      Binding part = {buffer->handle, done, rest < POISON_BYTES ? rest : POISON_BYTES};
+      is_written = is_written && gpu->driver->write(gpu->state, part, poison, problem);
+    }
+  }
+  is_written &= gpu->driver->finish(gpu->state, problem);
+  free(poison);
+  return is_written;
+}
+
 static bool run_on_gpu(void* loaded, Problem* problem) {
   Loaded* self = loaded;
   Problem unused;
+  if (self->program->is_on_trial && !poison_buffers(self, problem)) return false;
   if (write_inputs(self, problem) && follow_blocks(self, problem)) return true;
   self->gpu->driver->finish(self->gpu->state, &unused);  // it must be done with the host's memory
   return false;

@@ -25,7 +25,7 @@ public class GpuDelegate implements Delegate {
           Natives.FAILURE);
     }
     String entries =
-        entry("backend", options.getForceBackend())
+        entry("backend", options.getForceBackend().value())
             + entry("precision_loss_allowed", options.isPrecisionLossAllowed())
             + entry("quantized_models_allowed", options.areQuantizedModelsAllowed())
             + entry("inference_preference", options.getInferencePreference())
