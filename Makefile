@@ -26,7 +26,7 @@ test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
 # The exported library's C under each sanitizer. Python itself is not built with them, so their
 # runtimes are preloaded, and its own leaks are passed over. The tests count our leaks.
 SANITIZED := $(BIN)/python -m pytest tests/export/test_delegate.py tests/export/test_parts.py \
-  tests/export/test_standalone.py tests/export/test_gpus.py -m 'not targets' $(PYTEST_ARGS)
+  tests/export/test_standalone.py tests/export/test_gpus.py $(PYTEST_ARGS)
 REPORTS := log_path=$(CURDIR)/build/sanitizer
 preloading = LD_PRELOAD="$(shell gcc -print-file-name=$(1)) $(shell gcc -print-file-name=libstdc++.so.6)"
 test-sanitized: $(INSTALLED)-dev

@@ -35,7 +35,7 @@ from delegate.targets.target import GpuApi, Target
 
 WORKERS = 4  # that tiles are cut for. Any number of threads can share them.
 ANY_EXTENT = 0, sys.maxsize
-UNCHECKED = "rounding alone can change its outputs at will, so a wrong GPU will not be noticed"
+UNCHECKED = "rounding alone can change its outputs at will, so a wrong GPU may go unnoticed"
 
 Bounds = Sequence[tuple[int, int]]  # for each axis
 

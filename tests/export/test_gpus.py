@@ -299,8 +299,8 @@ def test_the_apps_own_context_is_left_as_it_was_and_a_child_gets_an_error(librar
     """)
 
 
-@pytest.mark.parametrize(("backend", "unused"), [("unset", "libEGL"), ("auto", "libOpenCL")])
-def test_with_no_gpu_it_loads_no_driver_that_it_will_not_use(library, monkeypatch, backend, unused):
+@pytest.mark.parametrize(("asked", "unused"), [("unset", "libEGL"), ("auto", "libOpenCL")])
+def test_with_no_gpu_it_loads_no_driver_that_it_will_not_use(library, monkeypatch, asked, unused):
     if hardware.may_have_gpu(GpuBackend.OPENCL):
         pytest.skip("this machine has a GPU")
     for variable in VARIABLES.values():
@@ -310,7 +310,7 @@ def test_with_no_gpu_it_loads_no_driver_that_it_will_not_use(library, monkeypatc
         from tests.export import models
 
         path = {str(library("gpus"))!r}
-        gpu = interpreters.stock_module().load_delegate(path, dict(backend={backend!r}))
+        gpu = interpreters.stock_module().load_delegate(path, dict(backend={asked!r}))
         interpreters.load(models.content_of(models.pointwise), delegates=[gpu]).invoke()
         assert {unused!r} not in open("/proc/self/maps").read()
     """)

@@ -104,8 +104,9 @@ static double value_at(const TrialOutput* output, const uint8_t* data, int64_t a
   return memcpy(&number, &bits, sizeof number), number;
 }
 
-// The distance between two outputs in the L2 norm, over what is allowed.
-static double excess_of(const TrialOutput* output, double share, const void* got, const void* want,
+// The distance between two outputs in the L2 norm, over what is allowed. With no share, an output
+// only has to be finite where the CPU's is.
+static double excess_of(const TrialOutput* output, int64_t share, const void* got, const void* want,
                         int64_t count) {
   double gaps = 0, sizes = 0;
   for (int64_t at = 0; at < count; at++) {
@@ -116,7 +117,9 @@ static double excess_of(const TrialOutput* output, double share, const void* got
     gaps += gap > 0 ? gap * gap : 0;
     sizes += size * size;
   }
-  double allowed = share * __builtin_sqrt(sizes) + SMALLEST_GAP * __builtin_sqrt((double)count + 1);
+  if (share == NONE) return 0;
+  double allowed = (double)share / (double)WHOLE_SHARE * __builtin_sqrt(sizes) +
+                   SMALLEST_GAP * __builtin_sqrt((double)count + 1);
   return __builtin_sqrt(gaps) / allowed;
 }
 
@@ -126,13 +129,15 @@ static double judge(const Audition* self, const Answer* got, const Answer* want,
   for (int64_t at = 0; at < output_count(self); at++) {
     const TrialOutput* output = LISTED(TrialOutput, self->trial->outputs) + at;
     int64_t nbytes = want->sizes[at];
-    if (output->shares[float16] == NONE || !nbytes || !got->sizes[at]) continue;
-    double share = (double)output->shares[float16] / (double)WHOLE_SHARE, excess = FAR;
+    if (!nbytes || !got->sizes[at]) continue;
+    int64_t share = output->shares[float16];
+    double excess = share == NONE ? 0 : FAR;
     if (got->sizes[at] == nbytes) {
       excess = excess_of(output, share, got->outputs[at], want->outputs[at], nbytes / output->unit);
     }
-    if (output->is_continuous && excess > worst) worst = excess;
-    if (!output->is_continuous && (best < 0 || excess < best)) best = excess;
+    bool is_required = output->is_continuous || share == NONE;
+    if (is_required && excess > worst) worst = excess;
+    if (!is_required && (best < 0 || excess < best)) best = excess;
   }
   return best > worst ? best : worst;
 }
