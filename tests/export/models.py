@@ -156,9 +156,9 @@ def pointwise():
 
 
 def heavy():
-    """It takes any processor far longer than a launch does."""
+    """It takes any processor far longer than a launch does, and has next to nothing to copy."""
     model = ModelBuilder()
-    x = model.input((640, 640))
+    x = model.op("ADD", model.input((640, 1)), model.input((1, 640)))
     model.output(model.op("SUM", model.op("BATCH_MATMUL", x, x), [1]))
     return model
 
