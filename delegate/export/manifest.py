@@ -3,7 +3,7 @@
 import bisect
 import struct
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -152,7 +152,7 @@ class _ModelWriter:
 
     def _trial(self, trial: Trial) -> list[Cell]:
         out = self._out
-        inputs = (
+        inputs: Iterable[list[Cell]] = (
             [out.ints(x.shape), out.blob(x.values), x.nbytes, *x.fill] for x in trial.inputs or ()
         )
         outputs = map(_trial_output, trial.outputs)
