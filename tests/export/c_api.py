@@ -2,14 +2,30 @@
 
 import ctypes
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_size_t, c_void_p
-
-import numpy as np
-
-from delegate.graph.codes import RUNTIME_TYPES
+from typing import NamedTuple
 
 REPORTER = CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)
 POINTERS = ("Create", "Copy", "Reporter", "FromFile", "Tensor", "Runner", "Data", "Indices")
 TEXTS = ("Name", "Key", "Version")
+
+
+class Raw(NamedTuple):
+    """A tensor's value, for a process that has no NumPy."""
+
+    shape: tuple
+    content: bytes
+    type: int | None = None
+
+    @classmethod
+    def of(cls, value):
+        return cls(value.shape, value.tobytes())
+
+    def array(self):
+        import numpy as np
+
+        from delegate.graph.codes import RUNTIME_TYPES
+
+        return np.frombuffer(self.content, RUNTIME_TYPES[self.type]).reshape(self.shape).copy()
 
 
 class CApi:
@@ -65,28 +81,35 @@ class Interpreter:
         self.api.InterpreterDelete(self.handle)
 
     def ask(self, inputs):
+        return [each.array() for each in self.ask_raw([*map(Raw.of, inputs)])]
+
+    def ask_raw(self, inputs):
         api, handle = self.api, self.handle
         for at, value in enumerate(inputs):
             api.check(not api.InterpreterResizeInputTensor(handle, at, *dims_of(value)))
         api.check(not api.InterpreterAllocateTensors(handle))
         for at, value in enumerate(inputs):
-            self.write(api.InterpreterGetInputTensor(handle, at), value)
+            self._write(api.InterpreterGetInputTensor(handle, at), value)
         api.check(not api.InterpreterInvoke(handle))
         positions = range(api.InterpreterGetOutputTensorCount(handle))
-        return [self.read(api.InterpreterGetOutputTensor(handle, at)) for at in positions]
+        return [self._read(api.InterpreterGetOutputTensor(handle, at)) for at in positions]
 
     def write(self, tensor, value):
-        assert not self.api.TensorCopyFromBuffer(tensor, value.tobytes(), c_size_t(value.nbytes))
+        self._write(tensor, Raw.of(value))
 
     def read(self, tensor):
+        return self._read(tensor).array()
+
+    def _write(self, tensor, raw):
+        assert not self.api.TensorCopyFromBuffer(tensor, raw.content, c_size_t(len(raw.content)))
+
+    def _read(self, tensor):
         api = self.api
         shape = [api.TensorDim(tensor, axis) for axis in range(api.TensorNumDims(tensor))]
-        value = np.empty(shape, RUNTIME_TYPES[api.TensorType(tensor)])
-        assert not api.TensorCopyToBuffer(
-            tensor, c_void_p(value.ctypes.data), c_size_t(value.nbytes)
-        )
-        return value
+        content = ctypes.create_string_buffer(api.TensorByteSize(tensor))
+        assert not api.TensorCopyToBuffer(tensor, content, c_size_t(len(content)))
+        return Raw(tuple(shape), content.raw, api.TensorType(tensor))
 
 
 def dims_of(value):
-    return (c_int * value.ndim)(*value.shape), value.ndim
+    return (c_int * len(value.shape))(*value.shape), len(value.shape)

@@ -7,6 +7,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from delegate.export.exporter import export
@@ -14,6 +15,7 @@ from delegate.export.linking import Toolchain
 from delegate.export.platforms import PLATFORMS
 from tests.export import models
 from tests.export.building import requests_for
+from tests.export.c_api import Raw
 from tests.export.calls import CALLS, answers_of
 from tests.support import ROOT, mismatch
 from tools.targets import arm_cores, roots
@@ -35,17 +37,18 @@ def link_androids_names(folder, libraries):
         (folder / name).symlink_to(libraries / real)
 
 
-def check(python, platform, level, tmp_path, capfd):
-    (tmp_path / "lib.so").write_bytes(library_for(platform))
-    jobs = [(models.content_of(make), CALLS[make]) for make in models.WHOLE]
+def check(python, platform, level, host, tmp_path, capfd):
+    (library := tmp_path / "lib.so").write_bytes(library_for(platform))
+    sent, received = (Raw.of, Raw.array) if host == "alone" else (np.asarray, np.asarray)
+    jobs = [(models.content_of(x), [[*map(sent, y)] for y in CALLS[x]]) for x in models.WHOLE]
     (file := tmp_path / "calls").write_bytes(pickle.dumps(jobs))
-    command = *python, "-X", "faulthandler", "-m", "tests.export.worker", tmp_path / "lib.so", file
+    command = *python, "-X", "faulthandler", "-m", "tests.export.worker", library, file, host
     assert not os.spawnvp(os.P_WAIT, command[0], list(map(str, command)))
     lines = re.findall(r"^delegate: (.*)", capfd.readouterr().err, re.MULTILINE)
-    assert len(lines) == 2 * len(jobs) and all(x.endswith(f"CPU ({level})") for x in lines), lines
+    assert len(lines) == len(jobs) and all(x.endswith(f"CPU ({level})") for x in lines), lines
     for make, found in zip(models.WHOLE, pickle.loads(file.read_bytes()), strict=True):
-        for got, want in zip(found, answers_of(make) * 2, strict=True):
-            assert [*map(mismatch, got, want)] == [None] * len(want), make
+        for got, want in zip(found, answers_of(make), strict=True):
+            assert [*map(mismatch, map(received, got), want)] == [None] * len(want), make
 
 
 @pytest.mark.parametrize(
@@ -63,7 +66,8 @@ def test_arm64_cores_give_the_cpu_backends_answers(tmp_path, capfd, platform, co
     (system / "lib").symlink_to(roots.root("python-arm") / "lib")
     # The stock kernels crash on this machine's cpuinfo. The library asks qemu, through getauxval.
     (system / "proc").symlink_to(arm_cores.CORES["a72"].system() / "proc")
-    check(roots.arm_python(system, core), platform, level, tmp_path, capfd)
+    for host in ("alone", "stock"):
+        check(roots.arm_python(system, core), platform, level, host, tmp_path, capfd)
 
 
 @pytest.mark.parametrize(("core", "level"), [("Nehalem", "sse2"), ("Haswell", "avx2")])
@@ -71,4 +75,4 @@ def test_x86_cores_give_the_cpu_backends_answers(tmp_path, capfd, monkeypatch, c
     monkeypatch.chdir(ROOT)
     link_androids_names(names := tmp_path / "names", Path("/usr/lib/x86_64-linux-gnu"))
     qemu = *roots.within("qemu", "bin/qemu-x86_64"), "-cpu", core, "-E", f"LD_LIBRARY_PATH={names}"
-    check([*qemu, sys.executable], "android-x86_64", level, tmp_path, capfd)
+    check([*qemu, sys.executable], "android-x86_64", level, "alone", tmp_path, capfd)

@@ -102,7 +102,7 @@ def arm_python(system: Path, core: str, *options: str) -> list[str]:
     }
     return [
         *within("qemu", "bin/qemu-aarch64"),
-        *("-cpu", core, "-L", str(system), "-U", "OPENBLAS_CORETYPE", *options),
+        *("-cpu", core, "-L", str(system), *options),
         *(part for name, value in environment.items() for part in ("-E", f"{name}={value}")),
         str(python / "bin/python3.11"),
     ]
