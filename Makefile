@@ -26,7 +26,7 @@ test-emulator: $(INSTALLED)-dev $(if $(SERIAL),,$(EMULATOR))
 # The exported library's C under each sanitizer. Python itself is not built with them, so their
 # runtimes are preloaded, and its own leaks are passed over. The tests count our leaks.
 # A driver's LLVM gives a thread a signal stack, which AddressSanitizer would take for its own.
-SANITIZED := $(BIN)/python -m pytest tests/export/test_delegate.py tests/export/test_parts.py \
+SANITIZED := $(PYTEST) tests/export/test_delegate.py tests/export/test_parts.py \
   tests/export/test_standalone.py tests/export/test_gpus.py $(PYTEST_ARGS)
 REPORTS := log_path=$(CURDIR)/build/sanitizer
 preloading = LD_PRELOAD="$(shell gcc -print-file-name=$(1)) $(shell gcc -print-file-name=libstdc++.so.6)"
