@@ -1,6 +1,5 @@
 """Rewrites a dynamic-range model with its weights as floats, which gives its true answer."""
 
-import importlib
 import math
 from collections import defaultdict
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 
 from delegate.graph import Array
 
-SCHEMA = "ai_edge_litert.schema_py_generated"  # tflite-runtime has none
 MOST_BYTES = 1 << 30  # of floats. A FlatBuffer ends at twice that.
 BITS = {"INT8": 8, "INT4": 4, "INT2": 2}
 # The ops that quantize their float inputs when their weights are integers.
@@ -26,14 +24,10 @@ def with_float_weights(content: bytes) -> bytes | None:
     It is None if the model has no dynamic-range layer, or cannot be rewritten.
     """
     try:
-        schema, flatbuffers = map(importlib.import_module, (SCHEMA, "flatbuffers"))
-    except ImportError:
+        from delegate.measuring.editing import packed, schema, unpacked
+    except ImportError:  # tflite-runtime has no schema
         return None
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    for buffer in model.buffers:
-        if buffer.offset > 1:  # its data lies after the FlatBuffer
-            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
-            buffer.offset = buffer.size = 0
+    model = unpacked(content)
     widths = {getattr(schema.TensorType, name, None): bits for name, bits in BITS.items()}
     found = [
         (graph, tensor)
@@ -49,9 +43,7 @@ def with_float_weights(content: bytes) -> bytes | None:
         model.buffers[-1].data = real.astype(np.float32).ravel().view(np.uint8)
         tensor.buffer, tensor.quantization = len(model.buffers) - 1, None
         tensor.type = schema.TensorType.FLOAT32
-    builder = flatbuffers.Builder(0)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    return packed(model)
 
 
 def _read_only_by_float_layers(schema: Any, model: Any, graph: Any) -> list[Any]:
