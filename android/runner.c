@@ -2,6 +2,7 @@
 //
 // It prints each output's bytes in hex, and then the time of each of some more calls. The library's
 // own lines, which name the device, go to stderr.
+#include "clock.h"
 #include "system.h"
 
 enum {
@@ -78,12 +79,6 @@ static bool print_outputs(Handle interpreter) {
     if (!is_printed) return false;
   }
   return true;
-}
-
-static int64_t now(void) {
-  struct timespec time = {0};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
 static bool print_times(Handle interpreter) {

@@ -114,7 +114,7 @@ class Toolchain:
             return (folder / "linked").read_bytes()
 
     def link_program(self, source: Path, more_imports: Sequence[str]) -> bytes:
-        """The bytes of a program that has its own `_start`, and that includes only system.h."""
+        """The bytes of a program that has its own `_start`, and that needs only our headers."""
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             stubs = [self._stub(folder, *pair) for pair in self._imports(more_imports).items()]

@@ -106,7 +106,7 @@ class Examiner:
         self._rounds_inputs = rounds_inputs
         is_rounded = rounds_inputs or any(map(checking.rounds, self._graph.nodes))
         self._roundings = is_rounded, is_rounded or float16
-        self._work = typical(sum(ops.lookup(node).work(node) for node in self._graph.nodes))
+        self._work = typical(ops.work_of(self._graph))
         self._jumpy: set[Tensor] = set()
         for node in self._graph.nodes:
             if not (checking.is_continuous(node) and self._jumpy.isdisjoint(node.present_inputs)):

@@ -7,7 +7,7 @@ rarer ones on demand.
 # ruff: noqa: F401 - importing a family registers its ops
 from delegate.ops import control
 from delegate.ops.base import REGISTRY, Fusion, Reads
-from delegate.ops.dispatch import check, evaluate, lookup
+from delegate.ops.dispatch import check, evaluate, lookup, work_of
 from delegate.ops.elementwise import arithmetic, conversion, functions, selecting
 from delegate.ops.elementwise.base import Elementwise
 from delegate.ops.linear import convolution, dense
@@ -24,4 +24,4 @@ from delegate.ops.movement import (
 from delegate.ops.reduction import normalisation, reduce
 from delegate.ops.vision import pooling, resize
 
-__all__ = ["REGISTRY", "Elementwise", "Fusion", "Reads", "check", "evaluate", "lookup"]
+__all__ = ["REGISTRY", "Elementwise", "Fusion", "Reads", "check", "evaluate", "lookup", "work_of"]

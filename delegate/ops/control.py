@@ -28,7 +28,7 @@ from delegate.ops.base import (
     check_type,
     register,
 )
-from delegate.ops.dispatch import evaluate, lookup
+from delegate.ops.dispatch import evaluate, lookup, work_of
 from delegate.process import interrupts
 from delegate.symbolic import greater, is_fixed, typical
 from delegate.symbolic.constraints import Phase, current
@@ -95,7 +95,7 @@ class Control(Op):
         return [tensor.shape for tensor in node.bodies[-1].outputs]
 
     def work(self, node: Node) -> int:
-        return sum(lookup(each).work(each) for body in node.bodies for each in body.nodes)
+        return sum(map(work_of, node.bodies))
 
     def unrolled_launches(self, node: Node) -> int:
         return sum(lookup(x).unrolled_launches(x) for body in node.bodies for x in body.nodes)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from delegate.errors import ModelError
-from delegate.graph import Array, Node, Tensor, derive
+from delegate.graph import Array, Graph, Node, Tensor, derive
 from delegate.lowering import numerics
 from delegate.ops.base import FUSED, REGISTRY, Op, Reads
 from delegate.ops.linear.base import Weighted
@@ -15,6 +15,11 @@ from delegate.process import forking, interrupts
 
 def lookup(node: Node) -> Op:
     return FUSED[node.op] if node.inner else REGISTRY[node.op].variant_for(node)
+
+
+def work_of(graph: Graph) -> int:
+    """The operations that one call of a graph takes."""
+    return sum(lookup(node).work(node) for node in graph.nodes)
 
 
 def check(node: Node) -> None:

@@ -250,7 +250,7 @@ def pays_for_its_copies(graph: Graph, variables: Accesses) -> bool:
     except ModelError as error:
         interrupts.reraise(error)
         return True
-    work = sum(ops.lookup(node).work(node) for node in graph.nodes)
+    work = ops.work_of(graph)
     copied = sum(tensor.size for tensor in (*graph.inputs, *graph.outputs))
     return work > ROUND_TRIP_COST + COST_PER_ELEMENT_COPIED * copied
 

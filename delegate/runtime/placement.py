@@ -32,7 +32,7 @@ class Placement:
 
     def choose(self, graph: Graph, inputs: Sequence[Array] | None) -> bool:
         """Chooses for the graph's shapes. False if that has to wait for a call's inputs."""
-        self.work = typical(sum(ops.lookup(node).work(node) for node in graph.nodes))
+        self.work = typical(ops.work_of(graph))
         self._is_idle = not any(each.size for each in graph.outputs)
         audition = Audition(graph, inputs, self._settings, self._selector.is_auto)
         while self._is_in_doubt():

@@ -1,5 +1,6 @@
 #include "audition.h"
 
+#include "clock.h"
 #include "digest.h"
 
 enum { SLACK = 64, MOST_TIMED = 31, TIMED_NANOSECONDS = 200000000 };
@@ -156,12 +157,6 @@ Outcome compare(const Audition* self, Program* program, Program* cpu, double* ex
   close_answer(&got);
   close_answer(&want);
   return outcome;
-}
-
-static int64_t now(void) {
-  struct timespec time = {0};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
 Outcome time_calls(const Audition* self, Program* program, int64_t* nanoseconds, Problem* problem) {

@@ -220,7 +220,7 @@ bool apply_environment(Options* options, Problem* problem) {
   Entries entries = {0};
   Problem cause;
   while (named && is_space(*named)) named++;
-  if (!named || !*named || (options->backend != UNSET && options->backend != AUTO)) return true;
+  if (!named || !*named || is_forced(options->backend)) return true;
   if (!read_value(&entries, BACKEND, named, &cause)) {
     return fail(problem, "DELEGATE_BACKEND: %s", cause.text);
   }

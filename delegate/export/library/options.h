@@ -6,6 +6,8 @@
 
 typedef enum { UNSET, OPENCL, OPENGL, CPU, AUTO, VULKAN, CUDA, ROCM } Backend;
 
+static inline bool is_forced(Backend backend) { return backend != UNSET && backend != AUTO; }
+
 typedef struct {
   Backend backend;
   bool precision_loss_allowed, quantized_models_allowed, dynamic_quantization_allowed;

@@ -42,10 +42,6 @@ static const Trial* trial_of(const Placement* self, const Candidate* candidate) 
   return LISTED(Trial, self->partition->trials) + candidate->program->plan->trial;
 }
 
-static bool is_forced(const Placement* self) {
-  return self->options->backend != UNSET && self->options->backend != AUTO;
-}
-
 Placement* new_placement(const ModelData* data, const Partition* partition,
                          const Settings* settings) {
   size_t count = (size_t)COUNT(Plan, partition->plans);
@@ -160,7 +156,8 @@ static Outcome time_of(Placement* self, Candidate* candidate, bool on_gpu, Probl
 static Outcome check(Placement* self, Candidate* candidate, Problem* problem) {
   Entry entry = entry_of(self, candidate, "verdict");
   int64_t excess;
-  if (!recall(self->selector, entry, &excess) || (excess > PERCENT && is_forced(self))) {
+  if (!recall(self->selector, entry, &excess) ||
+      (excess > PERCENT && is_forced(self->options->backend))) {
     Outcome outcome = audition(self, candidate, true, false, &excess, problem);
     if (outcome != ANSWERED) return outcome;
     remember(self->selector, entry, excess);
@@ -173,7 +170,8 @@ static Outcome check(Placement* self, Candidate* candidate, Problem* problem) {
 
 // Returns whether the options allow another device. If not, the problem then names this one.
 static bool move_on(Placement* self, const Gpu* gpu, Problem* problem) {
-  if (!is_forced(self)) return pass_over(self->selector, gpu, problem->text), true;
+  if (!is_forced(self->options->backend))
+    return pass_over(self->selector, gpu, problem->text), true;
   Problem cause = *problem;
   return fail(problem, "%s on %s failed: %s", backend_name(gpu->backend), gpu->info.name,
               cause.text);
@@ -181,7 +179,7 @@ static bool move_on(Placement* self, const Gpu* gpu, Problem* problem) {
 
 static bool give_up(Placement* self, Candidate* candidate, Problem* problem) {
   unload_program(candidate->program);
-  candidate->standing = is_forced(self) ? UNTRIED : REFUSED;
+  candidate->standing = is_forced(self->options->backend) ? UNTRIED : REFUSED;
   return move_on(self, candidate->gpu, problem);
 }
 
@@ -223,7 +221,7 @@ static bool consult(Placement* self, Gpu* gpu, Candidate** found, Problem* probl
 // Why no GPU is worth starting, or else null.
 static const char* reason_for_cpu(Placement* self, Candidate* cpu) {
   Problem unused;
-  if (is_forced(self)) return NULL;
+  if (is_forced(self->options->backend)) return NULL;
   if (!self->partition->pays_for_copies) return "copying the tensors would cost more than the work";
   if (self->options->backend != AUTO) return NULL;
   if (trial_of(self, cpu)->work < GPU_TABLES->launch_work) {

@@ -30,7 +30,7 @@ static bool is_exported(Backend backend) {
 static bool start_forced(Selector* self, Problem* problem) {
   Backend backend = self->options.backend;
   Problem cause;
-  if (backend == UNSET || backend == AUTO || backend == CPU) return true;
+  if (!is_forced(backend) || backend == CPU) return true;
   if (!is_exported(backend)) {
     fail(&cause, "the library has no kernels for it");
   } else if ((self->gpus[backend - OPENCL] = open_gpu(backend, &self->options, &cause))) {
@@ -102,7 +102,7 @@ static void pass_over_slow(Selector* self, const Gpu* gpu, const char* why) {
 Gpu* next_gpu(Selector* self, int* position) {
   Backend asked = self->options.backend;
   if (!may_use_gpu(self)) return NULL;
-  if (asked != UNSET && asked != AUTO) return (*position)++ ? NULL : started(self, asked);
+  if (is_forced(asked)) return (*position)++ ? NULL : started(self, asked);
   while (*position < API_COUNT * (asked == AUTO || self->sees_no_gpu ? 1 : TIER_COUNT)) {
     Tier tier = (Tier)(*position / API_COUNT);
     Gpu* gpu = started(self, (Backend)(OPENCL + (*position)++ % API_COUNT));

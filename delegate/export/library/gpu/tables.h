@@ -1,4 +1,4 @@
-// What the manifest says of GPUs and their drivers. gpus.py and manifest.py write it.
+// What the manifest says of GPUs and their drivers. gpu_tables.py writes it.
 #pragma once
 
 #include "../manifest.h"
