@@ -95,6 +95,12 @@ class Kernels:
         self.archives = {backend: Archive(backend) for backend in gpus.APIS}
         self._kin: dict[Variant, int] = {}
 
+    def without_tables(self, target: Target) -> Target:
+        """The lowest level that differs from a processor's target only in its byte tables."""
+        wanted = replace(target.limits, byte_table=0), target.schedule
+        levels = reversed(self.emitters)
+        return next(x for x in levels if (replace(x.limits, byte_table=0), x.schedule) == wanted)
+
     def take(
         self, executable: Executable, target: Target, variant: Variant
     ) -> tuple[Executable, Source | None]:
@@ -145,6 +151,8 @@ class Planner:
                 key = target, precision
                 if isinstance(target.platform, GpuApi):
                     key = gpus.essence(target, self._is_quantized, precision.float16), precision
+                elif not self._is_quantized:
+                    key = self._kernels.without_tables(target), precision
                 if key not in made:
                     made[key] = self._plans_for(*key)
                 plans += (replace(each, level=level) for each in made[key])

@@ -13,12 +13,14 @@ from delegate.targets.target import (
 PRIVATE_BYTES = 1 << 16  # of a thread's stack, which musl limits to twice this
 
 _AVX2 = "sse2 ssse3 sse4.1 avx2 fma f16c"
+_AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl avx512vnni"
 _DOTPROD = "neon dotprod fullfp16"
 # Each level's architecture, and the features that our kernels use at that level.
 LEVELS = {
     "sse2": ("x86_64", "sse2"),
     "avx2": ("x86_64", _AVX2),
-    "avx512-vnni": ("x86_64", f"{_AVX2} avx512f avx512bw avx512dq avx512vl avx512vnni"),
+    "avx512-vnni": ("x86_64", _AVX512),
+    "avx512-vbmi": ("x86_64", f"{_AVX512} avx512vbmi"),
     "neon": ("aarch64", "neon"),
     "dotprod": ("aarch64", _DOTPROD),
     "i8mm": ("aarch64", f"{_DOTPROD} i8mm"),

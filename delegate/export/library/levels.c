@@ -29,7 +29,7 @@ static uint32_t saved_registers(void) {
 static bool has_level(const char* name) {
   enum { FMA = 1 << 12, OSXSAVE = 1 << 27, AVX = 1 << 28, F16C = 1 << 29 };
   enum { AVX2 = 1 << 5, AVX512F = 1 << 16, AVX512DQ = 1 << 17, AVX512BW = 1 << 30 };
-  enum { AVX512VNNI = 1 << 11, YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
+  enum { AVX512VBMI = 1 << 1, AVX512VNNI = 1 << 11, YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
   enum { MOVBE = 1 << 22, POPCNT = 1 << 23, BMI1 = 1 << 3, BMI2 = 1 << 8, LZCNT = 1 << 5 };
   const uint32_t AVX512VL = 1u << 31, MORE_FEATURES = 0x80000001;
   if (!strcmp(name, "sse2")) return true;
@@ -39,9 +39,10 @@ static bool has_level(const char* name) {
   if (!has_all(cpuid(1).ecx, MOVBE | POPCNT) || !has_all(extended.ebx, BMI1 | BMI2)) return false;
   if (!has_all(cpuid(MORE_FEATURES).ecx, LZCNT)) return false;
   if (!strcmp(name, "avx2")) return true;
-  return !strcmp(name, "avx512-vnni") && has_all(saved_registers(), ZMM_STATE) &&
-         has_all(extended.ebx, AVX512F | AVX512DQ | AVX512BW | AVX512VL) &&
-         has_all(extended.ecx, AVX512VNNI);
+  if (!has_all(saved_registers(), ZMM_STATE) || !has_all(extended.ecx, AVX512VNNI)) return false;
+  if (!has_all(extended.ebx, AVX512F | AVX512DQ | AVX512BW | AVX512VL)) return false;
+  if (!strcmp(name, "avx512-vnni")) return true;
+  return !strcmp(name, "avx512-vbmi") && has_all(extended.ecx, AVX512VBMI);
 }
 
 #else
