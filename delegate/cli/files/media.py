@@ -123,8 +123,8 @@ def photo_as_input(
     height, width, channels = [*axes[1:], axes[0]] if channels_first else axes
     photo = photo if channels == 4 else on_white(photo).convert(MODES[channels])
     takes_any_size = height == width == 1
-    pixels = np.atleast_3d(np.asarray(photo if takes_any_size else photo.resize((width, height))))
-    pixels = normalisation.of_pixels(pixels, detail, own)
+    photo = photo if takes_any_size else own.framing.framed(photo, (width, height))
+    pixels = normalisation.of_pixels(np.atleast_3d(np.asarray(photo)), detail, own)
     pixels = pixels.transpose(2, 0, 1) if channels_first else pixels
     return pixels if takes_any_size else pixels.reshape(shape)
 

@@ -1,7 +1,7 @@
 """Reads what a model says about its inputs and outputs, and files of class names.
 
 TFLite's metadata (schema M001) is a FlatBuffer in one of the model's buffers. Its label files are a
-zip archive at the end.
+zip archive at the end. An Ultralytics model has a record of its own there, which is used instead.
 """
 
 import io
@@ -16,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
+from delegate.cli.files.framing import Framing
+from delegate.cli.files.ultralytics import YoloExport, read_export
 from delegate.cli.workload import Workload
 from delegate.errors import InputError
 from delegate.graph import Array
@@ -83,6 +85,7 @@ class TensorMetadata:
     threshold: float | None = None
     sample_rate: int | None = None
     channels: int | None = None
+    framing: Framing = Framing.STRETCH
 
     def normalised(self, values: Array) -> Array:
         """Applies the metadata's mean and deviation to values whose channels are last."""
@@ -100,6 +103,7 @@ class Metadata:
     content: bytes = b""  # the whole model
     inputs: dict[int, TensorMetadata] = field(default_factory=dict)  # by the tensor's index
     outputs: dict[int, TensorMetadata] = field(default_factory=dict)
+    export: YoloExport | None = None
 
     def of_input(self, detail: Detail) -> TensorMetadata:
         return self.inputs.get(detail["index"], TensorMetadata())
@@ -108,6 +112,8 @@ class Metadata:
         return self.outputs.get(detail["index"], TensorMetadata())
 
     def labels_of(self, detail: Detail) -> Labels | None:
+        if self.export:
+            return self.export.names if self.export.task in ("classify", "semantic") else None
         if not (name := self.of_output(detail).label_file):
             return None
         try:
@@ -129,6 +135,10 @@ def read_metadata(workload: Workload) -> Metadata:
 
     Damaged metadata is passed over with a warning, as the model runs.
     """
+    if export := read_export(workload.content):
+        from_0_to_1 = np.zeros(1, np.float32), np.full(1, 255, np.float32)
+        photo = TensorMetadata(normalisation=from_0_to_1, framing=export.framing)
+        return Metadata(inputs={each["index"]: photo for each in workload.inputs}, export=export)
     try:
         return _parse(workload.content, workload.subgraph)
     except DAMAGE as error:

@@ -18,18 +18,20 @@ from delegate.cli.run.classes import TOP, find_classes
 from delegate.cli.run.masks import find_mask, find_picture
 from delegate.cli.run.outputs import FindingContext, SampleRunner
 from delegate.cli.run.saving import Saver
+from delegate.cli.run.yolo import find_yolo
 from delegate.cli.workload import one_workload, workload_flags
 from delegate.errors import InputError
 from delegate.measuring import interpreters
 from delegate.measuring.interpreters import read_model
 from delegate.progress import counted
 
-FINDERS = find_boxes, find_mask, find_classes, find_picture
+FINDERS = find_yolo, find_boxes, find_mask, find_classes, find_picture
 
 
 @subcommand(
     "classifier.tflite --input cat.jpg",
     "detector.tflite --input street.jpg --labels labels.txt --output boxes.png",
+    "yolo11n-seg.tflite --input street.jpg --output objects.png",
     "segmenter.tflite --input photos/ --output masks/",
     "listener.tflite --input bird.wav --sample-rate 48000",
     "model.tflite --input ids.npy mask.npy --output results.npz",
@@ -38,7 +40,9 @@ FINDERS = find_boxes, find_mask, find_classes, find_picture
 @workload_flags
 @click.option("--labels", type=click.Path(path_type=Path), help="Class names, one on each line.")
 @click.option("--top", type=click.IntRange(1), default=TOP, help="How many classes to print.")
-@click.option("--threshold", type=float, help="The lowest score to show; for boxes, 0.5.")
+@click.option(
+    "--threshold", type=float, help="The lowest score to show; for boxes, 0.5, or YOLO's 0.25."
+)
 @click.option(
     "--output",
     type=click.Path(),
@@ -77,7 +81,7 @@ def run(
         sample = files.read(own_files)
         outputs = runner.run(sample)
         context = FindingContext(
-            names, most, threshold, sample.shares, sample.photo, sample.photo_shape
+            names, most, threshold, sample.shares, sample.photo, sample.photo_shape, metadata.export
         )
         finding = next(filter(None, (find(outputs, context) for find in FINDERS)), None)
         data: dict[str, Any] = {"outputs": [each.summary() for each in outputs]}

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,18 +50,28 @@ def find_boxes(outputs: Sequence[Output], context: FindingContext) -> Finding | 
         index = round(classes[at])
         if context.labels and index > max(labels):
             raise InputError(f"the model found class {index}, and the labels end at {max(labels)}")
-        box = [round(each) if context.photo else round(each, 4) for each in corners[at].tolist()]
+        box = rounded(corners[at], context)
         label = labels.get(index, "class")
         found.append({"index": index, "label": label, "score": scores[at].item(), "box": box})
+    draw = partial(drawing.with_boxes, context.photo, found) if context.photo else None
+    return Finding(list(filter(None, roles)), {"boxes": found}, box_lines(found, threshold), draw)
+
+
+def rounded(positions: Array, context: FindingContext) -> list[float]:
+    """Positions as whole pixels of the photo, or with no photo as shares to four places."""
+    return [round(each) if context.photo else round(each, 4) for each in positions.tolist()]
+
+
+def box_lines(found: Sequence[dict[str, Any]], threshold: float) -> list[str]:
+    """A line of text for each box, or one that says why there is none."""
     lines = [
         "{score:.4f}  {label} ({index})  left {0}, top {1}, right {2}, bottom {3}".format(
             *each["box"], **each
         )
+        + (f"  mask {each['share']:.1%}" if "share" in each else "")
         for each in found
     ]
-    nothing = f"no box has a score of {threshold:g} or more; --threshold sets that"
-    draw = partial(drawing.with_boxes, context.photo, found) if context.photo else None
-    return Finding(list(filter(None, roles)), {"boxes": found}, lines or [nothing], draw)
+    return lines or [f"no box has a score of {threshold:g} or more; --threshold sets that"]
 
 
 def _roles(outputs: Sequence[Output]) -> _Roles | None:

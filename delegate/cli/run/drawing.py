@@ -21,6 +21,8 @@ Colour = tuple[int, int, int]
 GREY = 40, 40, 40
 GOLDEN = 0.618034  # steps of this around the hues keep neighbouring classes apart
 OPACITY = 140
+VISIBLE = 0.5  # the lowest score of a keypoint that is drawn
+LONGEST_LABEL = 200  # characters; Pillow refuses a text that is far too long
 
 
 def colour_of(index: int) -> Colour:
@@ -42,10 +44,21 @@ def captioned(photo: Picture, captions: Sequence[tuple[str, Colour]]) -> Picture
     return canvas.picture
 
 
-def with_boxes(photo: Picture, boxes: Sequence[dict[str, Any]]) -> Picture:
-    canvas = _Canvas(photo)
+def with_boxes(
+    photo: Picture, boxes: Sequence[dict[str, Any]], mask: Array | None = None
+) -> Picture:
+    """Draws labelled boxes and their keypoints, over a mask of their classes if there is one."""
+    canvas = _Canvas(photo if mask is None else _tinted(photo, mask, boxes))
     for each in reversed(boxes):  # the best ends up on top
-        canvas.pen.rectangle(each["box"], outline=colour_of(each["index"]), width=canvas.margin)
+        colour = colour_of(each["index"])
+        if corners := each.get("corners"):
+            outline = [tuple(corner) for corner in corners + corners[:2]]
+            canvas.pen.line(outline, colour, canvas.margin, joint="curve")
+        else:
+            canvas.pen.rectangle(each["box"], outline=colour, width=canvas.margin)
+        for x, y, *visibility in each.get("keypoints", ()):
+            if all(score >= VISIBLE for score in visibility):
+                canvas.dot(x, y, colour)
     for each in reversed(boxes):
         left, top, _, _ = each["box"]
         canvas.label(f"{_name(each)} {each['score']:.2f}", left, top, colour_of(each["index"]))
@@ -53,14 +66,18 @@ def with_boxes(photo: Picture, boxes: Sequence[dict[str, Any]]) -> Picture:
 
 
 def with_mask(photo: Picture, mask: Array, classes: Sequence[dict[str, Any]]) -> Picture:
+    captions = [(_name(each), colour_of(each["index"])) for each in classes]
+    return captioned(_tinted(photo, mask, classes), captions)
+
+
+def _tinted(photo: Picture, mask: Array, classes: Sequence[dict[str, Any]]) -> Picture:
     from PIL import Image
 
     tints = np.zeros((*mask.shape, 4), np.uint8)
-    for each in classes:
-        tints[mask == each["index"]] = (*colour_of(each["index"]), OPACITY)
+    for index in {each["index"] for each in classes}:
+        tints[mask == index] = (*colour_of(index), OPACITY)
     layer = Image.fromarray(tints).resize(photo.size, Image.Resampling.BILINEAR)
-    tinted = Image.alpha_composite(on_white(photo).convert("RGBA"), layer)
-    return captioned(tinted, [(_name(each), colour_of(each["index"])) for each in classes])
+    return Image.alpha_composite(on_white(photo).convert("RGBA"), layer)
 
 
 def _name(found: dict[str, Any]) -> str:
@@ -75,9 +92,14 @@ class _Canvas:
         self.pen, self._size = ImageDraw.Draw(self.picture), max(max(photo.size) // 36, 11)
         self._font, self.margin = ImageFont.load_default(self._size), self._size // 5
 
+    def dot(self, x: float, y: float, colour: Colour) -> None:
+        if 0 <= x <= self.picture.width and 0 <= y <= self.picture.height:
+            radius = self.margin + 1
+            self.pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour, "white")
+
     def label(self, text: str, left: float, top: float, colour: Colour) -> float:
         """Draws a label, keeping it inside the picture, and returns its bottom."""
-        text = printable(text)
+        text = printable(text[:LONGEST_LABEL])
         width = self.pen.textlength(text, self._font) + 2 * self.margin
         height = self._size + 3 * self.margin
         left = max(min(left, self.picture.width - width), 0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from delegate.cli.files.inputs import Sample
 from delegate.cli.files.metadata import Labels, Metadata, TensorMetadata
+from delegate.cli.files.ultralytics import YoloExport
 from delegate.cli.workload import Workload
 from delegate.graph import Array, Shape
 from delegate.measuring import interpreters
@@ -60,6 +61,7 @@ class FindingContext:
     shares: Sequence[float]  # of each call, in a sound
     photo: Image | None
     input_shape: Shape  # of the photo's input, or else of the first
+    export: YoloExport | None
 
     @property
     def channels_first(self) -> bool:
