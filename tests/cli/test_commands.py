@@ -117,6 +117,20 @@ def test_the_page_keeps_names_as_text(command, save, tmp_path):
     assert not re.search("<script|<b>|src=|https?:", page)
 
 
+def test_each_partition_on_the_page_has_its_own_colour(command, save, tmp_path):
+    model = ModelBuilder()
+    x = model.input((1, 5, 5, 3))
+    for _ in range(9):
+        x = convolve(model, unsupported(model, x))
+    model.output(x)
+    command("inspect", save(model), "--html", "page.html")
+    page = (tmp_path / "page.html").read_text()
+    colours = dict(re.findall(r"\.(\w+) { --own: (.*?);", page))
+    keys = re.findall(r'class="key (\w+)"', page)
+    assert len({colours[each] for each in keys}) == len(keys) == 10
+    assert set(re.findall(r'<tr id="\S+" class="(\w+)"', page)) == set(keys)
+
+
 def test_verify(command, save, backend):
     assert command("verify", save(three_layers()), "--backend", backend, "--json")["passed"]
 
