@@ -127,7 +127,6 @@ class IoType(Enum):
     """What the caller's memory for an input or an output holds."""
 
     STORED = "the elements as kernels store them"
-    INT64 = "integers that kernels store in 32 bits"
     FINITE = "floats, of which none may be infinite or NaN"
 
 

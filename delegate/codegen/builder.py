@@ -23,11 +23,13 @@ from delegate.codegen.kernel import (
     Store,
     View,
     When,
+    every_value,
     sizes_in,
 )
 from delegate.codegen.maths import minimum
-from delegate.codegen.scalars import BOOL, ScalarType
+from delegate.codegen.scalars import BOOL, INT64, ScalarType
 from delegate.codegen.values import Condition, Name, Value, Variable
+from delegate.codegen.word_pairs import in_word_pairs
 from delegate.errors import DeviceError
 from delegate.sizes import ceil_div, cover, power_of_two_from
 from delegate.symbolic import fitting, gcd, greater, is_fixed, lesser, typical
@@ -305,6 +307,8 @@ class KernelBuilder:
                 f"a kernel needs {len(self._bindings)} buffers of up to "
                 f"{self.limits.buffer_bytes:,} bytes, and the device allows {self.limits.bindings}"
             )
+        if not self.limits.int64 and any(each.type is INT64 for each in every_value(self._body)):
+            self._body = in_word_pairs(self._body)
         if self.limits.loop_iterations is not None:
             fit_loop_limit(self._body, self.limits.loop_iterations)
         memory = tuple(self._bindings), tuple(self._arrays)

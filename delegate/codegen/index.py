@@ -6,11 +6,11 @@ a vector access is aligned. Factors and ranges may be symbolic, where an extent 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from delegate.codegen.maths import clamp, maximum, minimum, where
+from delegate.codegen.maths import clamp, maximum, minimum, to_int, where
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import INT32
 from delegate.codegen.values import Condition, Value, apply, literal
@@ -70,7 +70,7 @@ class Index:
 
         Memory may hold anything, as it does in a warm-up.
         """
-        return cls.bounded(clamp(value, 0, greater(extent - 1, 0)), 0, extent - 1)
+        return cls.bounded(to_int(clamp(value, 0, greater(extent - 1, 0))), 0, extent - 1)
 
     @cached_property
     def value(self) -> Value:
@@ -84,6 +84,13 @@ class Index:
         """The index's unknowns, each with its factor."""
         pairs = self._terms.items()
         return [_as_term(factor) if u is _ONE else (u.value, factor) for u, factor in pairs]
+
+    def rewritten(self, rewrite: Callable[[Value], Value]) -> Index:
+        """This index with an equal value in place of each unknown's, or itself if none changes."""
+        values = {unknown: rewrite(unknown.value) for unknown in self._terms}
+        changes = {u: _Unknown(x, u.low, u.high) for u, x in values.items() if x is not u.value}
+        terms = {changes.get(unknown, unknown): factor for unknown, factor in self._terms.items()}
+        return Index(self.offset, terms) if changes else self
 
     def is_multiple_of(self, step: int) -> bool:
         return gcd(self.offset, *self._terms.values()) % step == 0

@@ -16,7 +16,7 @@ from enum import Enum
 import numpy as np
 
 from delegate.codegen.index import Index
-from delegate.codegen.scalars import FLOAT32, INT32, ScalarType
+from delegate.codegen.scalars import FLOAT32, INT32, INT64, ScalarType
 from delegate.codegen.values import Name, Size, Value, Variable
 from delegate.process.forking import cached_property
 from delegate.sizes import ceil_div
@@ -31,6 +31,7 @@ class Storage(Enum):
 
     FLOAT32 = "float32"
     FLOAT16 = "float16"
+    INT64 = "int64"
     INT32 = "int32"
     INT16 = "int16"
     INT8 = "int8"
@@ -38,6 +39,8 @@ class Storage(Enum):
 
     @property
     def arithmetic(self) -> ScalarType:
+        if self is Storage.INT64:
+            return INT64
         return FLOAT32 if self in (Storage.FLOAT32, Storage.FLOAT16) else INT32
 
     @property
@@ -205,16 +208,19 @@ def _values_in(body: list[Statement]) -> Iterator[Value]:
             yield from _values_in(each.body)
 
 
-def sizes_in(body: list[Statement]) -> tuple[Atom, ...]:
-    """The atoms of all the symbolic sizes that some statements use."""
-    found, seen, waiting = dict[Atom, None](), set[Value](), list(_values_in(body))
+def every_value(body: list[Statement]) -> Iterator[Value]:
+    """Yields each value that some statements use, once."""
+    seen, waiting = set[Value](), list(_values_in(body))
     while waiting:
         if (value := waiting.pop()) not in seen:
             seen.add(value)
             waiting += value.args
-            if isinstance(value, Size):
-                found[value.atom] = None
-    return tuple(found)
+            yield value
+
+
+def sizes_in(body: list[Statement]) -> tuple[Atom, ...]:
+    """The atoms of all the symbolic sizes that some statements use."""
+    return tuple(dict.fromkeys(each.atom for each in every_value(body) if isinstance(each, Size)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from delegate.codegen.operations import Operation
-from delegate.codegen.scalars import FLOAT32, INT32, Kind
+from delegate.codegen.scalars import FLOAT32, INT32, INT64, Kind
 from delegate.codegen.values import Value, apply, convert, literal, unify
 from delegate.symbolic import SymInt, is_fixed
 
@@ -102,6 +102,21 @@ def to_int(x: Number) -> Number:
     if x.kind is Kind.BOOL:
         return where(x, 1, 0)
     return convert(x, INT32)
+
+
+def to_int64(x: Number) -> Number:
+    if not isinstance(x, Value):
+        return np.asarray(x).astype(np.int64, copy=False)
+    return convert(to_int(x) if x.kind is Kind.BOOL else x, INT64)
+
+
+def shift_left(x: Number, count: Number) -> Number:
+    """Shifts int32 values by the last five bits of a count, as processors do."""
+    x, count = to_int(x), to_int(count) & 31
+    if not isinstance(x, Value):
+        return x << count
+    factor = where(count < 31, apply(Operation.SHIFT_RIGHT, 1 << 30, 30 - count & 31), -(2**31))
+    return apply(Operation.WRAPPING_MULTIPLY_ADD, x, factor, 0)
 
 
 def sigmoid(x: Number) -> Number:

@@ -73,7 +73,7 @@ class Operation(Enum):
     REMAINDER = Typing(1, (INT32,), constant=True)
 
     # What the thread holds whose number differs from this one's in just the constant's bits.
-    EXCHANGE = Typing(1, (INT32, FLOAT32), constant=True)
+    EXCHANGE = Typing(1, (INT32, INT64, FLOAT32), constant=True)
 
     DIVIDE = Typing(2, FLOATS)  # as the device does it, which may be a little off
     FLOOR = Typing(1, FLOATS)

@@ -10,6 +10,7 @@ from delegate.codegen.kernel import Kernel
 from delegate.compiler.debugging import NO_DEBUGGING, Debugging, dump
 from delegate.compiler.emit import Emitter, emitter_for
 from delegate.compiler.lower import fuse, lower_fused
+from delegate.compiler.passes.store_in_place import updated_inputs
 from delegate.compiler.registers import with_registers
 from delegate.executable import WHOLE_CALL, Block, Executable, Place, Repeat, Step, TensorInfo
 from delegate.executable.weights import WeightStore
@@ -21,7 +22,7 @@ from delegate.lowering.plan import Allocation, Launch, Plan
 from delegate.lowering.storage import stored_bytes
 from delegate.symbolic import Constraints, SymInt, greater
 from delegate.symbolic.polynomials import variable
-from delegate.targets.target import Schedule, Target
+from delegate.targets.target import Processor, Schedule, Target
 
 NOT_QUANTIZED = Quantization((), ())
 
@@ -58,6 +59,9 @@ def lower(
     precision = options.precision if target.limits.float16 else options.precision.in_float32
     fusion, tuned = options.debugging.fusion, options.schedules
     constraints = graph.constraints.copy() if graph.constraints else None
+    # A GPU binds the input's own memory, which must not change. A processor binds the output's.
+    if isinstance(target.platform, Processor) or not options.zero_copy:
+        graph = replace(graph, overwritable=updated_inputs(graph))
     with (constraints or Constraints()).in_force():
         fused = replace(fuse(graph, target, precision, fusion), constraints=constraints)
         names = {node: fingerprint.of_layer(node) for node in fused.nodes} if tuned else {}

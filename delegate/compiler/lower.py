@@ -106,9 +106,9 @@ class _GraphLowering(Lowering):
     def io_bindings(self, tensors: tuple[Tensor, ...]) -> list[Allocation]:
         """The allocations of a plan's inputs or of its outputs, and then the status words."""
         for tensor in tensors:
-            # A variable is read and written at one address, int64 changes its width, and the caller
-            # cannot know the size of what a loop has grown.
-            if tensor.is_variable or tensor.dtype == "int64" or loops_of(tensor.size):
+            # A variable is read and written at one address, and the caller cannot know the size of
+            # what a loop has grown.
+            if tensor.is_variable or loops_of(tensor.size):
                 self.allocator.of(tensor).zero_copy = False
         return [*(x for each in tensors for x in self._pieces_of(each)), self.plan.status]
 

@@ -3,6 +3,7 @@
 Such a tensor's data is an array of objects. A boolean is then 0 or 1, and a float is its bits.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
@@ -16,7 +17,7 @@ from delegate.executable.formulas import Operator, bits_of
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.params import Activation
 from delegate.ops.base import Movement
-from delegate.ops.movement.shaping import BroadcastArguments, Segments
+from delegate.ops.movement.shaping import BroadcastArguments
 from delegate.ops.reduction.reduce import reduced_axes
 from delegate.symbolic import greater, is_fixed, lesser
 from delegate.symbolic.integers import applied
@@ -107,6 +108,14 @@ ON_FLOATS: dict[str, Function] = {
 REDUCTIONS = {"SUM": "ADD", "REDUCE_PROD": "MUL", "REDUCE_MAX": "MAXIMUM", "REDUCE_MIN": "MINIMUM"}
 REDUCTIONS |= {"REDUCE_ALL": "LOGICAL_AND", "REDUCE_ANY": "LOGICAL_OR"}
 
+# What combines two elements of a segment, and what it starts from.
+SEGMENTS: dict[str, tuple[Function, int]] = {
+    "UNSORTED_SEGMENT_PROD": (operator.mul, 1),
+    "UNSORTED_SEGMENT_SUM": (operator.add, 0),
+    "UNSORTED_SEGMENT_MAX": (greater, -(2**31)),
+    "UNSORTED_SEGMENT_MIN": (lesser, 2**31 - 1),
+}
+
 
 def is_symbolic(tensor: Tensor) -> bool:
     """Whether a tensor's values follow from shapes that are not fixed."""
@@ -152,13 +161,27 @@ def _results(node: Node) -> Any:
         axes = sorted(reduced_axes(node))
         rows = np.moveaxis(objects[0], axes, range(-len(axes), 0)).reshape(node.output.size, -1)
         return np.array([reduce(function, row) for row in rows], object) if rows.size else None
-    if isinstance(op, BroadcastArguments | Segments) or name == "CUMSUM":
+    if name in SEGMENTS:
+        return _by_segment(node, objects[0]) if functions is ON_INTEGERS else None
+    if isinstance(op, BroadcastArguments) or name == "CUMSUM":
         return op.reference(node, *given) if functions is ON_INTEGERS else None
     placed = any(is_symbolic(node.input(at)) for at in op.signature.indices)
     if not isinstance(op, Movement) or placed:
         return None
     pairs = zip(node.present_inputs, objects, strict=True)
     return op.reference(node, *(own if tensor in data else tensor.data for tensor, own in pairs))
+
+
+def _by_segment(node: Node, data: Array) -> Array:
+    """Combines a shape's extents by segment, which is how Keras merges axes."""
+    (combine, start), segments = SEGMENTS[node.op], list(map(int, node.integers(1)))
+    count, width = node.output.shape[0], math.prod(node.output.shape[1:])
+    require(all(each < count for each in segments), f"{node} has an index that is out of range")
+    results = np.full((count, width), start, object)
+    for segment, row in zip(segments, data.reshape(len(segments), width), strict=True):
+        if segment >= 0:
+            results[segment] = [*map(combine, results[segment], row)]
+    return results
 
 
 def _conversion(node: Node) -> Function | None:

@@ -12,9 +12,7 @@ def shaping_inputs(graph: Graph) -> list[int]:
         needed.update(node.optional(position) for position in op.signature.static)
         if node.bodies:
             needed.update(_for_bodies(node))
-        elif op.reads is not ops.Reads.SHAPES and (
-            node.must_fold or not needed.isdisjoint(node.outputs)
-        ):
+        elif op.reads is not ops.Reads.SHAPES and not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
     return [position for position, tensor in enumerate(graph.inputs) if tensor in needed]
 

@@ -15,8 +15,7 @@ from delegate.compiler.shape_arithmetic import is_symbolic
 from delegate.errors import ModelError, require
 from delegate.graph import Graph, Node, Shape, Tensor
 from delegate.graph.control import COPY, SIZES, SizesParams
-from delegate.graph.interval import INT32, Interval
-from delegate.graph.limits import MAX_NODES, check_tensor
+from delegate.graph.limits import MAX_EXTENT, MAX_NODES, check_tensor
 from delegate.graph.params import ReshapeParams
 from delegate.graph.tensor import changed
 from delegate.process import interrupts
@@ -93,7 +92,6 @@ class _Specialiser:
     def __init__(self, graph: Graph, constraints: Constraints, rules: _Rules) -> None:
         self._graph, self._constraints, self._rules = graph, constraints, rules
         self._outputs, self._nodes = set(graph.outputs), list[Node]()
-        self._makers: dict[Tensor, Node] = {}
         self._written: dict[Tensor, Tensor] = {}  # for each tensor with symbolic values
 
     def whole(self, inputs: Mapping[Tensor, Tensor], keeps_values: bool = False) -> Graph:
@@ -154,11 +152,6 @@ class _Specialiser:
     def _for_any_shape(self, node: Node) -> Node:
         """Guards what the node's kernels count on, and puts the sizes that they read in memory."""
         op = ops.lookup(node)
-        self._makers.update(dict.fromkeys(node.outputs, node))
-        if node.must_fold and not node.bodies:
-            wide = (x for x in (*op.data_inputs(node), *node.outputs) if x.dtype == "int64")
-            fits = all(self._bounds(each) in INT32 for each in wide)
-            require(fits, f"{node} has values that may not fit 32 bits")
         if not op.takes_empty_tensors:
             _guard_against_empty_tensors(node)
         inputs = [
@@ -167,17 +160,13 @@ class _Specialiser:
         ]
         return changed(node, inputs=tuple(inputs))
 
-    def _bounds(self, tensor: Tensor) -> Interval:
-        maker = self._makers.get(tensor)
-        return (maker and ops.lookup(maker).bounds(maker, self._bounds)) or Interval.of(tensor)
-
     def _in_memory(self, tensor: Tensor, node_index: int = -1) -> Tensor:
         """A tensor that kernels can read, for one whose values may be symbolic."""
         if tensor.data is None or not is_symbolic(tensor):
             return tensor
         if tensor not in self._written:
             values = tuple(tensor.data.flat)
-            fits = all(INT32.low <= each <= INT32.high for each in values)
+            fits = all(-MAX_EXTENT - 1 <= each <= MAX_EXTENT for each in values)
             require(fits, f"tensor {tensor.index} has sizes that do not fit 32 bits")
             self._written[tensor] = written = changed(tensor, data=None)
             index = max(node_index, 0)

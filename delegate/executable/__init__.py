@@ -65,10 +65,7 @@ class Repeat(NamedTuple):
 
 
 class TensorInfo(NamedTuple):
-    """The description of an input or an output, as the caller holds it.
-
-    Kernels store int64 elements in 32 bits, so the places of such a tensor have half its bytes.
-    """
+    """The description of an input or an output."""
 
     tensor_index: int  # in the model's subgraph, or -1
     dtype: str

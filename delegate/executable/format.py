@@ -12,7 +12,7 @@ from delegate.executable import Block, Executable, Layer, Place, Repeat, Step, T
 from delegate.executable.formulas import Formula, Operator
 from delegate.executable.weights import Blob
 
-MAGIC, VERSION = b"DELEGATE", 2
+MAGIC, VERSION = b"DELEGATE", 3
 HEADER = struct.Struct("<8s2q")  # the magic, the version and the length of the whole
 WORD_BYTES = 8
 BLOB_ALIGNMENT = 64  # bytes, the widest vector

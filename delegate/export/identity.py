@@ -20,6 +20,7 @@ class FieldKind(IntEnum):
     BYTES = 0
     LIST = 1
     TEXT = 2
+    FLOATS = 3  # an int that counts them, and then their address
 
 
 class OptionField(NamedTuple):
@@ -39,6 +40,8 @@ def _option_fields(op: str) -> Iterator[OptionField]:
         kind, nbytes = FieldKind.TEXT if field is layouts.STRING else FieldKind.BYTES, place.size
         if field in (layouts.INTS, layouts.LONGS):
             kind, nbytes = FieldKind.LIST, field.c_type.items.size // layouts.MAX_LIST
+        if field is layouts.FLOATS:
+            kind = FieldKind.FLOATS
         since = SLICE_OFFSET_VERSION if (op, name) == ("STRIDED_SLICE", "offset") else 0
         if field is not layouts.BYTES:  # an address, and what lies there is not read
             yield OptionField(BUILTIN_OPS.index(op), since, kind, place.offset, nbytes)
@@ -62,6 +65,9 @@ def _field(field: OptionField, options: int) -> bytes:
     address = options + field.offset
     if field.kind is FieldKind.TEXT:
         return ctypes.c_char_p.from_address(address).value or b""
+    if field.kind is FieldKind.FLOATS:
+        span = layouts.FLOATS.c_type.from_address(address)
+        return ctypes.string_at(span.items, max(span.count, 0) * INT_BYTES)
     count = 1
     if field.kind is FieldKind.LIST:
         count = ctypes.c_int.from_address(address + layouts.MAX_LIST * field.nbytes).value

@@ -37,13 +37,13 @@ BUILTIN_OPS = """
 # TfLiteType, in the C interface.
 RUNTIME_TYPES = """
     untyped float32 int32 uint8 int64 string bool int16 complex64 int8 float16 float64 complex128
-    uint64 resource variant uint32 uint16 int4 bfloat16
+    uint64 resource variant uint32 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
 """.split()
 
 # TensorType, in files.
 FILE_TYPES = """
     float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64
-    resource variant uint32 uint16 int4 bfloat16
+    resource variant uint32 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
 """.split()
 
 

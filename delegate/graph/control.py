@@ -22,17 +22,37 @@ class CompositeParams(CallParams):
     attributes: object = None
 
 
-@dataclass(repr=False, eq=False)
-class ScatterParams(CallParams):
-    """The parameters of a scatter, whose subgraph combines an old element with an update."""
+@dataclass(repr=False, eq=False, kw_only=True)
+class CombiningParams(CallParams):
+    """The parameters of an op whose subgraph only says how to combine two elements."""
 
+    combiner: str | None = None  # the ops of that subgraph, which is all the stock kernel looks at
+
+
+@dataclass(repr=False, eq=False)
+class ReduceWindowParams(CombiningParams):
+    """The parameters of a window reduction. Each tuple may go on past the tensor's axes."""
+
+    window_dimensions: tuple[int, ...]
+    window_strides: tuple[int, ...]
+    base_dilations: tuple[int, ...]
+    window_dilations: tuple[int, ...]
+    padding: tuple[int, ...]  # before and after each axis
+
+
+@dataclass(repr=False, eq=False)
+class ScatterParams(CombiningParams):
     update_window_dims: tuple[int, ...]
     inserted_window_dims: tuple[int, ...]
     scatter_dims_to_operand_dims: tuple[int, ...]
     index_vector_dim: int
     indices_are_sorted: bool
     unique_indices: bool
-    combiner: str | None = None  # the ops of that subgraph, which is all the stock kernel looks at
+
+
+@dataclass(repr=False, eq=False)
+class CaseParams(Params):
+    subgraphs: tuple[int, ...]
 
 
 @dataclass(repr=False, eq=False)
@@ -91,4 +111,4 @@ class SizesParams(Params):
 
 # Ops of our own, which are put in place of a file's nodes.
 COPY, WINDOW_AT, REPLACE_ROWS, SIZES = INTERNAL_OPS = "copy", "window at", "replace rows", "sizes"
-Calling = CallParams | IfParams | WhileParams
+Calling = CallParams | CaseParams | IfParams | WhileParams

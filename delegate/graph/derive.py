@@ -6,6 +6,7 @@ made in any other way is still right, and the library holds a copy of it.
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,9 +26,10 @@ CONVERSIONS = {
     *((each, "float32") for each in ("int8", "uint8", "int16", "int32", "int64", "float16")),
     *((each, "int16") for each in ("int8", "uint8")),
     ("float32", "float16"),
-    *((each, "int32") for each in ("int16", "int64")),
+    ("int16", "int32"),
 }
-INT4, INT8 = TYPES.index("int4"), TYPES.index("int8")
+SUB_BYTE = {"int2": 2, "int4": 4}  # the bits of each type that has several elements in a byte
+INT8 = TYPES.index("int8")
 TAPS = 3  # along a side of a filter that Winograd's transform takes
 FILTERS_IN_CACHE = 1 << 12
 
@@ -83,13 +85,8 @@ def scattered(values: Array, positions: Array, size: int) -> Array:
 
 
 def converted(data: Array, dtype: DTypeLike, zero: int = 0) -> Array:
-    """The data in another type, less a zero point. It is the data itself if nothing changes.
-
-    It saturates int64 to int32.
-    """
-    saturates = data.dtype == np.int64 and np.dtype(dtype) == np.int32
-    within = np.asarray(np.clip(data, -(2**31), 2**31 - 1)) if saturates else data
-    result = within.astype(dtype, copy=bool(zero))
+    """The data in another type, less a zero point. It is the data itself if nothing changes."""
+    result = data.astype(dtype, copy=bool(zero))
     if zero:
         result -= zero
     if not recorder():
@@ -101,18 +98,20 @@ def converted(data: Array, dtype: DTypeLike, zero: int = 0) -> Array:
     return _elementwise(result, Step.CONVERT, data, *map(TYPES.index, types), zero)
 
 
-def unpacked(pairs: Array) -> Array:
-    """Int4 elements as flat int8. A byte has two, and the first is in its low half."""
-    pairs = pairs.view(np.int8)
-    result = np.stack([pairs << 4 >> 4, pairs >> 4], -1).ravel()
-    return _noted(result, Step.CONVERT, [pairs], INT4, INT8, 0)
+def unpacked(data: Array, dtype: str) -> Array:
+    """Elements of a sub-byte type as flat int8. A byte's first is in its lowest bits."""
+    data, rest = data.view(np.int8), 8 - SUB_BYTE[dtype]
+    parts = [data << lift >> rest for lift in range(rest, -1, -SUB_BYTE[dtype])]
+    return _noted(np.stack(parts, -1).ravel(), Step.CONVERT, [data], TYPES.index(dtype), INT8, 0)
 
 
-def paired(elements: Array) -> Array:
+def packed(elements: Array, dtype: str) -> Array:
     """Undoes `unpacked`, along the last axis."""
-    both = np.ascontiguousarray(elements).view(np.uint16)
-    result = (both & 15 | both >> 4 & 0xF0).astype(np.uint8)
-    return _noted(result, Step.CONVERT, [elements], INT8, INT4, 0)
+    bits = SUB_BYTE[dtype]
+    together, mask = np.ascontiguousarray(elements).view(f"u{8 // bits}"), (1 << bits) - 1
+    parts = (together >> (8 - bits) * at & mask << bits * at for at in range(8 // bits))
+    result = reduce(np.bitwise_or, parts).astype(np.uint8)
+    return _noted(result, Step.CONVERT, [elements], INT8, TYPES.index(dtype), 0)
 
 
 def riffled(words: Array) -> Array:

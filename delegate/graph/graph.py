@@ -47,7 +47,7 @@ class Node:
     intermediates: tuple[Tensor, ...] = ()  # they give the scales of values inside the op
     bodies: tuple[Graph, ...] = ()  # the subgraphs that it runs
     fault: str | None = None  # why the node could not be read, if it could not
-    must_fold: bool = False  # it follows from shapes, and its values may not fit a kernel's
+    must_fold: bool = False  # it is a branch whose condition follows from shapes
     grows: bool = False  # it is a loop whose tensors change their shapes from turn to turn
     # The passes fill in the rest.
     epilogue: tuple[Node, ...] = ()  # elementwise nodes that run inside this node's kernel

@@ -7,9 +7,11 @@ import numpy as np
 
 from delegate.errors import require
 from delegate.graph import Shape
+from delegate.graph.derive import SUB_BYTE
 from delegate.symbolic import is_fixed
 
 MAX_RANK = 8
+MAX_EXTENT = 2**31 - 1  # the interpreter has each in an int
 MAX_TENSOR_BYTES = 2_000_000_000  # kernels index with 32-bit integers
 MAX_NODES = 100_000  # in one subgraph
 MAX_LAUNCHES = 500_000  # in one partition, where an LSTM has a few for each time step
@@ -26,7 +28,8 @@ def _check(dtype: str, shape: Shape) -> None:
     require(len(shape) <= MAX_RANK, f"rank {len(shape)} is past our limit of {MAX_RANK}")
     require(all(extent >= 0 for extent in shape), f"shape {list(shape)} is negative")
     # An empty tensor's other axes count too, as they are still indexed.
-    nbytes = math.prod(filter(None, shape)) * (1 if dtype == "int4" else np.dtype(dtype).itemsize)
+    itemsize = 1 if dtype in SUB_BYTE else np.dtype(dtype).itemsize
+    nbytes = math.prod(filter(None, shape)) * itemsize
     require(
         nbytes <= MAX_TENSOR_BYTES,
         f"shape {list(shape)} needs {nbytes:,} bytes, past our limit of {MAX_TENSOR_BYTES:,}",

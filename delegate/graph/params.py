@@ -23,6 +23,22 @@ class MirrorMode(Enum):
     SYMMETRIC = 1  # the edge appears twice
 
 
+class CombinerType(Enum):
+    SUM = 0
+    MEAN = 1
+    SQRTN = 2  # the sum over the root of the weights' squares
+
+
+class WindowFunction(Enum):
+    UNSUPPORTED = 0
+    ADD = 1
+    MUL = 2
+    MINIMUM = 3
+    MAXIMUM = 4
+    ALL = 5
+    ANY = 6
+
+
 @dataclass(repr=False, eq=False)
 class Params:
     """The base of every op's parameters, and itself those of an op that has none.
@@ -214,3 +230,57 @@ class LeakyReluParams(Params):
 @dataclass(repr=False, eq=False)
 class GeluParams(Params):
     approximate: bool
+
+
+@dataclass(repr=False, eq=False)
+class FakeQuantParams(Params):
+    min: float
+    max: float
+    num_bits: int
+    narrow_range: bool
+
+
+@dataclass(repr=False, eq=False)
+class BucketizeParams(Params):
+    boundaries: tuple[float, ...]
+
+
+@dataclass(repr=False, eq=False)
+class SparseLookupParams(Params):
+    combiner: CombinerType
+
+
+@dataclass(repr=False, eq=False)
+class WindowFunctionParams(Params):
+    reduce_function: WindowFunction
+
+
+@dataclass(repr=False, eq=False)
+class InteriorPadParams(Params):
+    edge_padding_low: tuple[int, ...]
+    edge_padding_high: tuple[int, ...]
+    interior_padding: tuple[int, ...]
+
+
+@dataclass(repr=False, eq=False)
+class SliceGatherParams(Params):
+    offset_dims: tuple[int, ...]
+    collapsed_slice_dims: tuple[int, ...]
+    start_index_map: tuple[int, ...]
+    index_vector_dim: int
+    slice_sizes: tuple[int, ...]
+
+
+@dataclass(repr=False, eq=False)
+class SpectrogramParams(Params):
+    window_size: int
+    stride: int
+    magnitude_squared: bool
+
+
+@dataclass(repr=False, eq=False)
+class MfccParams(Params):
+    upper_frequency_limit: int
+    lower_frequency_limit: int
+    filterbank_channel_count: int
+    dct_coefficient_count: int

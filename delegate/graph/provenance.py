@@ -18,7 +18,8 @@ Array = NDArray[Any]
 Parameter = int | bytes  # a number, or a small table
 Rearrangement = Callable[[Array], Array]  # it only moves elements, whatever their type
 
-TYPES = ("int4", "int8", "uint8", "int16", "int32", "int64", "float16", "float32")  # by number
+# By number.
+TYPES = ("int2", "int4", "int8", "uint8", "int16", "int32", "int64", "float16", "float32")
 
 
 class Step(IntEnum):

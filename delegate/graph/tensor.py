@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from delegate.graph.derive import unpacked
+from delegate.graph.derive import SUB_BYTE, unpacked
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
@@ -78,7 +78,7 @@ class Tensor:
     shape: Shape
     index: int = -1
     quantization: Quantization | None = None
-    data: Array | None = None  # for int4, flat bytes of two elements each: see `elements`
+    data: Array | None = None  # for a sub-byte type, its flat bytes: see `elements`
     is_variable: bool = False
     has_unknown_size: bool = False  # the file marks an axis as one that users resize
     unknown_axes: tuple[int, ...] = ()  # which those are, in a tensor that was read from a file
@@ -93,12 +93,16 @@ class Tensor:
         return changed(self, shape=shape)
 
     @property
+    def is_sub_byte(self) -> bool:
+        return self.dtype in SUB_BYTE
+
+    @property
     def elements(self) -> Array:
-        """A constant's data, in its shape. Int4 is unpacked afresh, to int8."""
+        """A constant's data, in its shape. A sub-byte type is unpacked afresh, to int8."""
         assert self.data is not None
-        if self.dtype != "int4":
+        if not self.is_sub_byte:
             return self.data
-        return unpacked(self.data)[: self.size].reshape(self.shape)
+        return unpacked(self.data, self.dtype)[: self.size].reshape(self.shape)
 
     @property
     def blocks(self) -> Blocks | None:

@@ -69,10 +69,7 @@ class Operands:
 
     @cached_property
     def _addend(self) -> Tensor | None:
-        """The bias, as a kernel loads it.
-
-        An int64 constant becomes floats, as a device would cut it to 32 bits.
-        """
+        """The bias, as a kernel loads it. An int64 constant becomes floats, as its sums are."""
         if self.bias and self.bias.dtype == "int64" and self.bias.data is not None:
             return Tensor.constant(derive.converted(self.bias.data, np.float32))
         return self.bias

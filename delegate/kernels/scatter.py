@@ -14,6 +14,7 @@ from delegate.codegen.index import Index, flatten, unflatten
 from delegate.codegen.maths import Number
 from delegate.codegen.values import Condition, literal
 from delegate.graph import Shape, Tensor
+from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.reloading import reload
 from delegate.lowering.storage import STORAGE
@@ -57,20 +58,24 @@ class SerialScatter:
     updates: Tensor
     combine: Combine | None  # with none, an update replaces what was there
     error: str | None  # for an update that lies outside the result; with none, that is ignored
+    ignores_negative: bool = False  # such a place is never an error
 
     def lower(self, lowering: Lowering, base: Tensor | None, output: Tensor) -> None:
-        """Starts the output as `base`, or else as zeros, and then applies the updates."""
+        """Starts the output as `base`, which may be one value, or as zeros, and updates it."""
         total, type_ = output, STORAGE[output.dtype].arithmetic
         if self.combine and lowering.allocator.of(output).storage.itemsize < 4:
             total = lowering.scratch(output.shape, type_.dtype)
         with lowering.kernel() as k:
             for (at,), lanes in k.sweep((output.size,)):
-                k.write(total, at, k.load(base, at, lanes) if base else literal(0, type_, lanes))
+                start = literal(0, type_)
+                if base:
+                    start = k.load(base, at, lanes) if base.size != 1 else k.load(base, Index())
+                k.write(total, at, start.splat(lanes))
         self._scatter(lowering, total)
         if total is not output:
             with lowering.kernel() as k:
                 for (at,), lanes in k.sweep((output.size,)):
-                    k.write(output, at, _narrowed(k.load(total, at, lanes), output.dtype))
+                    k.write(output, at, numerics.wrapped(k.load(total, at, lanes), output.dtype))
 
     def _scatter(self, lowering: Lowering, total: Tensor) -> None:
         turns = math.prod(self.geometry.turns) if self.updates.size else 0
@@ -112,12 +117,12 @@ class SerialScatter:
         at, coordinates = self.geometry, list(within)
         inside: Any = True
         for axis, offset in at.starts.items():
-            start = k.load(self.indices, _offset(batch, at.index_strides) + offset)
+            start = k.load_int32(self.indices, _offset(batch, at.index_strides) + offset)
             moved = maths.minimum(start, at.shape[axis]) + within[axis].value  # it cannot overflow
             inside = inside & (moved >= 0) & (moved < at.shape[axis])
             coordinates[axis] = Index.from_data(moved, at.shape[axis])
         if at.starts and self.error:
-            k.status.fail_when(~inside, self.error)
+            k.status.fail_when(~inside & (not self.ignores_negative or moved >= 0), self.error)
         return flatten(coordinates, at.shape), inside
 
 
@@ -129,11 +134,3 @@ def _sweep_fixed_axes(k: TensorKernel, at: Geometry) -> Iterator[tuple[list[Inde
 
 def _offset(coordinates: list[Index], strides: list[int]) -> Index:
     return sum(map(Index.__mul__, coordinates, strides), Index())
-
-
-def _narrowed(total: Number, dtype: str) -> Number:
-    """Wraps a total to its type, as if it had been kept in that type all along."""
-    if dtype == "bool":
-        return maths.minimum(total, 1)
-    low = {"int8": -128, "uint8": 0}.get(dtype)
-    return total if low is None else ((total - low) & 255) + low

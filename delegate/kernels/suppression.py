@@ -1,14 +1,13 @@
 """Greedy non-maximum suppression, over one list of scores or over one for each class.
 
-Each turn picks the best score of all, and strikes what overlaps its box from that list. So there
-are as many turns as detections, and nothing is sorted. The best score of each block of a list is
-kept, so that picking is quick and spent blocks are passed over.
+Each turn picks the best score of all, and lowers or strikes the scores of what overlaps its box in
+that list. So there are as many turns as detections, and nothing is sorted. The best score of each
+block of a list is kept, so that picking is quick and spent blocks are passed over.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ SIDES = 4
 STRUCK = -math.inf  # the score of a box that is out of the running
 NONE = -1  # the pick, once all are
 BLOCK_VECTORS = 8
+MOST_TURNS = 10_000
 LAUNCHES_A_TURN = 3  # to pick, to strike and to write back
 
 ReadScores = Callable[[TensorKernel, Index, Index, int], Value]  # of a list, a box and lanes
@@ -49,20 +49,15 @@ class Box(NamedTuple):
     def area(self) -> Number:
         return (self.bottom - self.top) * (self.right - self.left)
 
-    def overlaps(self, other: "Box", threshold: float) -> Number:
-        """Whether the two boxes' intersection over their union is past the threshold."""
+    def intersection_over_union(self, other: "Box") -> Number:
         height = maths.minimum(self.bottom, other.bottom) - maths.maximum(self.top, other.top)
         width = maths.minimum(self.right, other.right) - maths.maximum(self.left, other.left)
         shared = maths.maximum(height, 0.0) * maths.maximum(width, 0.0)
-        past = maths.divide(shared, self.area + other.area - shared) > threshold
-        return past & (shared > 0) & (threshold < 1)  # rounding must not take it past 1
+        return where(shared > 0, maths.divide(shared, self.area + other.area - shared), 0.0)
 
 
-@dataclass(frozen=True)
-class Rules:
-    turns: int
-    most_of_a_list: int
-    threshold: float
+# The new scores of some boxes, given the chosen box, theirs, their scores, and which is the chosen.
+Rescore = Callable[[TensorKernel, Box, Box, Value, Value], Value]
 
 
 def load_box(k: TensorKernel, boxes: Tensor, at: Index, lanes: int = 1) -> Box:
@@ -105,8 +100,17 @@ class Suppression:
     A kernel cannot write what it reads, so a list is struck by way of a copy.
     """
 
-    def __init__(self, lowering: Lowering, rules: Rules, boxes: Tensor, lists: int) -> None:
-        self._lowering, self._rules, self._boxes = lowering, rules, boxes
+    def __init__(
+        self,
+        lowering: Lowering,
+        boxes: Tensor,
+        turns: int,
+        rescore: Rescore,
+        lists: int = 1,
+        most_of_a_list: int = MOST_TURNS,
+    ) -> None:
+        self._lowering, self._boxes, self._rescore = lowering, boxes, rescore
+        self._turns, self._most_of_a_list = turns, most_of_a_list
         self._lists, self._count, lanes = lists, boxes.shape[1], lowering.schedule.lanes
         self._block = lesser(BLOCK_VECTORS * lanes, self._count)
         self._blocks = ceil_div(self._count, BLOCK_VECTORS * lanes)
@@ -115,19 +119,19 @@ class Suppression:
         self._bests = Index(lists * self._count)
         self._scores = lowering.scratch((lists * (self._count + self._blocks),))
         self._copy = lowering.scratch((self._count + self._blocks,))
-        self._picks = lowering.scratch((ceil_div(rules.turns, lanes) * lanes,), "int32")
+        # Each turn's position among the [list, box] scores, and its score.
+        self.picks = lowering.scratch((ceil_div(turns, lanes) * lanes,), "int32")
+        self.tops = lowering.scratch((turns,))
 
-    def lower(self, read: ReadScores) -> Tensor:
-        """Adds the launches, and returns each turn's position among the [list, box] scores."""
+    def lower(self, read: ReadScores) -> None:
         lowering = self._lowering
         with lowering.kernel() as k, k.grid(self._blocks, self._lists) as (block, which):
             self._fill(k, which, block, partial(read, k, which))
-        with lowering.repeat(self._rules.turns) as timed:
+        with lowering.repeat(self._turns) as timed:
             for build in (self._pick, self._strike, self._write_back):
                 with lowering.kernel(0) as k:
-                    build(k, k.argument(self._rules.turns))
+                    build(k, k.argument(self._turns))
                 timed.append(lowering.plan.launches[-1])
-        return self._picks
 
     def _start(self, block: Index) -> Index:
         return block_start(block, self._block, self._count)
@@ -152,19 +156,20 @@ class Suppression:
             which, block = divmod(at, self._blocks)
             start = which * self._count + self._start(block)
             _, within = _first_best(k, self._scores, start, self._block)
-            k.write(self._picks, turn, where(top > STRUCK, (start + within).value, NONE))
+            k.write(self.picks, turn, where(top > STRUCK, (start + within).value, NONE))
+            k.write(self.tops, turn, top)
 
     @contextmanager
     def _after_pick(self, k: TensorKernel, turn: Index) -> Iterator[tuple[Index, Index, Index]]:
         """Yields the list and the box that were picked, and this thread's block."""
         with k.grid(self._blocks) as (block,):
-            pick = k.load(self._picks, turn)
+            pick = k.load(self.picks, turn)
             with k.when(pick > NONE):
                 which, box = divmod(Index.from_data(pick, self._lists * self._count), self._count)
                 yield which, box, block
 
     def _strike(self, k: TensorKernel, turn: Index) -> None:
-        threshold, lanes = self._rules.threshold, lanes_for(k, self._block)
+        lanes = lanes_for(k, self._block)
         with self._after_pick(k, turn) as (which, box, block):
             changed = k.variable(literal(0, FLOAT32, lanes))
             with k.when(k.load(self._scores, self._best_at(which, block)) > STRUCK):
@@ -173,21 +178,22 @@ class Suppression:
                 with over_vectors(k, self._block) as offset:
                     at = self._start(block) + offset
                     score = k.load(self._scores, which * self._count + at, lanes)
-                    struck = chosen.overlaps(load_box(k, self._boxes, at, lanes), threshold)
-                    struck |= maths.equal(_positions(at, lanes), box.value) | full
-                    k.write(self._copy, at, where(struck, STRUCK, score))
-                    k.assign(changed, where(struck & (score > STRUCK), 1.0, changed))
+                    others = load_box(k, self._boxes, at, lanes)
+                    is_chosen = maths.equal(_positions(at, lanes), box.value)
+                    new = where(full, STRUCK, self._rescore(k, chosen, others, score, is_chosen))
+                    k.write(self._copy, at, new)
+                    k.assign(changed, where(maths.equal(new, score), changed, 1.0))
             k.write(self._copy, block + self._count, across_lanes(maths.maximum, changed))
 
     def _is_full(self, k: TensorKernel, which: Index, turn: Index) -> Value | bool:
-        if self._rules.most_of_a_list >= self._rules.turns:
+        if self._most_of_a_list >= self._turns:
             return False
         taken = k.variable(literal(0, INT32, k.schedule.lanes))
-        with over_vectors(k, self._picks.size) as at:
-            pick, first = k.load(self._picks, at, taken.lanes), (which * self._count).value
+        with over_vectors(k, self.picks.size) as at:
+            pick, first = k.load(self.picks, at, taken.lanes), (which * self._count).value
             own = (pick >= first) & (pick < first + self._count)
             k.assign(taken, taken + maths.to_int(own & (_positions(at, taken.lanes) <= turn.value)))
-        return k.variable(across_lanes(lambda a, b: a + b, taken) >= self._rules.most_of_a_list)
+        return k.variable(across_lanes(lambda a, b: a + b, taken) >= self._most_of_a_list)
 
     def _write_back(self, k: TensorKernel, turn: Index) -> None:
         with (

@@ -16,7 +16,7 @@ from delegate.lowering import halves
 from delegate.lowering.allocator import Allocator, ConstantPool, constant_bytes
 from delegate.lowering.pieces import PiecedView
 from delegate.lowering.plan import Allocation, Plan
-from delegate.lowering.storage import STORAGE, load_nibbles, stored_size, to_storage
+from delegate.lowering.storage import STORAGE, load_sub_byte, stored_size, to_storage
 
 AnyView = View | PiecedView
 
@@ -50,9 +50,9 @@ class Addressing:
         self._private: dict[Tensor, tuple[View, Index]] = {}  # and the position that it starts at
 
     def load(self, tensor: Tensor, position: Index, lanes: int) -> Value:
-        if tensor.dtype == "int4":
+        if tensor.is_sub_byte:
             words, _ = self._locate(tensor, position, writable=False)
-            return load_nibbles(words.load, tensor.size, position, lanes)
+            return load_sub_byte(words.load, tensor, position, lanes)
         if tensor.size == 0 or (tensor.data is not None and stored_size(tensor) == 1):
             only = to_storage(tensor.data).item() if tensor.size and tensor.data is not None else 0
             return literal(only, STORAGE[tensor.dtype].arithmetic, lanes)

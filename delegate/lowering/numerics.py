@@ -26,7 +26,7 @@ def quantization_of(tensor: Tensor) -> Quantization | None:
 
     Converters also leave scales on biases and on float tensors, where kernels ignore them.
     """
-    return tensor.quantization if tensor.dtype in (*QUANTIZED, "int4") else None
+    return tensor.quantization if tensor.dtype in QUANTIZED or tensor.is_sub_byte else None
 
 
 def zero_of(tensor: Tensor) -> int:
@@ -56,7 +56,7 @@ def decode(tensor: Tensor, stored: Number) -> Number:
     quantization = quantization_of(tensor)
     if quantization is None:
         return stored
-    if tensor.dtype == "int4":  # only ever a constant
+    if tensor.is_sub_byte:  # only ever a constant
         stored = tensor.elements
     if blocks := quantization.blocks:
         return stored * np.repeat(blocks.scales.astype(np.float32), blocks.size, axis=1)
@@ -84,6 +84,8 @@ def encode(tensor: Tensor, value: Number) -> Number:
     A float is quantized if the tensor is. An integer is taken to be a stored element already.
     """
     kind, quantization = maths.kind_of(value), quantization_of(tensor)
+    if tensor.dtype == "int64":
+        return maths.to_int64(value)
     if kind is Kind.BOOL:
         return maths.to_int(value)
     if tensor.dtype == "float16":
@@ -91,6 +93,16 @@ def encode(tensor: Tensor, value: Number) -> Number:
     if quantization is None or kind is Kind.INT:
         return value
     return quantize(tensor, value, 1 / quantization.scales[0])
+
+
+def wrapped(value: Number, dtype: str) -> Number:
+    """Wraps an integer around as a narrow type would. Any but zero is a true boolean."""
+    if dtype == "bool":
+        return maths.to_int(~maths.equal(value, 0))
+    if dtype not in QUANTIZED:
+        return value
+    limits = np.iinfo(dtype)
+    return ((maths.to_int(value) ^ limits.min) & 2**limits.bits - 1) + limits.min
 
 
 def quantize(

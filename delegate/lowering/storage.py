@@ -1,4 +1,4 @@
-"""How each element type lies in device memory, and how a kernel unpacks int4 from words."""
+"""How each element type lies in device memory, and how a kernel unpacks sub-byte ones."""
 
 from collections.abc import Callable
 
@@ -11,21 +11,26 @@ from delegate.codegen.values import Value, lane_numbers
 from delegate.graph import Array, Tensor, derive
 from delegate.sizes import ceil_div
 
-# Devices have no 64-bit integers; we take int64 values only if they are proved to fit 32.
 STORAGE = {storage.value: storage for storage in Storage} | {
     "bool": Storage.UINT8,
-    "int64": Storage.INT32,
-    "int4": Storage.INT32,  # eight to a word
+    **dict.fromkeys(derive.SUB_BYTE, Storage.INT32),  # several to a word
     "complex64": Storage.FLOAT32,  # kernels address its floats: each real part, then its imaginary
 }
 
-PER_WORD, BITS = 8, 4  # of int4 elements
+
+def bits_of(tensor: Tensor) -> int:
+    """The width of an element of a sub-byte tensor, or of an 8-bit one."""
+    return derive.SUB_BYTE.get(tensor.dtype, 8)
+
+
+def per_word(tensor: Tensor) -> int:
+    return 32 // bits_of(tensor)
 
 
 def stored_size(tensor: Tensor) -> int:
     """A tensor's size in units of its storage type."""
-    if tensor.dtype == "int4":
-        return -(-tensor.size // 8)
+    if tensor.is_sub_byte:
+        return ceil_div(tensor.size, per_word(tensor))
     return tensor.size * (2 if tensor.dtype == "complex64" else 1)
 
 
@@ -34,25 +39,23 @@ def stored_bytes(tensor: Tensor, storage: Storage | None = None) -> int:
 
 
 def to_storage(data: Array) -> Array:
-    """Converts an array to its storage type.
-
-    It saturates int64, so that an index that is out of range stays out of range.
-    """
+    """Converts an array to its storage type."""
     if data.dtype == np.complex64:
         return derive.contiguous(data).view(np.float32).reshape(*data.shape, 2)
     return derive.converted(np.asarray(data), STORAGE[data.dtype.name].value)
 
 
-def load_nibbles(
-    load_word: Callable[[Index], Value], size: int, position: Index, lanes: int
+def load_sub_byte(
+    load_word: Callable[[Index], Value], tensor: Tensor, position: Index, lanes: int
 ) -> Value:
-    """Loads neighbouring elements of an int4 tensor that has `size` of them."""
-    first, skipped = divmod(position, PER_WORD)
-    places = lane_numbers(lanes) + skipped.value
-    aligned = PER_WORD % lanes == 0 and position.is_multiple_of(lanes)
+    """Loads neighbouring elements of a sub-byte tensor."""
+    bits, count = bits_of(tensor), per_word(tensor)
+    first, skipped = divmod(position, count)
+    places, sign = lane_numbers(lanes) + skipped.value, 1 << bits - 1
+    aligned = count % lanes == 0 and position.is_multiple_of(lanes)
     words = load_word(first).splat(lanes)
-    for step in range(1, 1 if aligned else ceil_div(skipped.high + lanes, PER_WORD)):
-        following = load_word((first + step).clamped(ceil_div(size, PER_WORD)))
-        words = maths.where(places >= step * PER_WORD, following, words)
-    signed: Value = ((words >> (places & PER_WORD - 1) * BITS) & 15 ^ 8) - 8
+    for step in range(1, 1 if aligned else ceil_div(skipped.high + lanes, count)):
+        following = load_word((first + step).clamped(stored_size(tensor)))
+        words = maths.where(places >= step * count, following, words)
+    signed: Value = ((words >> (places & count - 1) * bits) & 2 * sign - 1 ^ sign) - sign
     return signed

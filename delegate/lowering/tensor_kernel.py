@@ -93,12 +93,19 @@ class TensorKernel(KernelBuilder):
             self.limits, partial(self.load, tensor), tensor.shape, shape, position, lanes
         )
 
+    def load_int32(self, tensor: Tensor, position: Index, lanes: int = 1) -> Value:
+        """Loads integers. An int64 saturates, so an index that is out of range stays so."""
+        value = self.load(tensor, position, lanes)
+        if tensor.dtype == "int64":
+            value = maths.to_int(maths.clamp(value, -(2**31), 2**31 - 1))
+        return value
+
     def load_index(self, tensor: Tensor, position: Index, extent: int) -> Index:
         """Loads an index from run-time data.
 
         One outside `range(extent)` fails the call, and is not followed.
         """
-        value = self.load(tensor, position)
+        value = self.load_int32(tensor, position)
         message = f"{self.node} has an index that is out of range"
         self.status.fail_when((value < 0) | (value >= extent), message)
         return Index.from_data(value, extent)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from delegate import ops
-from delegate.graph import Array, Node, Quantization, Shape, Tensor
+from delegate.graph import Array, Node, Quantization, Shape, Tensor, derive
 from delegate.modelbuilder.serialise import FileParams, FileSubgraph, serialise
-from delegate.tflite.layouts import INTS, LONGS, by_axis, layout_of
+from delegate.tflite.layouts import by_axis, layout_of
 
 Operand = Tensor | Array | Sequence[Any] | int | float | None
 
@@ -44,10 +44,12 @@ class SubgraphBuilder(FileSubgraph):
             data = data.astype(np.float32 if data.dtype.kind == "f" and data.size else np.int32)
         return self.tensor(data.shape, data.dtype.name, quantization=quantization, data=data)
 
-    def int4_constant(self, values: Array, quantization: Quantization | None) -> Tensor:
-        nibbles = np.resize(values, values.size + values.size % 2).astype(np.uint8) & 15
-        data = nibbles[::2] | nibbles[1::2] << 4
-        return self.tensor(values.shape, "int4", quantization=quantization, data=data)
+    def sub_byte_constant(
+        self, values: Array, quantization: Quantization | None, dtype: str = "int4"
+    ) -> Tensor:
+        elements = derive.padded(values.astype(np.int8).ravel(), 0, 8 // derive.SUB_BYTE[dtype])
+        data = derive.packed(elements, dtype)
+        return self.tensor(values.shape, dtype, quantization=quantization, data=data)
 
     def sparse_constant(self, data: Array, block: int = 1) -> Tensor:
         """Adds a sparse constant.
@@ -140,7 +142,7 @@ def _all_params(op: str, given: dict[str, Any]) -> FileParams:
     params: dict[str, Any] = {}
     for name, kind in layout.fields.items() if layout else ():
         defaults = [value for key, value in DEFAULTS_BY_PREFIX.items() if name.startswith(key)]
-        params[name] = [*defaults, *kind.file_names, () if kind in (INTS, LONGS) else 0][0]
+        params[name] = [*defaults, *kind.file_names, () if kind.is_list else 0][0]
     for name, value in given.items():
         if per_axis := by_axis(name, params):
             params.update(

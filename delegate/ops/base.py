@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any, TypeVar
@@ -15,7 +15,6 @@ from delegate.codegen.index import Index
 from delegate.codegen.values import Value
 from delegate.errors import ModelError, require
 from delegate.graph import Array, Node, Shape, Tensor
-from delegate.graph.interval import Interval
 from delegate.graph.limits import MAX_WINDOW_STEP
 from delegate.graph.params import Activation, Padding, PoolParams, WindowParams
 from delegate.kernels.window import WindowAxis
@@ -138,10 +137,6 @@ class Op(ABC):
             each.data is not None for each in node.present_inputs
         )
 
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        """Where an integer result is sure to lie, given where each integer input does."""
-        return None
-
     def work(self, node: Node) -> int:
         """Roughly how many operations the interpreter would spend on the node."""
         return max(tensor.size for tensor in (*node.present_inputs[:1], *node.outputs))
@@ -204,14 +199,7 @@ class FusedOp(Op):
         raise AssertionError("references run a graph that has not been fused")
 
 
-class Selection(Op):
-    """An op each of whose results is one of its data inputs' elements, or zero."""
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return Interval.around(*map(of, self.data_inputs(node)))
-
-
-class Movement(Selection):
+class Movement(Op):
     """An op that moves stored elements, without dequantizing them."""
 
     reads = Reads.STORED
@@ -243,12 +231,12 @@ def check_quantization(
     tensor: Tensor, channel_axis: int | None = None, types: Sequence[str] = numerics.QUANTIZED
 ) -> None:
     """Checks that a quantized tensor has one usable scale, or one per index of `channel_axis`."""
-    if tensor.dtype not in (*types, "int4"):
+    if tensor.dtype not in types and not tensor.is_sub_byte:
         return
     name, quantization = f"tensor {tensor.index}", tensor.quantization
     if quantization is None:
         raise ModelError(f"{name} is {tensor.dtype} with no scale")
-    limits = np.iinfo("int8" if tensor.dtype == "int4" else tensor.dtype)
+    limits = np.iinfo("int8" if tensor.is_sub_byte else tensor.dtype)
     scales, zeros = quantization.scales, quantization.zero_points
     require(
         min(scales) > 0 and sum(scales) < math.inf,  # the sum finds a NaN too

@@ -35,12 +35,12 @@ def check(node: Node) -> None:
     op.check_int16(node)
 
 
-def keeping_int4(node: Node, makers: Mapping[Tensor, Node]) -> Node:
-    """The node with the int4 weights that a DEQUANTIZE would expand for it, if it can take them."""
+def keeping_sub_byte(node: Node, makers: Mapping[Tensor, Node]) -> Node:
+    """The node with the sub-byte weights that a DEQUANTIZE would expand, if it can take them."""
     op, weights = REGISTRY.get(node.op), node.optional(1)
     maker = makers.get(weights) if weights and isinstance(op, Weighted) else None
     source = maker.optional(0) if maker and maker.op == "DEQUANTIZE" else None
-    if not (weights and source and source.dtype == "int4" and source.shape == weights.shape):
+    if not (weights and source and source.is_sub_byte and source.shape == weights.shape):
         return node
     quantization = source.quantization and replace(source.quantization, weight_only=True)
     direct = node.reading({weights: replace(source, quantization=quantization)})

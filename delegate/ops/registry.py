@@ -14,15 +14,23 @@ Entry = TypeVar("Entry")
 # Most models have none of these families, and every start would pay for importing them. Their ops'
 # names are read from their source instead, so each must spell them out in `@register(...)`.
 ON_DEMAND = (
+    "audio",
+    "elementwise.stablehlo",
     "linear.transposed_convolution",
+    "movement.diagonals",
     "movement.scattering",
+    "movement.searching",
+    "movement.segments",
+    "movement.slice_gathering",
     "recurrent.lstm",
     "recurrent.rnn",
     "recurrent.svdf",
     "reduction.ranking",
+    "reduction.windows",
     "spectral",
     "vision.detection",
     "vision.mediapipe",
+    "vision.non_max_suppression",
 )
 
 

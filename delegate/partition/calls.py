@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from delegate import ops
 from delegate.compiler.specialise import ChangingShapesError
 from delegate.errors import ModelError, require
@@ -36,6 +38,8 @@ class Caller:
             name = node.params.name if isinstance(node.params, CompositeParams) else ""
             with _explained(f"in the composite {name!r}, "):
                 return self._inline()
+        if node.op == "STABLEHLO_CASE":
+            return self._take_all(_as_branches(node))
         rewritten, passed = self._loop() if node.op == "WHILE" else self._branch()
         reads, rewritten, assignments = with_variables_passed(rewritten, self.resources.flat)
         require(rewritten.outputs, "it has no results of its own")
@@ -120,6 +124,26 @@ class Caller:
 
     def _data(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in tensors if tensor not in self.facts.handles)
+
+
+def _as_branches(case: Node) -> list[Node]:
+    """Nodes that choose a case by one IF after another. The last case takes every other number."""
+    bodies, (number, *arguments) = _bodies(case), case.present_inputs
+    require(bodies and number.dtype == "int32", "it needs a case, and an int32 to choose one")
+
+    def from_case(at: int, given: Sequence[Tensor], results: Sequence[Tensor]) -> list[Node]:
+        chosen = replace(bodies[at], inputs=(replace(number, data=None), *bodies[at].inputs))
+        others = chosen
+        if at + 1 < len(bodies):
+            inputs, outputs = ([replace(x, data=None) for x in y] for y in (given, results))
+            others = Graph(tuple(from_case(at + 1, inputs, outputs)), tuple(inputs), tuple(outputs))
+        is_chosen, own = Tensor("bool", number.shape), Tensor.constant(np.array(at, np.int32))
+        branch = Node(
+            case.index, "IF", (is_chosen, *given), tuple(results), bodies=(chosen, others)
+        )
+        return [Node(case.index, "EQUAL", (given[0], own), (is_chosen,)), branch]
+
+    return from_case(0, [number, *arguments], case.outputs)
 
 
 def may_change_shapes(loop: Node, refusal: ModelError) -> bool:

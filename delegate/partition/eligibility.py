@@ -9,13 +9,12 @@ from delegate import ops
 from delegate.compiler.launches import with_launches_of
 from delegate.compiler.specialise import folded, with_shapes
 from delegate.errors import ModelError, require
-from delegate.graph import Node, Tensor, limits
-from delegate.graph.interval import INT32
+from delegate.graph import Node, limits
 from delegate.graph.tensor import changed
 from delegate.lowering import numerics
-from delegate.ops.base import Reads
+from delegate.ops.combiners import COMBINERS
 from delegate.ops.control import Control
-from delegate.ops.dispatch import keeping_int4
+from delegate.ops.dispatch import keeping_sub_byte
 from delegate.options import Options
 from delegate.partition import calls
 from delegate.partition.facts import Facts
@@ -37,6 +36,8 @@ def assess(everything: Sequence[Node], options: Options, resources: Resources) -
     if len(everything) > limits.MAX_NODES:
         reason = f"its subgraph is past our limit of {limits.MAX_NODES:,} nodes"
         return Assessment(reasons=dict.fromkeys((node.index for node in everything), reason))
+    if _may_be_a_combiner(everything):
+        return Assessment(reasons={everything[0].index: "it may be what a scatter combines by"})
     found, assessor = Assessment(), _Assessor(everything, options, resources)
     for node in everything:
         try:
@@ -49,6 +50,13 @@ def assess(everything: Sequence[Node], options: Options, resources: Resources) -
                 found.changing_loops.add(node.index)
                 assessor.facts.varying.update(node.outputs)
     return found
+
+
+def _may_be_a_combiner(nodes: Sequence[Node]) -> bool:
+    """Whether a subgraph is one op on scalars, which a stock kernel may have to find there."""
+    return (
+        len(nodes) == 1 and nodes[0].op in COMBINERS and not any(x.rank for x in nodes[0].outputs)
+    )
 
 
 class _Assessor:
@@ -71,11 +79,11 @@ class _Assessor:
             return calls.Caller(node, facts, self._resources, self.take).take(self._take_plain)
         if parts := with_run_time_window(node, facts):
             return [self._take_plain(part) for part in parts]
-        # A scatter needs only its parameters, and not its body.
+        # A scatter or a window needs only its parameters, and not its body.
         return [self._take_plain(changed(original, bodies=()))]
 
     def _take_plain(self, original: Node) -> Node:
-        node = keeping_int4(original, self.facts.makers).reading(self.facts.constants)
+        node = keeping_sub_byte(original, self.facts.makers).reading(self.facts.constants)
         node = _accept(node, self.facts, self._options)
         if not self.facts.grown.isdisjoint(node.inputs):
             self.facts.try_shapes(node)  # it must take whatever size the loop ends at
@@ -89,7 +97,6 @@ class _Assessor:
 def _accept(node: Node, facts: Facts, options: Options) -> Node:
     require(node.op != "DELEGATE", "another delegate has taken it")
     ops.check(node)
-    facts.prove_bounds(node)
     op, inputs = ops.lookup(node), node.present_inputs
     if not options.quantized_models_allowed:
         quantized = any(map(numerics.quantization_of, (*inputs, *node.outputs)))
@@ -112,12 +119,6 @@ def _accept(node: Node, facts: Facts, options: Options) -> Node:
         facts.shared_variables.isdisjoint(inputs),
         "it shares a variable tensor with another node, and their order must not change",
     )
-    if op.reads is not Reads.SHAPES and (wide := _past_32_bits(node, facts)):
-        require(
-            all(map(facts.is_static, inputs)) and not runs_bodies,
-            f"its int64 values may be {facts.bounds(wide)}, and our kernels have 32 bits",
-        )
-        node = changed(node, must_fold=True)
     updates = (changed(node.input(position)) for position in op.signature.state)
     return changed(node, outputs=(*node.outputs, *updates))
 
@@ -141,12 +142,3 @@ def _check_stored_shapes(node: Node) -> None:
     """
     for tensor in (*node.present_inputs, *node.outputs):
         limits.check_tensor(tensor.dtype, tuple(max(extent, 0) for extent in tensor.shape))
-
-
-def _past_32_bits(node: Node, facts: Facts) -> Tensor | None:
-    """One of the node's int64 tensors whose values may not fit 32 bits, if it has any.
-
-    An index may be any size, as one that is cut to 32 bits stays out of range.
-    """
-    tensors = (*ops.lookup(node).data_inputs(node), *node.outputs)
-    return next((x for x in tensors if x.dtype == "int64" and facts.bounds(x) not in INT32), None)

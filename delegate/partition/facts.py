@@ -12,19 +12,18 @@ from delegate.errors import ModelError, require
 from delegate.executable.formulas import Operator
 from delegate.graph import Graph, Node, Tensor, consumers_of
 from delegate.graph.control import VariableParams
-from delegate.graph.interval import Interval
-from delegate.ops.base import INDICES, Reads
+from delegate.ops.base import Reads
 from delegate.ops.control import Control
 from delegate.process import interrupts
 from delegate.symbolic import is_fixed
 from delegate.symbolic.integers import example, loops_of, symbol
 
 # Their output shapes depend on the values of their inputs, whatever those are.
-DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE", "SEGMENT_SUM")
+DATA_DEPENDENT_OPS = ("WHERE", "UNIQUE")
 
 
 class Facts:
-    """What has been learnt so far about a subgraph's constants, ranges and provisional shapes."""
+    """What has been learnt so far about a subgraph's constants and provisional shapes."""
 
     def __init__(self, everything: Sequence[Node]) -> None:
         readers = consumers_of(everything).items()
@@ -37,7 +36,6 @@ class Facts:
         self.makers: dict[Tensor, Node] = {}
         self.handles: dict[Tensor, VariableParams] = {}  # of resource variables
         self.depth = 0  # of the loops and branches around the present node
-        self._bounds: dict[Tensor, Interval] = {}  # of integers, where they have been proved
         self._provisional: dict[Tensor, Tensor] = {}
         self._unshaped: list[Node] = []  # accepted, and not yet in the provisional shapes
         self.meet(everything)
@@ -48,16 +46,6 @@ class Facts:
     def is_static(self, tensor: Tensor) -> bool:
         return tensor.data is not None or tensor in self.from_shapes
 
-    def bounds(self, tensor: Tensor) -> Interval:
-        return self._bounds.get(tensor) or Interval.of(tensor)
-
-    def prove_bounds(self, node: Node) -> None:
-        """Records the ranges of a node's integer outputs, once its op has checked it."""
-        for output in (each for each in node.outputs if each.dtype in INDICES):
-            proved = ops.lookup(node).bounds(node, self.bounds)
-            if proved and proved in Interval.of(output):  # otherwise it may wrap around
-                self._bounds[output] = proved
-
     def inherit(self, own: Tensor, given: Tensor) -> None:
         """Passes what is known of a caller's tensor to the body's input that always holds it."""
         if given.data is not None:
@@ -66,8 +54,6 @@ class Facts:
             self.from_shapes.add(own)
         if given in self.handles:
             self.handles[own] = self.handles[given]
-        if given in self._bounds:
-            self._bounds[own] = self._bounds[given]
 
     def learn(self, original: Node, node: Node, accepted: bool) -> None:
         op, inputs = ops.REGISTRY.get(node.op), node.present_inputs

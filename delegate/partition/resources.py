@@ -17,7 +17,7 @@ from delegate.partition.facts import Facts
 
 ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 VARIABLE_OPS = ("CALL_ONCE", "VAR_HANDLE", *ACCESSES)
-CALLING_OPS = ("STABLEHLO_COMPOSITE", "WHILE", "IF")
+CALLING_OPS = ("STABLEHLO_COMPOSITE", "STABLEHLO_CASE", "WHILE", "IF")
 
 VariableName = VariableParams
 Key = VariableName | int  # a variable, or the subgraph that a CALL_ONCE runs

@@ -43,7 +43,9 @@ def survey(subgraphs: Sequence[tuple[Graph, Preview]], options: Options) -> Reso
     initialised = {name for values in found.initial.values() for name in values}
     for key, path, _ in (use for at in entries for use in uses[at]):
         # A loop or a branch is given a variable's value, whether or not it comes to read it.
-        if key not in initialised and any(node.op in ("WHILE", "IF") for node in path):
+        if key not in initialised and any(
+            node.op in ("WHILE", "IF", "STABLEHLO_CASE") for node in path
+        ):
             found.reasons.setdefault(key, "its variable has no first value, and a body uses it")
     while True:
         before = len(found.reasons)
@@ -95,9 +97,7 @@ def _check_use(found: Resources, use: Use, earlier: list[Use]) -> None:
         require(not late, "its CALL_ONCE does not come first")
     elif node.op == "READ_VARIABLE":  # the stock kernel also takes the stored shape as it is
         output, types = node.output, ops.REGISTRY["RESHAPE"].signature.types
-        require(
-            output.dtype in types and output.dtype != "int64", f"its variable is {output.dtype}"
-        )
+        require(output.dtype in types, f"its variable is {output.dtype}")
         require(not output.has_unknown_size, "its variable's shape may change")
         require(not output.fault, f"{output.fault}")
         limits.check_tensor(output.dtype, output.shape)

@@ -6,6 +6,7 @@ outlives every Python reference to it.
 
 import ctypes
 import math
+import sys
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,10 @@ from numpy.typing import DTypeLike, NDArray
 PAGE = 4096
 
 Thing = TypeVar("Thing")
+
+_libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+# The addresses of C's functions, for native code.
+MALLOC, FREE = (ctypes.cast(x, ctypes.c_void_p).value or 0 for x in (_libc.malloc, _libc.free))
 
 
 def aligned_bytes(count: int) -> NDArray[np.uint8]:

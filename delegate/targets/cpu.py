@@ -62,6 +62,7 @@ def cpu_target(processor: Processor, threads: int = 1) -> Target:
         float16=processor.is_arm or has("f16c"),
         byte_table=_byte_table(processor),
         half_arithmetic=has("fullfp16") or is_apple,
+        int64=True,
         wide_vectors=True,
         narrow_lanes=True,
         shuffles=True,

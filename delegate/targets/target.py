@@ -40,6 +40,7 @@ class Limits:
     private_bytes: int = 0  # for each thread, where an array is as fast as a processor's stack
     integer_products: IntegerProducts = IntegerProducts.PLAIN
     float16: bool = True
+    int64: bool = False  # if not, kernels compute with it in pairs of words
     wide_vectors: bool = False  # a vector may be wider than `lanes`, and takes several registers
     byte_table: int = 0  # the entries among which one instruction picks a byte for each lane
     half_arithmetic: bool = False  # float16 multiply-adds, two for the price of one

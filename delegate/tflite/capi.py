@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import sys
 from collections.abc import Callable, Sequence
 from ctypes import (
     CFUNCTYPE,
@@ -21,7 +20,7 @@ from typing import Any
 
 from delegate.errors import DeviceError, ModelError
 from delegate.process import interrupts
-from delegate.process.memory import immortal
+from delegate.process.memory import MALLOC, immortal
 
 OK, ERROR = 0, 1
 ALLOW_DYNAMIC_TENSORS = 1
@@ -160,9 +159,7 @@ class Context(Structure):
     )
 
 
-_malloc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).malloc
-_malloc.argtypes, _malloc.restype = (c_size_t,), c_void_p
-MALLOC = ctypes.cast(_malloc, c_void_p).value or 0  # for native code that makes arrays
+_malloc = CFUNCTYPE(c_void_p, c_size_t)(MALLOC)
 
 
 def read_array(address: int | None, element: Any = c_int) -> tuple[Any, ...]:

@@ -85,6 +85,8 @@ class DelegateNode:
             self._addresses = addresses
         self._variables.before(self._accesses)
         inputs, outputs = self._views
+        # A call may run twice, and must find its inputs as they were.
+        inputs = [_copy_of(x) if at in self._overlapped else x for at, x in enumerate(inputs)]
         if not session.has_late_outputs:
             session.run(inputs, outputs, may_compile)
             return
@@ -106,6 +108,7 @@ class DelegateNode:
                 outputs[position] = aligned_array(variable.shape, variable.dtype)
                 self._updates.append((variable, outputs[position]))
         self._views = self._arrays(self._inputs, self._input_shapes), outputs
+        self._overlapped = _overlapped(*self._views)
 
     def open(self, route: NativeRoute) -> None:
         if not self._variables.are_settled(self._accesses):
@@ -181,3 +184,16 @@ class DelegateNode:
             self._held[x] if x in self._held else self.subgraph.array(x.index, x.dtype, shape)
             for x, shape in zip(tensors, shapes, strict=True)
         ]
+
+
+def _overlapped(inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
+    """The positions of the inputs whose memory the program has given to an output too."""
+    written = [(start := each.ctypes.data, start + each.nbytes) for each in outputs]
+    read = [(start := each.ctypes.data, start + each.nbytes) for each in inputs]
+    return {at for at, (a, b) in enumerate(read) if any(a < y and x < b for x, y in written)}
+
+
+def _copy_of(array: Array) -> Array:
+    copy = aligned_array(array.shape, array.dtype)
+    copy[...] = array
+    return copy

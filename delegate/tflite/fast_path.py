@@ -16,6 +16,7 @@ from typing import Any
 from delegate.backends.base import SPARE_PAGE, NativeCall
 from delegate.codegen.native.abi import FastPathState, FixedRoute, TensorLink
 from delegate.codegen.native.resizing.abi import PortLink, Resizer, ResizingRoute
+from delegate.process.memory import MALLOC
 from delegate.tflite import capi
 
 POLL_SECONDS = 0.0005
@@ -43,7 +44,7 @@ class NativeFastPath:
         self, call: NativeCall, inputs: Sequence[PortLink], outputs: Sequence[PortLink]
     ) -> None:
         """Sends later calls, and resizes too, to a native call that takes many shapes."""
-        route = ResizingRoute(call.argument, malloc=capi.MALLOC, spare=SPARE_PAGE)
+        route = ResizingRoute(call.argument, malloc=MALLOC, spare=SPARE_PAGE)
         arrays = [(PortLink * len(links))(*links) for links in (inputs, outputs)]
         route.inputs, route.outputs = map(addressof, arrays)
         route.input_count, route.output_count = map(len, arrays)

@@ -21,7 +21,7 @@ from delegate.graph.tensor import changed
 from delegate.process import interrupts
 from delegate.process.forking import cached_property
 
-MAX_LIST = 8
+MAX_LIST, MAX_BRANCHES = 8, 20
 
 Fields = Mapping[str, Any]  # as a file has them, with each enum by its name
 
@@ -32,6 +32,14 @@ class _IntList(ctypes.Structure):
 
 class _LongList(ctypes.Structure):
     _fields_ = (("items", ctypes.c_int64 * MAX_LIST), ("count", ctypes.c_int))
+
+
+class _BranchList(ctypes.Structure):
+    _fields_ = (("items", ctypes.c_int32 * MAX_BRANCHES), ("count", ctypes.c_int))
+
+
+class _FloatSpan(ctypes.Structure):
+    _fields_ = (("count", ctypes.c_int), ("items", ctypes.POINTER(ctypes.c_float)))
 
 
 class SecondUnion(int):
@@ -46,9 +54,13 @@ class FieldType:
     file_names: tuple[str, ...] = ()
     enum: type[Enum] | None = None
 
+    @property
+    def is_list(self) -> bool:
+        return issubclass(self.c_type, ctypes.Structure | ctypes.Array)
+
     def decode(self, raw: Any) -> Any:
-        if isinstance(raw, _IntList | _LongList):
-            return tuple(raw.items[: max(raw.count, 0)])
+        if self.is_list:
+            return tuple(raw if isinstance(raw, ctypes.Array) else raw.items[: max(raw.count, 0)])
         if self.file_type == "string":
             return (raw or b"").decode(errors="surrogateescape")
         return name_of(raw, self.c_names) if self.c_names else raw
@@ -71,6 +83,8 @@ BOOL = FieldType(ctypes.c_bool, "bool")
 INTS = FieldType(_IntList, "int32")
 LONG = FieldType(ctypes.c_int64, "int64")
 LONGS = FieldType(_LongList, "int64")
+FLOATS = FieldType(_FloatSpan, "float32")
+PER_AXIS = FieldType(ctypes.c_int64 * MAX_LIST, "int64")  # as long as the tensor's rank says
 STRING = FieldType(ctypes.c_char_p, "string")
 BYTES = FieldType(ctypes.c_void_p, "uint8")  # only its address is read
 TYPE = FieldType(ctypes.c_int, "int8", tuple(RUNTIME_TYPES), tuple(FILE_TYPES))
@@ -243,6 +257,7 @@ BUILTIN_LAYOUTS = {
     "BIDIRECTIONAL_SEQUENCE_RNN": StructLayout(
         70, params.RecurrentParams, **_SEQUENCE_RNN, merge_outputs=BOOL
     ),
+    "BUCKETIZE": StructLayout(115, params.BucketizeParams, boundaries=FLOATS),
     "CALL_ONCE": StructLayout(103, control.CallParams, subgraph=INT),
     "CONCATENATION": StructLayout(10, params.AxisParams, axis=INT, activation=ACTIVATION),
     "CONV_2D": StructLayout(1, params.WindowParams, **_STRIDED, activation=ACTIVATION, **_DILATED),
@@ -259,6 +274,12 @@ BUILTIN_LAYOUTS = {
     ),
     "DEPTH_TO_SPACE": StructLayout(94, params.BlockParams, block_size=INT),
     "DIV": StructLayout(29, activation=ACTIVATION),
+    "EMBEDDING_LOOKUP_SPARSE": StructLayout(
+        20, params.SparseLookupParams, combiner=_enum(params.CombinerType)
+    ),
+    "FAKE_QUANT": StructLayout(
+        58, params.FakeQuantParams, min=FLOAT, max=FLOAT, num_bits=INT, narrow_range=BOOL
+    ),
     "FULLY_CONNECTED": StructLayout(
         8,
         params.FullyConnectedParams,
@@ -281,6 +302,11 @@ BUILTIN_LAYOUTS = {
     "MUL": StructLayout(21, activation=ACTIVATION),
     "ONE_HOT": StructLayout(61, params.AxisParams, axis=INT),
     "PACK": StructLayout(59, params.PackParams, values_count=INT, axis=INT),
+    "REDUCE_WINDOW": StructLayout(
+        SecondUnion(20),
+        params.WindowFunctionParams,
+        reduce_function=dataclasses.replace(_enum(params.WindowFunction), file_type="int32"),
+    ),
     "RESHAPE": StructLayout(17, params.ReshapeParams, new_shape=INTS),
     "RESIZE_BILINEAR": StructLayout(
         15, params.ResizeParams, (2, 3), align_corners=BOOL, half_pixel_centers=BOOL
@@ -296,6 +322,9 @@ BUILTIN_LAYOUTS = {
     "SPLIT": StructLayout(35, params.SplitParams, num_splits=INT),
     "SPLIT_V": StructLayout(79, params.SplitParams, num_splits=INT),
     "SQUEEZE": StructLayout(30, params.SqueezeParams, squeeze_dims=INTS),
+    "STABLEHLO_CASE": StructLayout(
+        SecondUnion(23), control.CaseParams, subgraphs=FieldType(_BranchList, "int32")
+    ),
     "STABLEHLO_COMPOSITE": StructLayout(
         SecondUnion(21),
         control.CompositeParams,
@@ -304,6 +333,26 @@ BUILTIN_LAYOUTS = {
         subgraph=INT,
         composite_version=INT,
         attributes=BYTES,
+    ),
+    "STABLEHLO_GATHER": StructLayout(
+        SecondUnion(16),
+        params.SliceGatherParams,
+        **dict.fromkeys(("offset_dims", "collapsed_slice_dims", "start_index_map"), LONGS),
+        index_vector_dim=LONG,
+        slice_sizes=LONGS,
+    ),
+    "STABLEHLO_PAD": StructLayout(
+        SecondUnion(10),
+        params.InteriorPadParams,
+        **dict.fromkeys(("edge_padding_low", "edge_padding_high", "interior_padding"), PER_AXIS),
+    ),
+    "STABLEHLO_REDUCE_WINDOW": StructLayout(
+        SecondUnion(13),
+        control.ReduceWindowParams,
+        **dict.fromkeys(("window_dimensions", "window_strides"), PER_AXIS),
+        **dict.fromkeys(("base_dilations", "window_dilations"), PER_AXIS),
+        padding=FieldType(ctypes.c_int64 * (2 * MAX_LIST), "int64"),
+        subgraph=INT,
     ),
     "STABLEHLO_SCATTER": StructLayout(
         SecondUnion(7),
@@ -343,6 +392,15 @@ BUILTIN_LAYOUTS = {
 }
 
 CUSTOM_LAYOUTS = {
+    "AudioSpectrogram": MapLayout(
+        params.SpectrogramParams, {}, window_size=INT, stride=INT, magnitude_squared=BOOL
+    ),
+    "Mfcc": MapLayout(
+        params.MfccParams,
+        {},
+        **dict.fromkeys(("upper_frequency_limit", "lower_frequency_limit"), INT),
+        **dict.fromkeys(("filterbank_channel_count", "dct_coefficient_count"), INT),
+    ),
     "TFLite_Detection_PostProcess": MapLayout(
         params.DetectionParams,
         {"detections_per_class": 100},

@@ -7,7 +7,7 @@ from dataclasses import replace
 from delegate.errors import ModelError, require
 from delegate.graph import Graph, Node, Tensor
 from delegate.graph.codes import BUILTIN_OPS, name_of
-from delegate.graph.control import INTERNAL_OPS, Calling, ScatterParams
+from delegate.graph.control import INTERNAL_OPS, Calling, CombiningParams
 from delegate.graph.params import StridedSliceParams
 from delegate.process import interrupts
 from delegate.tflite import capi
@@ -68,7 +68,7 @@ class Reader:
         except ModelError as error:
             interrupts.reraise(error)
             return replace(node, fault=str(error))
-        if isinstance(node.params, ScatterParams):
+        if isinstance(node.params, CombiningParams):
             combiner = " ".join(each.op for each in node.bodies[0].nodes) or None
             return replace(node, params=replace(node.params, combiner=combiner))
         return node

@@ -13,6 +13,7 @@ from delegate.graph import Array, Quantization, Shape, Tensor, derive
 from delegate.graph.codes import RUNTIME_TYPES, name_of
 from delegate.graph.limits import check_tensor
 from delegate.graph.tensor import Blocks, changed
+from delegate.sizes import ceil_div
 from delegate.tflite import capi
 from delegate.tflite.subgraph import Subgraph
 
@@ -32,8 +33,8 @@ def read_tensor(subgraph: Subgraph, index: int) -> Tensor:
     )
     try:
         tensor = changed(tensor, quantization=_read_quantization(subgraph, raw, tensor))
-        if dtype == "int4":
-            return changed(tensor, data=_read_nibbles(raw, tensor))
+        if tensor.is_sub_byte:
+            return changed(tensor, data=_read_sub_byte(raw, tensor))
         if raw.allocation_type == capi.CONSTANT_ALLOCATION and dtype in READABLE_TYPES:
             return changed(tensor, data=_read_constant(raw, tensor))
         require(not raw.sparsity, "it is sparse, and not a constant that we can read")
@@ -80,11 +81,14 @@ def _plain_constant(subgraph: Subgraph, index: int) -> Array | None:
     return read_tensor(subgraph, index).data
 
 
-def _read_nibbles(raw: capi.Tensor, tensor: Tensor) -> Array:
+def _read_sub_byte(raw: capi.Tensor, tensor: Tensor) -> Array:
     is_dense = raw.allocation_type == capi.CONSTANT_ALLOCATION and not raw.sparsity
-    require(is_dense and tensor.size, "int4 is only for weights that are constant and dense")
+    require(
+        is_dense and tensor.size, f"{tensor.dtype} is only for weights that are constant and dense"
+    )
     check_tensor(tensor.dtype, tensor.shape)
-    return _read_constant(raw, Tensor("uint8", ((tensor.size + 1) // 2,)))
+    nbytes = ceil_div(tensor.size * derive.SUB_BYTE[tensor.dtype], 8)
+    return _read_constant(raw, Tensor("uint8", (nbytes,)))
 
 
 def _read_constant(raw: capi.Tensor, tensor: Tensor) -> Array:

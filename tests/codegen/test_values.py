@@ -86,7 +86,7 @@ def test_kernels_that_differ_in_any_detail_have_different_digests():
 REFUSED_BY = {
     INT16: "OPENGL VULKAN",
     INT32: "",
-    INT64: "OPENGL VULKAN",
+    INT64: "",
     FLOAT16: "OPENCL OPENGL VULKAN CUDA ROCM",
 }
 ON_NUMBERS = [

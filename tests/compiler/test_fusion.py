@@ -97,7 +97,7 @@ def test_a_depthwise_and_pointwise_pair_is_one_launch_on_a_processor(stride):
 
 def test_int4_weights_behind_a_dequantize_stay_small():
     model, stored = ModelBuilder(), np.floor(noise(256, 256) * 8).astype(np.int8)
-    narrow = model.int4_constant(stored, Quantization((0.1,), (0,)))
+    narrow = model.sub_byte_constant(stored, Quantization((0.1,), (0,)))
     weights = model.op("DEQUANTIZE", narrow, dtype="float32")
     model.output(model.op("FULLY_CONNECTED", model.input((1, 256)), weights))
     assert check(model, "cpu").memory_bytes < stored.size

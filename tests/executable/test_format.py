@@ -41,7 +41,7 @@ EXAMPLE = Executable(
 )
 CONTENT = b"".join(serialise(EXAMPLE))
 # A change to these bytes is a new version of the format.
-DIGESTS = {2: "7dfb876d9f59c6c9"}
+DIGESTS = {3: "e65dc3595211ac8c"}
 
 
 @pytest.mark.parametrize("field", [each.name for each in dataclasses.fields(Executable)])

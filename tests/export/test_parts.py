@@ -96,7 +96,7 @@ def test_the_tables_patterns_are_found_where_python_finds_them(parts, pattern):
 
 def four_bit():
     model, values = ModelBuilder(), (noise(96, 256) * 7).astype(np.int8)
-    weights = model.int4_constant(values, Quantization((0.1,) * 96, (0,) * 96))
+    weights = model.sub_byte_constant(values, Quantization((0.1,) * 96, (0,) * 96))
     x = model.input((8, 256))
     model.output(model.op("FULLY_CONNECTED", x, weights, None, version=12))
     return model

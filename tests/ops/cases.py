@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from delegate.graph import Quantization
+from delegate.graph.derive import SUB_BYTE
 from delegate.modelbuilder import ModelBuilder
 from tests.support import create, infer, load, mismatch
 
@@ -28,8 +29,8 @@ class Data:
             return np.asarray(random.random(self.shape) < (self.span or (0.5,))[0])
         if self.dtype.startswith("float"):
             return np.asarray(random.uniform(*self.span or (-2, 2), self.shape), self.dtype)
-        if self.dtype == "int4":
-            return random.integers(-8, 8, self.shape, np.int8)
+        if bits := SUB_BYTE.get(self.dtype):
+            return random.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), self.shape, np.int8)
         whole = {"int8": (-127, 128), "uint8": (0, 256), "int16": (-32768, 32768)}
         span = self.span or whole.get(self.dtype, (-50, 50))
         return np.asarray(random.integers(*span, self.shape), self.dtype)
@@ -95,17 +96,23 @@ class Case:
         """Returns the values of the inputs that it added, and its outputs."""
         operands, values = [], []
         for each in self.inputs:
-            if isinstance(each, Data) and each.constant:
-                add = model.int4_constant if each.dtype == "int4" else model.constant
-                each = add(each.sample(random), each.quantization)
+            if isinstance(each, Data) and each.constant and each.dtype in SUB_BYTE:
+                each = model.sub_byte_constant(each.sample(random), each.quantization, each.dtype)
+            elif isinstance(each, Data) and each.constant:
+                each = model.constant(each.sample(random), each.quantization)
             elif isinstance(each, Data):
                 values.append(each.sample(random))
                 each = model.input(each.shape, each.dtype, quantization=each.quantization)
             operands.append(each)
-        if "dtypes" in self.params:
-            outputs = model.multi_op(self.op, *operands, **self.params)
+        params = dict(self.params)
+        if combiner := params.pop("combined_by", None):
+            body, dtype = model.subgraph(), operands[0].dtype
+            body.output(body.op(combiner, body.input((), dtype), body.input((), dtype), shape=()))
+            params["subgraph"] = body.index
+        if "dtypes" in params:
+            outputs = model.multi_op(self.op, *operands, **params)
         else:
-            outputs = [model.op(self.op, *operands, **self.params)]
+            outputs = [model.op(self.op, *operands, **params)]
         model.output(*outputs)
         return values, outputs
 

@@ -9,7 +9,7 @@ from delegate.graph import Quantization
 from delegate.modelbuilder import ModelBuilder
 from tests import control
 from tests.ops.cases import per_channel, q
-from tests.ops.test_int4 import in_blocks
+from tests.ops.test_sub_byte import in_blocks
 from tests.support import assert_same, create, infer, load, noise
 
 LAYERS = {  # the op, the shapes of its source and weights, and their kind
@@ -39,7 +39,7 @@ def models(name):
     if scales.blocks:
         real *= np.repeat(scales.blocks.scales, scales.blocks.size, axis=1)
     narrow, plain = ModelBuilder(), ModelBuilder()
-    constant = narrow.int4_constant if four_bit else narrow.constant
+    constant = narrow.sub_byte_constant if four_bit else narrow.constant
     for model, weights in (narrow, constant(stored, scales)), (plain, real):
         model.output(model.op(op, model.input(source), weights, noise(shape[0])))
     return narrow.build(), plain.build()

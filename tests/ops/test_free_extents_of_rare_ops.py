@@ -1,4 +1,4 @@
-"""Rankings, scatters, detectors, MediaPipe's ops and fused rows take free extents."""
+"""Rare ops and fused rows take free extents."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from delegate.compiler import lower
 from delegate.graph.fused import BY_ROWS, FORMULA
 from delegate.modelbuilder import ModelBuilder
-from tests.ops import test_detection
+from tests.ops import test_audio, test_detection, test_lookups, test_stablehlo, test_suppression
 from tests.ops.cases import I8, case, ints, x
 from tests.ops.resizing import SIZES, check_resizing, follow
 from tests.support import infer, load, noise
@@ -30,6 +30,12 @@ GROUPS = {
         case("SCATTER_ND", ints("t", 1, span=(0, 6)), x("t", 20), [6, 20]),
         case("SCATTER_ND", ints("4*t", "u*n", 2, span=(0, 3)), ints("4*t", "u*n"), [3, 4]),
     ],
+}
+RARER = {
+    "stablehlo": test_stablehlo.OF_ANY_SIZE,
+    "lookups": test_lookups.OF_ANY_SIZE,
+    "audio": test_audio.OF_ANY_SIZE,
+    "suppression": test_suppression.OF_ANY_SIZE,
 }
 
 
@@ -118,6 +124,7 @@ def model_of(add, inputs):
 
 COVERED: set[str] = {
     *(each.op for cases in GROUPS.values() for each in cases),
+    *(each.op for cases in RARER.values() for each in cases),
     *(node.op for add, at, _ in MODELS.values() for node in model_of(add, at(*IMAGES[0])).nodes),
     test_detection.OP,
 }
@@ -127,6 +134,11 @@ COVERED: set[str] = {
 @pytest.mark.parametrize("cases", GROUPS.values(), ids=GROUPS)
 def test_one_plan_takes_every_shape(cases, target):
     check_resizing(cases, target)
+
+
+@pytest.mark.parametrize("cases", RARER.values(), ids=RARER)
+def test_one_plan_takes_every_shape_of_a_rarer_op(cases, backend):
+    check_resizing(cases, backend)
 
 
 @pytest.mark.parametrize(("add", "inputs_at", "answers"), MODELS.values(), ids=MODELS)

@@ -15,7 +15,7 @@ from delegate.targets.target import IntegerProducts
 from tests.ops import test_int16
 from tests.ops.cases import I8, case, check_cases, ints, q, w, x
 from tests.ops.test_gemm import matmul
-from tests.ops.test_int4 import four_bit
+from tests.ops.test_sub_byte import four_bit
 from tests.ops.test_weighted import conv, depthwise, int8, transposed, uint8
 from tests.support import check, create, infer, load
 from tests.transformers import attend, causal, layer_norm, rms_norm
@@ -102,7 +102,7 @@ def test_integer_products(schedules_of, algorithms, target, family):
     if target is GpuBackend.OPENCL:  # an extension that failed its trial would go untested
         listed = get_backend(target).all_devices()[0].context.devices[0].extensions
         assert has_dots == ("integer_dot_product" in listed)
-    assert algorithms >= {gemm.DotProductGemm if has_dots else gemm.FourBitGemm, gemm.FloatRunsGemm}
+    assert algorithms >= {gemm.DotProductGemm if has_dots else gemm.SubByteGemm, gemm.FloatRunsGemm}
 
 
 def test_depthwise(schedules_of, family):

@@ -11,11 +11,11 @@ from delegate.backends.base import IoType
 from delegate.backends.cpu.pool import Pools
 from delegate.backends.cpu.structs import Struct, array_of, field_address
 from delegate.codegen.native import abi as native
-from delegate.codegen.native.abi import WORD_BYTES, Transfer
+from delegate.codegen.native.abi import WORD_BYTES
 from delegate.codegen.native.scheduler import CLAIMS, SHARED_EFFORT
 from delegate.executable import Executable, Place, RangeFlag, spans_of
 from delegate.graph import Array
-from delegate.process.memory import immortal
+from delegate.process.memory import FREE, MALLOC, immortal
 
 NEVER_SET = addressof(immortal(ctypes.c_int32()))  # stands for a status word
 
@@ -83,16 +83,20 @@ class Linked:
         kinds = [IoType.STORED] * len(places)
         if types is not None:
             kinds = [*types[:status], IoType.STORED, *types[status:], IoType.STORED]
-        bindings, bound = [], set()
-        for place, kind in zip(places, kinds, strict=True):
-            transfer = Transfer.INT64 if kind is IoType.INT64 else Transfer.COPY
-            if place.buffer < self._zero_copy and place.buffer not in bound:
-                transfer = Transfer.ZERO_COPY
-                bound.add(place.buffer)
-            bindings.append(
-                (0, *self._locate(place), place.nbytes, transfer, kind is IoType.FINITE)
+        # A buffer that holds an input and an output is the output's, as kernels may write to it.
+        owners = {place.buffer: at for at, place in enumerate(places)}
+        bindings = [
+            (
+                *(0, *self._locate(place), place.nbytes),
+                *(
+                    place.buffer < self._zero_copy and owners[place.buffer] == at,
+                    kind is IoType.FINITE,
+                ),
             )
-        call = Struct(native.Call(pools=self._pools.address if any(self._shared) else 0))
+            for at, (place, kind) in enumerate(zip(places, kinds, strict=True))
+        ]
+        call = Struct(native.Call(malloc=MALLOC, free=FREE))
+        call.record.pools = self._pools.address if any(self._shared) else 0
         call.set("input", native.IoBinding, bindings[: len(self._inputs)])
         call.set("output", native.IoBinding, bindings[len(self._inputs) :])
         call.set("block", native.Block, self._blocks)

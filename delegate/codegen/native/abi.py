@@ -1,7 +1,6 @@
 """The structs that a host shares with the runtime library. Every field is a 64-bit word."""
 
 import ctypes
-from enum import IntEnum
 from typing import Any
 
 WORD_BYTES = 8
@@ -68,12 +67,6 @@ class Block(ctypes.Structure):
     _fields_ = words("jobs", "job_count", "condition", "target")
 
 
-class Transfer(IntEnum):
-    COPY = 0
-    ZERO_COPY = 1  # the caller's memory becomes the buffer
-    INT64 = 2  # the caller's elements are twice as wide as ours
-
-
 class IoBinding(ctypes.Structure):
     """An input or an output of a call: the caller's memory, and the place that kernels use."""
 
@@ -81,9 +74,10 @@ class IoBinding(ctypes.Structure):
         "external",  # the caller's memory, or null to pass over it
         "base",  # the word that holds our buffer's address
         "offset",
-        "nbytes",  # of ours
-        "transfer",
+        "nbytes",
+        "is_zero_copy",  # whether the caller's memory becomes the buffer
         "finite",  # whether it holds floats that must all be finite
+        "spare",  # null, or memory that stands in for an output's during this call
     )
 
 
@@ -108,7 +102,11 @@ class Call(ctypes.Structure):
         # Null, or a function that is called after each block, with `follower` and the numbers of
         # that block and the next. It returns whether to stop.
         *("follow", "follower"),
+        *("malloc", "free"),  # C's
     )
+
+
+NO_MEMORY = 2  # one of the reasons for which a call stops short
 
 
 class TensorLink(ctypes.Structure):

@@ -83,10 +83,6 @@ class Word:
     def signed_maximum(self, other: Operand) -> Word:
         return self.f.compute(f"call i64 @llvm.smax.i64(i64 {self}, i64 {other})")
 
-    def clamped(self, low: int, high: int) -> Word:
-        """The word, read as a signed number and clamped."""
-        return self.signed_maximum(low).signed_minimum(high)
-
     @property
     def cell(self) -> Cell:
         """The word at this address."""

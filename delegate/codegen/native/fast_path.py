@@ -44,7 +44,7 @@ def prepare_fixed(f: Function, address: Word, context: Word) -> None:
         f.return_if(_differ(f, wanted, found, count), DECLINED)
 
 
-def invoke_fixed(f: Function, address: Word, context: Word) -> Word:
+def invoke_fixed(f: Function, address: Word, context: Word) -> None:
     route = Record(FixedRoute, address)
     with f.records(TensorLink, route.links, route.link_count) as link, f.when(link.nbytes.load()):
         nbytes = link.nbytes.load()
@@ -53,9 +53,10 @@ def invoke_fixed(f: Function, address: Word, context: Word) -> Word:
             slot.cell.store(data)
         with f.when(expected := link.expected.load()):
             f.return_if(_differ(f, expected, data, nbytes // 4), DECLINED)
-        with f.when(constant := link.constant.load()):
-            f.copy(data, constant, nbytes)
-    return f.call(route.function.load(), route.argument.load())
+    f.return_if(f.call(route.function.load(), route.argument.load()), DECLINED)
+    # These come last, as the memory of one may also be an input's.
+    with f.records(TensorLink, route.links, route.link_count) as link, f.when(link.constant.load()):
+        f.copy(tensor_of(context, link).data.load(), link.constant.load(), link.nbytes.load())
 
 
 FUNCTIONS = (fast_path_close, fast_path_prepare, fast_path_invoke, prepare_fixed, invoke_fixed)

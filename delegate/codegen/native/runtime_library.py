@@ -4,10 +4,13 @@ Every CPU executable carries it, compiled for that executable's processor. It us
 Python's, so the interpreter can run it without the GIL.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import sizeof
 
 from delegate.codegen.native import fast_path
 from delegate.codegen.native.abi import (
+    NO_MEMORY,
     WORD_BYTES,
     Block,
     Call,
@@ -17,13 +20,11 @@ from delegate.codegen.native.abi import (
     Pool,
     PoolList,
     Relocation,
-    Transfer,
 )
-from delegate.codegen.native.builder import Definition, Function, Order, Record, Word
+from delegate.codegen.native.builder import Cell, Definition, Function, Order, Record, Word
 from delegate.codegen.native.resizing import calls as resizing_calls
 from delegate.codegen.native.resizing import fast_path as resizing_fast_path
 from delegate.codegen.native.scheduler import Scheduler
-from delegate.graph.interval import INT32
 
 EXPONENTS, CARRIES, SIGNS = 0x7F8000007F800000, 0x0080000000800000, -0x7FFFFFFF80000000
 
@@ -46,12 +47,15 @@ def core_source(architecture: str) -> str:
         pool, stopped = _take_pool(f, call)
         result = f.variable(stopped)
         with f.when(stopped.equals(0)):
-            _copy_in(f, call)
-            result.store(_run_blocks(f, scheduler, call, pool) | _is_not_finite(f, call))
+            result.store(_bind(f, call))
+            with f.when(result.load().equals(0)):
+                _copy(f, call.inputs, call.input_count, inwards=True)
+                result.store(_run_blocks(f, scheduler, call, pool) | _is_not_finite(f, call))
             with f.when(pool):
                 Record(Pool, pool).taken.store(0, Order.RELEASE)
             with f.when(result.load().equals(0)):
-                _copy_out(f, call)
+                _copy(f, call.outputs, call.output_count, inwards=False)
+            _free_spares(f, call)
         return result.load()
 
     functions: list[Definition] = [run_call, scheduler.help, scheduler.take_part]
@@ -95,40 +99,63 @@ def _run_blocks(f: Function, scheduler: Scheduler, call: Record, pool: Word) -> 
     return failed.load()
 
 
-def _copy_in(f: Function, call: Record) -> None:
-    moved = f.variable(0)
-    for bindings in ((call.inputs, call.input_count), (call.outputs, call.output_count)):
-        with f.records(IoBinding, *bindings) as io:
-            address, base = io.external.load(), io.base.load().cell
-            zero_copy = io.transfer.load().equals(Transfer.ZERO_COPY.value) & address.differs_from(
-                0
-            )
-            with f.when(zero_copy & address.differs_from(base.load())):
-                base.store(address)
-                moved.store(1)
+def _bind(f: Function, call: Record) -> Word:
+    """Points the zero-copy buffers at the caller's memory. It returns zero or NO_MEMORY.
+
+    A caller may give one buffer as an input and an output. Kernels then write to a spare one.
+    """
+    moved, failure = f.variable(0), f.variable(0)
+
+    def bind(io: Record, address: Word) -> None:
+        base = io.base.load().cell
+        with f.when(address.differs_from(base.load())):
+            base.store(address)
+            moved.store(1)
+
+    with _zero_copy(f, call.inputs, call.input_count) as io:
+        bind(io, io.external.load())
+    with _zero_copy(f, call.outputs, call.output_count) as io:
+        with f.when(_overlaps_an_input(f, call, io)):
+            io.spare.store(f.call(call.malloc.load(), io.nbytes.load()))
+            failure.store(io.spare.load().choose(failure.load(), NO_MEMORY))
+        bind(io, io.spare.load().choose(io.spare.load(), io.external.load()))
     with f.when(moved.load()), f.records(Relocation, call.relocations, call.relocation_count) as x:
         x.word.load().cell.store(x.base.load().cell.load() + x.offset.load())
+    return failure.load()
+
+
+@contextmanager
+def _zero_copy(f: Function, bindings: Cell, count: Cell) -> Iterator[Record]:
+    with (
+        f.records(IoBinding, bindings, count) as io,
+        f.when(io.is_zero_copy.load() & io.external.load().differs_from(0)),
+    ):
+        yield io
+
+
+def _overlaps_an_input(f: Function, call: Record, output: Record) -> Word:
+    """Whether an output would overwrite an input, other than one that it is meant to update."""
+    found, start, nbytes = f.variable(0), output.external.load(), output.nbytes.load()
     with f.records(IoBinding, call.inputs, call.input_count) as io:
-        _transfer(f, io, inwards=True)
+        first = io.external.load()
+        apart = (first >= start + nbytes) | (start >= first + io.nbytes.load())
+        with f.when(apart.equals(0) & first.differs_from(0) & nbytes.differs_from(0)):
+            is_updated = first.equals(start) & io.base.load().equals(output.base.load())
+            found.store(found.load() | is_updated.equals(0))
+    return found.load()
 
 
-def _copy_out(f: Function, call: Record) -> None:
-    with f.records(IoBinding, call.outputs, call.output_count) as io:
-        _transfer(f, io, inwards=False)
+def _free_spares(f: Function, call: Record) -> None:
+    with f.records(IoBinding, call.outputs, call.output_count) as io, f.when(io.spare.load()):
+        f.call(call.free.load(), io.spare.load())
+        io.spare.store(0)
 
 
-def _transfer(f: Function, io: Record, inwards: bool) -> None:
-    external, ours, nbytes = io.external.load(), _own_address(io), io.nbytes.load()
-    wide = io.transfer.load().equals(Transfer.INT64.value)
-    with f.when(external.differs_from(0) & external.differs_from(ours)):
-        with f.when(wide.equals(0)):
-            f.copy(*((ours, external) if inwards else (external, ours)), nbytes)
-        with f.when(wide), f.each(0, nbytes // 4) as position:
-            long, short = (external + position * 8).cell, (ours + position * 4).cell
-            if inwards:  # as storage.to_storage does
-                short.store_int32(long.load().clamped(INT32.low, INT32.high))
-            else:
-                long.store(short.load_int32())
+def _copy(f: Function, bindings: Cell, count: Cell, inwards: bool) -> None:
+    with f.records(IoBinding, bindings, count) as io:
+        external, ours = io.external.load(), _own_address(io)
+        with f.when(external.differs_from(0) & external.differs_from(ours)):
+            f.copy(*((ours, external) if inwards else (external, ours)), io.nbytes.load())
 
 
 def _is_not_finite(f: Function, call: Record) -> Word:

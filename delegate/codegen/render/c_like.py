@@ -27,7 +27,7 @@ from delegate.codegen.kernel import (
     When,
 )
 from delegate.codegen.operations import Operation
-from delegate.codegen.scalars import BOOL, FLOAT16, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.scalars import BOOL, FLOAT16, INT16, INT32, Kind, ScalarType
 from delegate.codegen.values import (
     Apply,
     Literal,
@@ -234,7 +234,7 @@ class CLikeRenderer(ABC):
         text = f"({text})" if text.startswith("-") else text
         if type_ is FLOAT16:
             return self.half_literal.format(text)
-        return f"(({own}){text})" if type_ in (INT16, INT64) else text
+        return f"(({own}){text})" if type_ is INT16 else text
 
     def _statements(self, statements: list[Statement]) -> None:
         for statement in statements:

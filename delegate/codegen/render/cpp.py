@@ -8,7 +8,7 @@ from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.render.cpp_prelude import PRELUDE
 from delegate.codegen.render.portable_maths import FOR_IEEE_DIVISION
-from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, Kind, ScalarType
 from delegate.codegen.values import Apply
 
 ELEMENT_TYPES = {
@@ -38,7 +38,6 @@ class _Renderer(CLikeRenderer):
         BOOL: "bool",
         INT16: "short",
         INT32: "int",
-        INT64: "long long",
         FLOAT16: "Half",
         FLOAT32: "float",
     }
@@ -124,8 +123,6 @@ class _Renderer(CLikeRenderer):
         return self.vector(value.type, value.lanes, elements)
 
     def _on_scalars(self, value: Apply, operands: list[str]) -> str:
-        if value.type is INT64 and value.operation is Operation.CONVERT:
-            return f"(long long){operands[0]}"
         if value.type is FLOAT16 and value.operation is Operation.CONVERT:
             return f"Half({operands[0]})"
         result = super().operation(value, operands)

@@ -35,6 +35,7 @@ from delegate.symbolic import is_fixed
 STORED = {
     Storage.FLOAT32: ("float", None, None),
     Storage.FLOAT16: ("half", "fpext", "fptrunc"),
+    Storage.INT64: ("i64", None, None),
     Storage.INT32: ("i32", None, None),
     Storage.INT16: ("i16", "sext", "trunc"),
     Storage.INT8: ("i8", "sext", "trunc"),

@@ -7,7 +7,7 @@ from delegate.codegen.kernel import Access, Binding, Kernel, Space, Storage, ren
 from delegate.codegen.operations import Operation
 from delegate.codegen.render.c_like import COMMON_SYNTAX, CLikeRenderer, memory_name
 from delegate.codegen.render.portable_maths import FOR_LOOSE_DIVISION
-from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, INT64, Kind, ScalarType
+from delegate.codegen.scalars import BOOL, FLOAT16, FLOAT32, INT16, INT32, Kind, ScalarType
 from delegate.codegen.values import Apply
 
 PRELUDE = """\
@@ -102,7 +102,6 @@ class _Renderer(CLikeRenderer):
         BOOL: "int",
         INT16: "short",
         INT32: "int",
-        INT64: "long",
         FLOAT16: "half",
         FLOAT32: "float",
     }
@@ -189,7 +188,7 @@ class _Renderer(CLikeRenderer):
             sums = [f"{macro}({', '.join(name + pick for name in operands)})" for pick in picks]
             return self.vector(INT32, lanes, sums)
         # A vector's mask is as wide as what it compares or selects, and ours always have 32 bits.
-        if value.args[-1].type in (INT16, INT64) and value.args[0].lanes > 1:
+        if value.args[-1].type is INT16 and value.args[0].lanes > 1:
             if operation is Operation.SELECT:
                 operands = [_converted(self.scalars[value.type], lanes, operands[0]), *operands[1:]]
             elif value.type is BOOL:

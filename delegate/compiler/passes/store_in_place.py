@@ -57,6 +57,18 @@ def _can_store(maker: Node, within: Destination) -> bool:
     )
 
 
+def updated_inputs(graph: Graph) -> tuple[Tensor, ...]:
+    """The inputs, such as a KV cache, that are only there to be outputs with a window replaced.
+
+    Such an input and its output can share a place. If the caller has one buffer for both, nothing
+    but the window is then written, and running the call twice does no harm.
+    """
+    consumers, outputs = consumers_of(graph.nodes), set(graph.outputs)
+    updates = (x for x in graph.nodes if isinstance(ops.lookup(x), Update) and x.output in outputs)
+    sources = {x.input(0) for x in updates if consumers[x.input(0)] == [x]}
+    return tuple(each for each in graph.inputs if each in sources)
+
+
 def update_in_place(graph: Graph) -> Graph:
     """Lets an update write just its window, where nothing needs the old tensor afterwards."""
     free, consumers, nodes = set(graph.overwritable), consumers_of(graph.nodes), []

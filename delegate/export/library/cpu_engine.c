@@ -69,7 +69,9 @@ static Outcome run(Program* program, void* const* outputs, Problem* problem) {
   bool grows = program->sizing.executable->assignments.nbytes > 0;
   bool may_share = linked->shares_work || (grows && worker_count(program->device) > 1);
   call->pools = may_share ? pools_for_call(program->device) : NULL;
-  if (!program->is_refused && !run_call(call)) return ANSWERED;
+  int64_t stopped = program->is_refused ? true : run_call(call);
+  if (!stopped) return ANSWERED;
+  if (stopped == NO_MEMORY) return out_of_memory(problem), FAILED;
   Outcome outcome = outcome_of(program, linked->status, problem);
   return outcome == ANSWERED ? FELL_SHORT : outcome;  // an output is not finite
 }

@@ -87,6 +87,12 @@ static void digest_field(Digest* digest, const OptionField* field, const uint8_t
   size_t nbytes = (size_t)field->nbytes;
   if (field->kind == TEXT) {
     digest_text(digest, *(const char* const*)value);
+  } else if (field->kind == FLOATS) {
+    const struct {
+      int count;
+      const float* items;
+    }* span = (const void*)value;
+    digest_bytes(digest, span->items, span->count > 0 ? (size_t)span->count * sizeof(float) : 0);
   } else if (field->kind == LIST) {
     int count = *(const int*)(value + LONGEST_LIST * nbytes);
     digest_bytes(digest, value, count < 0 || count > LONGEST_LIST ? 0 : (size_t)count * nbytes);

@@ -4,7 +4,8 @@ static const int32_t NEVER_SET = 0;  // stands for a status word
 
 static void* new_array(int64_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
-// Says how each input and output travels. Only the first in a zero-copy buffer can be that buffer.
+// Says how each input and output travels. A zero-copy buffer is the memory of the last that lies in
+// it, which is an output if any is, as kernels may write to it.
 static void choose_transfers(Linked* self, const Executable* executable) {
   const Call* call = &self->call;
   const Properties* properties = properties_of(executable);
@@ -13,20 +14,14 @@ static void choose_transfers(Linked* self, const Executable* executable) {
   for (int64_t at = 0; at < call->input_count + call->output_count; at++) {
     int64_t output = at - call->input_count,
             buffer = (output < 0 ? inputs[at] : outputs[output]).buffer;
-    const TensorInfo* tensor =
-        output < 0 ? ROWS(TensorInfo, executable, executable->input_tensors) + at
-                   : ROWS(TensorInfo, executable, executable->output_tensors) + output;
-    bool is_first = buffer < properties->zero_copy_buffers;
-    for (int64_t other = 0; is_first && other < at; other++) {
-      int64_t earlier = other - call->input_count;
-      is_first = (earlier < 0 ? inputs[other] : outputs[earlier]).buffer != buffer;
-    }
     IoBinding* binding = &call->inputs[at];
-    binding->transfer = is_first                                 ? ZERO_COPY
-                        : has_dtype(executable, tensor, "int64") ? INT64
-                                                                 : COPY;
+    binding->is_zero_copy = buffer < properties->zero_copy_buffers;
+    for (int64_t later = output < 0 ? 0 : output + 1; later < call->output_count; later++) {
+      binding->is_zero_copy &= outputs[later].buffer != buffer;
+    }
+    const TensorInfo* tensors = ROWS(TensorInfo, executable, executable->output_tensors);
     binding->finite =
-        output >= 0 && properties->float16 && has_dtype(executable, tensor, "float32");
+        output >= 0 && properties->float16 && has_dtype(executable, tensors + output, "float32");
   }
 }
 
@@ -44,7 +39,9 @@ bool open_linked(Linked* self, const Executable* executable) {
                             .block_count = COUNT(Block, executable->blocks),
                             .error_flag_count = COUNT(Error, executable->errors) +
                                                 2 * COUNT(RangeFlags, executable->range_flags),
-                            .relocation_count = moving}};
+                            .relocation_count = moving,
+                            .malloc = malloc,
+                            .free = free}};
   Call* call = &self->call;
   self->steps = new_array(step_count, sizeof(LinkedStep));
   self->tables = new_array(words, sizeof(uint64_t));

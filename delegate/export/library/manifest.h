@@ -17,7 +17,7 @@ typedef struct {
   Span name;
 } Level;
 
-typedef enum { BYTES, LIST, TEXT } FieldKind;
+typedef enum { BYTES, LIST, TEXT, FLOATS } FieldKind;
 
 // A field of an op's options that the compiler reads.
 typedef struct {

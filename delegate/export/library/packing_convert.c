@@ -45,7 +45,7 @@ static uint16_t rounded(uint32_t bits) {
 }
 
 static int64_t bits_in(int64_t type) {
-  static const uint8_t bits[] = {4, 8, 8, 16, 32, 64, 16, 32};
+  static const uint8_t bits[] = {2, 4, 8, 8, 16, 32, 64, 16, 32};
   return bits[type];
 }
 
@@ -59,7 +59,16 @@ static void convert_batch(const uint8_t* restrict input, int64_t from, int64_t t
                           Batch* restrict result) {
   // Flipping a signed byte's top bit adds 128 to it.
   const int32_t sign = from == ELEMENT_INT8 ? 128 : 0;
-  if (to == ELEMENT_INT4) {
+  if (to == ELEMENT_INT2) {
+    for (int at = 0; at < BATCH / 4; at++) {
+      const uint32_t four = ((const Any32*)input)[at] & 0x03030303;
+      result->bytes[at] = (uint8_t)(four | four >> 6 | four >> 12 | four >> 18);
+    }
+  } else if (from == ELEMENT_INT2) {
+    for (int at = 0; at < BATCH; at++) {
+      result->bytes[at] = (uint8_t)(((input[at / 4] >> at % 4 * 2 & 3) ^ 2) - 2);
+    }
+  } else if (to == ELEMENT_INT4) {
     for (int at = 0; at < BATCH / 2; at++) {
       const uint16_t both = ((const Any16*)input)[at];
       result->bytes[at] = (uint8_t)((both & 15) | (both >> 4 & 0xF0));
@@ -74,12 +83,7 @@ static void convert_batch(const uint8_t* restrict input, int64_t from, int64_t t
       result->int16s[at] = (int16_t)((input[at] ^ sign) - sign - zero);
     }
   } else if (to == ELEMENT_INT32) {
-#pragma GCC unroll 1
-    for (int at = 0; at < BATCH; at++) {
-      const int64_t value = integer_at(input, from, at);
-      const int64_t raised = value < INT32_MIN ? INT32_MIN : value;
-      result->int32s[at] = (int32_t)(raised > INT32_MAX ? INT32_MAX : raised);
-    }
+    for (int at = 0; at < BATCH; at++) result->int32s[at] = (int16_t)((const Any16*)input)[at];
   } else if (to == ELEMENT_FLOAT16) {
     for (int at = 0; at < BATCH; at++) result->halves[at] = rounded(((const Any32*)input)[at]);
   } else if (from == ELEMENT_FLOAT16) {

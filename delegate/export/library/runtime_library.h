@@ -57,12 +57,11 @@ typedef struct {
   Pool* pools[];
 } PoolList;
 
-typedef enum { COPY, ZERO_COPY, INT64 } Transfer;
-
 typedef struct {
   const void* external;
   uint64_t* base;
-  int64_t offset, nbytes, transfer, finite;
+  int64_t offset, nbytes, is_zero_copy, finite;
+  void* spare;
 } IoBinding;
 
 typedef struct {
@@ -89,7 +88,11 @@ typedef struct {
   int64_t waits_for_pools;
   int64_t (*follow)(void* follower, int64_t ended, int64_t following);
   void* follower;
+  void* (*malloc)(size_t size);
+  void (*free)(void* memory);
 } Call;
+
+enum { NO_MEMORY = 2 };  // one of the reasons for which a call stops short
 
 // Runs a call, and returns whether it stopped short and so copied nothing out.
 int64_t run_call(Call* call);

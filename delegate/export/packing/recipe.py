@@ -78,7 +78,7 @@ def _result(recipe: Recipe, inputs: list[Array], file: Array) -> Array:
             return derive.by_channel(derive.BY_CHANNEL[step], data, operands)
         case Step.SUM:
             dtype, (run, zero, factor) = TYPES[numbers[0]], numbers[1:]
-            data = derive.unpacked(inputs[0]) if dtype == "int4" else inputs[0].view(dtype)
+            data = derive.unpacked(inputs[0], dtype) if dtype == "int4" else inputs[0].view(dtype)
             return derive.summed(data.reshape(-1, run), (1,), zero, factor)
         case Step.WINOGRAD:
             filters = inputs[0].view(np.float32).reshape(-1, derive.TAPS, derive.TAPS, numbers[0])
@@ -95,8 +95,8 @@ def _scattered(values: Array, block: int, bits: bytes, nbytes: int) -> Array:
 
 
 def _converted(data: Array, source: str, target: str, zero: int) -> Array:
-    if source == "int4":
-        return derive.unpacked(data)
-    if target == "int4":
-        return derive.paired(data)
+    if source in derive.SUB_BYTE:
+        return derive.unpacked(data, source)
+    if target in derive.SUB_BYTE:
+        return derive.packed(data, target)
     return derive.converted(data.view(source), target, zero)

@@ -15,10 +15,10 @@ from delegate.export.packing.record import Derivation, View
 from delegate.graph import Array
 from delegate.graph.provenance import TYPES, Step
 
-INT4, INT8, FLOAT16, FLOAT32 = map(TYPES.index, ("int4", "int8", "float16", "float32"))
-WIDEN, ROUND = (FLOAT16, FLOAT32, 0), (FLOAT32, FLOAT16, 0)
-UNPACK, PAIR = (INT4, INT8, 0), (INT8, INT4, 0)
-UNDOES = {ROUND: WIDEN, PAIR: UNPACK}
+INT2, INT4, INT8 = map(TYPES.index, ("int2", "int4", "int8"))
+FLOAT16, FLOAT32 = map(TYPES.index, ("float16", "float32"))
+WIDEN, ROUND, UNPACK = (FLOAT16, FLOAT32, 0), (FLOAT32, FLOAT16, 0), (INT4, INT8, 0)
+UNDOES = {ROUND: WIDEN, (INT8, INT4, 0): UNPACK, (INT8, INT2, 0): (INT2, INT8, 0)}
 
 
 def recipe_for(view: View) -> Recipe:

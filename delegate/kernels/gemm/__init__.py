@@ -11,7 +11,6 @@ from delegate.codegen.integer_products import WORD
 from delegate.kernels import dynamic_range
 from delegate.kernels.gemm.blockwise import RUN, BlockwiseGemm
 from delegate.kernels.gemm.dot_product import DotProductGemm, has_dot_product
-from delegate.kernels.gemm.four_bit import FourBitGemm
 from delegate.kernels.gemm.halves import HalfGemm
 from delegate.kernels.gemm.i8mm import I8mmGemm
 from delegate.kernels.gemm.inner_product import InnerProductGemm
@@ -20,6 +19,7 @@ from delegate.kernels.gemm.multiply_add import MultiplyAddGemm
 from delegate.kernels.gemm.packing import column_sums, heaviest
 from delegate.kernels.gemm.problem import Gemm, GemmAlgorithm, Located, Source
 from delegate.kernels.gemm.shared_memory import SharedMemoryGemm
+from delegate.kernels.gemm.sub_byte import SubByteGemm
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
 
@@ -30,7 +30,7 @@ ALGORITHMS: tuple[type[GemmAlgorithm], ...] = (
     BlockwiseGemm,
     I8mmGemm,
     DotProductGemm,
-    FourBitGemm,
+    SubByteGemm,
     InnerProductGemm,
     HalfGemm,
     PairsGemm,

@@ -12,15 +12,15 @@ from delegate.codegen.kernel import Space, Storage
 from delegate.codegen.operations import Operation
 from delegate.codegen.scalars import FLOAT32, INT32
 from delegate.codegen.values import Value, apply, literal
-from delegate.kernels.gemm.byte_packing import Encoding, half_of, pack_constant, word_of
+from delegate.kernels.gemm.byte_packing import Encoding, pack_constant, step_of, word_of
 from delegate.kernels.gemm.packing import pack_scales
 from delegate.kernels.gemm.problem import Gemm
 from delegate.kernels.gemm.tiled import Rows, Sums, TiledGemm
 from delegate.kernels.gemm.tiling import Microkernel, WorkItem, tile_for
 from delegate.lowering.context import Lowering
-from delegate.lowering.storage import BITS, PER_WORD
 from delegate.lowering.tensor_kernel import TensorKernel
 
+BITS, PER_WORD = 4, 8
 RUN = 32  # of weights, whose products two 16-bit sums can hold
 PAIR_OF_ONES = 0x00010001
 
@@ -89,7 +89,7 @@ class BlockwiseGemm(TiledGemm):
 
     def _weights(self, word: Value, second: int) -> Value:
         if not self._in_16_bits:
-            return half_of(word, second)
+            return step_of(word, second, BITS)
         raised = word ^ word_of(0x88)  # by 8, so that no byte borrows from the next
         digits = (raised if second else raised >> BITS) & word_of(15)
         return (digits + word_of(128 - 8)) ^ word_of(128)

@@ -1,4 +1,4 @@
-"""Packs 8-bit and 4-bit weights into words, as a dot product instruction needs them.
+"""Packs 8-bit and sub-byte weights into words, as a dot product instruction needs them.
 
 A step is one word. The last word ends with the depth, so no read leaves the source. Any bytes of
 it that the word before has covered get weights that add nothing.
@@ -24,7 +24,7 @@ from delegate.kernels.gemm.packing import (
     columns_of,
     matrices_of,
     order_of,
-    pack_nibbles,
+    pack_sub_byte,
     pack_words,
 )
 from delegate.kernels.gemm.problem import Gemm
@@ -32,7 +32,7 @@ from delegate.kernels.gemm.tiling import Tile
 from delegate.kernels.operands import Operands
 from delegate.lowering import numerics
 from delegate.lowering.context import Lowering
-from delegate.lowering.storage import BITS
+from delegate.lowering.storage import bits_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
 from delegate.targets.target import IntegerProducts
@@ -76,28 +76,42 @@ def pack_constant(
 ) -> tuple[Packed, Tensor]:
     """Packs constant weights into words, and gives the constant term by set, block and slot.
 
-    Int4 weights count 16 times over, as the top halves of bytes. Two steps then share a word.
+    Sub-byte weights count many times over, as the top bits of bytes. Steps then share a word: the
+    first has the top bits of each byte, and the next has those below.
     """
     weights, matrices = gemm.operands.weights, matrices_of(gemm)
-    four_bit, shift = weights.dtype == "int4", encoding.weight_shift % 256
+    bits, shift = bits_of(weights), encoding.weight_shift % 256
     matrices = derive.inserted(matrices, BLOCK, gemm.columns, max(tile.width - gemm.columns, 0))
-    factor, columns = -encoding.source_zero << BITS * four_bit, columns_of(gemm, tile)
+    factor, columns = -encoding.source_zero << 8 - bits, columns_of(gemm, tile)
     sums = derive.summed(matrices, (TAP, STEP), numerics.zero_of(weights), factor)
     term = derive.rearranged(sums, lambda x: np.ascontiguousarray(x[:, columns]))
     # Adding or subtracting 128 only flips a weight's top bit. That is done last, to padding too.
-    nothing = (encoding.dot.weight_zero % 256 ^ shift) >> BITS * four_bit
+    nothing = (encoding.dot.weight_zero % 256 ^ shift) >> 8 - bits
     whole = gemm.depth // WORD * WORD
     matrices = derive.inserted(matrices, STEP, whole, -gemm.depth % WORD, nothing)
-    if four_bit:
-        matrices = derive.padded(matrices, STEP, 2 * WORD, nothing)
-        plain, order = pack_nibbles(lowering, gemm, tile, matrices)
-        words, shift = derive.riffled(plain.elements), shift | shift >> BITS
+    if bits == 4:  # riffling whole words is far quicker than moving each weight
+        plain, order = pack_sub_byte(lowering, gemm, tile, _whole_words(matrices, bits, nothing))
+        words, shift = derive.riffled(plain.elements), shift | shift >> bits
+    elif bits == 2:
+        by_byte = derive.rearranged(_whole_words(matrices, bits, nothing), _last_step_first)
+        plain, order = pack_sub_byte(lowering, gemm, tile, by_byte)
+        words, shift = plain.elements, sum(shift >> at for at in range(0, 8, bits))
     else:
         plain, order = pack_words(lowering, gemm, tile, matrices)
         words = plain.elements
     words = _split(words) if encoding.dot.splits else words
     stored = derive.flipped(words, word_of(shift) % 2**32)
     return Packed(Tensor.constant(stored), order), Tensor.constant(term)
+
+
+def _whole_words(matrices: Array, bits: int, nothing: int) -> Array:
+    return derive.padded(matrices, STEP, WORD * 8 // bits, nothing)
+
+
+def _last_step_first(matrices: Array) -> Array:
+    """Gives each byte of a word of int2 weights one from each of four steps, the last lowest."""
+    by_step = matrices.reshape(*matrices.shape[:STEP], -1, 4, WORD, matrices.shape[-1])
+    return by_step[..., ::-1, :, :].swapaxes(-2, -3).reshape(matrices.shape)
 
 
 def _split(words: Array) -> Array:
@@ -112,11 +126,12 @@ def ones(encoding: Encoding, fresh: int) -> Value:
     return stack([literal(x, INT32) for x in (_split(words) if encoding.dot.splits else words)])
 
 
-def half_of(word: Value, second: int) -> Value:
-    """One of the two steps in a word of int4 weights."""
-    raised = apply(Operation.WRAPPING_MULTIPLY_ADD, word, 1 << BITS, 0) if second else word
-    top_halves: Value = raised & word_of(0xF0)
-    return top_halves
+def step_of(word: Value, number: int, bits: int) -> Value:
+    """One of the steps in a word of sub-byte weights."""
+    lift = 1 << number * bits
+    raised = apply(Operation.WRAPPING_MULTIPLY_ADD, word, lift, 0) if number else word
+    top_bits: Value = raised & word_of(0xFF00 >> bits)
+    return top_bits
 
 
 def pack_at_run_time(

@@ -16,10 +16,10 @@ from delegate.codegen.scalars import INT32
 from delegate.codegen.values import Value, Variable, literal
 from delegate.kernels.gemm.byte_packing import (
     Encoding,
-    half_of,
     ones,
     pack_at_run_time,
     pack_constant,
+    step_of,
     word_of,
 )
 from delegate.kernels.gemm.problem import Gemm
@@ -27,7 +27,7 @@ from delegate.kernels.gemm.tiled import Rows, Sums, TiledGemm, by_lane
 from delegate.kernels.gemm.tiling import Microkernel, WorkItem, tile_for
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
-from delegate.lowering.storage import BITS
+from delegate.lowering.storage import bits_of
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import cover
 from delegate.symbolic import is_fixed
@@ -51,11 +51,11 @@ class DotProductGemm(TiledGemm):
     def __init__(self, lowering: Lowering, gemm: Gemm) -> None:
         schedule, self.encoding = lowering.schedule, Encoding.of(lowering, gemm.operands)
         self.detail = self.encoding
-        self._four_bit = gemm.operands.weights.dtype == "int4"
+        self._bits = bits_of(gemm.operands.weights)
         self._lanes = schedule.depth_lanes  # the words of a row that are loaded at once
         if not lowering.target.limits.unaligned_loads:
             self._lanes = math.gcd(self._lanes * WORD, gemm.depth) // WORD or 1
-        self._turn = max(self._lanes, 1 + self._four_bit)  # in steps
+        self._turn = max(self._lanes, 8 // self._bits)  # in steps
         # Fewer columns than the instruction has lanes are summed with some to spare.
         wide_enough = replace(gemm, columns=max(gemm.columns, NARROWEST))
         self.summed = tile = tile_for(schedule, wide_enough, self.needs())
@@ -81,7 +81,7 @@ class DotProductGemm(TiledGemm):
         return Microkernel(
             NARROWEST,
             spare_vectors=int(self.encoding.weight_zero != 0),
-            operand_registers=2 if dot.widens or dot.splits or self._four_bit else 1,
+            operand_registers=2 if dot.widens or dot.splits or self._bits < 8 else 1,
             step=WORD,
             turn=self._turn * WORD,
         )
@@ -93,7 +93,7 @@ class DotProductGemm(TiledGemm):
         )
         terms = (k.load(self._constant_term, at + slot, n) for slot, n in self.summed.slots)
         initial = [maths.where(k.split_k.lane < 1, term, 0) for term in terms]
-        bias_last = narrow or self._four_bit
+        bias_last = narrow or self._bits < 8
         if not bias_last:
             initial = [term + value for term, value in zip(initial, bias, strict=True)]
         initial += [literal(0, INT32, NARROWEST)] * bool(weight_zero)
@@ -103,8 +103,8 @@ class DotProductGemm(TiledGemm):
         def finished(totals: list[Value]) -> list[Value]:
             if weight_zero:
                 totals = [total - (totals[-1] * weight_zero).part(0) for total in totals[:-1]]
-            if self._four_bit:
-                totals = [total >> BITS for total in totals]
+            if self._bits < 8:
+                totals = [total >> 8 - self._bits for total in totals]
             if narrow:
                 totals = [totals[0].part(offset, lanes) for offset, lanes in self.tile.vectors]
             return list(map(Value.__add__, totals, bias)) if bias_last else totals
@@ -143,9 +143,11 @@ class DotProductGemm(TiledGemm):
                     add(Index(whole), Index(gemm.depth - WORD), 1, rest)
 
     def _weights(self, k: TensorKernel, item: WorkItem, tap: Index, step: Index) -> list[Value]:
-        number, half = divmod(step, 1 + self._four_bit)  # two steps of int4 share a word
+        number, part = divmod(step, 8 // self._bits)  # steps of sub-byte weights share a word
         at = self.packed.at(self.gemm.weight_set_of(item.group), tap, number, item.block)
-        if not half.offset:
+        if not part.offset:
             self.prefetch(k, item, self.packed, at)
         words = [k.load(self.packed.tensor, at + slot, lanes) for slot, lanes in self.summed.slots]
-        return [half_of(each, half.offset) for each in words] if self._four_bit else words
+        return (
+            [step_of(each, part.offset, self._bits) for each in words] if self._bits < 8 else words
+        )

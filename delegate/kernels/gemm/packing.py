@@ -115,10 +115,10 @@ def pack_words(lowering: Lowering, gemm: Gemm, tile: Tile, matrices: Array) -> P
     return Packed(Tensor.constant(in_blocks(words, gemm, tile, order)), order)
 
 
-def pack_nibbles(lowering: Lowering, gemm: Gemm, tile: Tile, matrices: Array) -> Packed:
-    """Packs int4 weights into words, with the next eight of a column from the lowest bits up."""
-    pairs = derive.paired(matrices.swapaxes(2, 3)).swapaxes(2, 3)
-    return pack_words(lowering, gemm, tile, pairs)
+def pack_sub_byte(lowering: Lowering, gemm: Gemm, tile: Tile, matrices: Array) -> Packed:
+    """Packs sub-byte weights into words, with the next few of a column from the lowest bits up."""
+    by_byte = derive.packed(matrices.swapaxes(2, 3), gemm.operands.weights.dtype).swapaxes(2, 3)
+    return pack_words(lowering, gemm, tile, by_byte)
 
 
 def in_blocks(matrices: Array, gemm: Gemm, tile: Tile, order: tuple[int, ...]) -> Array:

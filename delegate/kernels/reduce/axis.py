@@ -47,15 +47,19 @@ class Reducer:
     def identity(self, type_: ScalarType, lanes: int = 1) -> Value:
         if type_.kind is Kind.FLOAT:
             return literal(self.float_identity, type_, lanes)
-        most = 2 ** (type_.bits - 1) - 1
-        return literal(min(max(self.int_identity, -most - 1), most), type_, lanes)
+        return literal(self.in_bits(type_.bits), type_, lanes)
+
+    def in_bits(self, bits: int) -> int:
+        """The identity among signed integers of that width."""
+        most = 2 ** (bits - 1) - 1
+        return min(max(self.int_identity, -most - 1), most)
 
 
 SUM = Reducer(lambda a, b: a + b, 0, 0)
 BYTE_SUM = replace(SUM, steps_in_int16=128)
 PRODUCT = Reducer(lambda a, b: a * b, 1, 1)
-MAXIMUM = Reducer(maths.maximum, -math.inf, -(2**31))
-MINIMUM = Reducer(maths.minimum, math.inf, 2**31 - 1)
+MAXIMUM = Reducer(maths.maximum, -math.inf, -(2**63))
+MINIMUM = Reducer(maths.minimum, math.inf, 2**63 - 1)
 
 
 def read_from(tensor: Tensor) -> Read:

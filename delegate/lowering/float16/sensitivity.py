@@ -29,11 +29,11 @@ class Sensitivity(IntEnum):
 
 _OPS_BY_SENSITIVITY = {
     Sensitivity.RANGE: "ATAN2 DIV L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION POW RSQRT",
-    Sensitivity.STEP: "BITCAST CAST CEIL FLOOR FLOOR_DIV ROUND SIGN "
+    Sensitivity.STEP: "BITCAST BUCKETIZE CAST CEIL FAKE_QUANT FLOOR FLOOR_DIV ROUND SIGN "
     "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL",
-    Sensitivity.LOGARITHM: "LOG",
+    Sensitivity.LOGARITHM: "LOG Mfcc",
     Sensitivity.ANGLE: "COS FLOOR_MOD SIN",
-    Sensitivity.ORDER: "TOPK_V2",
+    Sensitivity.ORDER: "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 TOPK_V2",
 }
 SENSITIVITIES = {op: level for level, names in _OPS_BY_SENSITIVITY.items() for op in names.split()}
 EXPONENTIALS = ("EXP", "LOGISTIC", "SOFTMAX")  # a logarithm only undoes them

@@ -1,7 +1,7 @@
 """Arithmetic, logic and comparisons."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -12,8 +12,7 @@ from delegate.codegen.maths import Number, where
 from delegate.codegen.scalars import Kind
 from delegate.codegen.values import Value
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
-from delegate.graph.interval import Interval
+from delegate.graph import Array, Node, Shape
 from delegate.lowering import integer_results, numerics
 from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -33,15 +32,7 @@ from delegate.ops.elementwise.base import Formula
 from delegate.symbolic import same_shape
 
 
-class Polynomial(Formula):
-    """A formula that also works on intervals, and so gives its own bounds."""
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        # A fused activation moves a value towards zero.
-        return Interval.around(self.function(*map(of, node.present_inputs)))
-
-
-class AddOrSubtract(Polynomial):
+class AddOrSubtract(Formula):
     """ADD and SUB, which keep 8-bit tensors in integers."""
 
     def in_kernel(self, k: TensorKernel, node: Node, stored: Sequence[Value]) -> Value:
@@ -53,27 +44,11 @@ class AddOrSubtract(Polynomial):
 class MinMax(Formula):
     signature = Signature(FLOAT, same_quantization=True)
 
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        (a, b), pick = map(of, node.present_inputs), max if node.op == "MAXIMUM" else min
-        return Interval(pick(a.low, b.low), pick(a.high, b.high))
-
 
 class Division(Formula):
     """A division or a remainder, which fails on a zero divisor wherever the stock kernel does."""
 
     scratch_bindings = 1
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        dividend, divisor = map(of, node.present_inputs)
-        if node.op == "FLOOR_MOD":
-            return Interval.around(divisor)
-        # The quotient is furthest from zero where the divisor is nearest, on either side.
-        known = node.input(1).data
-        values = np.array([max(divisor.low, -1), 1]) if known is None else known.astype(np.int64)
-        sides = [side for side in (values[values < 0], values[values > 0]) if side.size]
-        nearest = [int(side[abs(side).argmin()]) for side in sides]
-        ends = [(end, by) for end in (dividend.low, dividend.high) for by in nearest]
-        return Interval.around(*(Interval(end // by, -(-end // by)) for end, by in ends))
 
     def rejects_zero(self, node: Node) -> bool:
         return node.op == "FLOOR_DIV" or not node.output.dtype.startswith("float")
@@ -140,11 +115,11 @@ def _squared_difference(a: Number, b: Number) -> Number:
 
 add_op("ADD", AddOrSubtract(operator.add, 2, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("SUB", AddOrSubtract(operator.sub, 2, (*NUMERIC, *SIXTEEN_BIT)))
-add_op("MUL", Polynomial(operator.mul, 2, (*NUMERIC, *SIXTEEN_BIT)))
-add_op("NEG", Polynomial(operator.neg, 1, (*FLOAT, "int32", "int64", "float16")))
-add_op("ABS", Polynomial(abs, 1, (*REAL, "int32", *SIXTEEN_BIT)))
+add_op("MUL", Formula(operator.mul, 2, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("NEG", Formula(operator.neg, 1, (*FLOAT, "int32", "int64", "float16")))
+add_op("ABS", Formula(abs, 1, (*REAL, "int32", *SIXTEEN_BIT)))
 add_op("SQUARE", Formula(_square, 1, (*FLOAT, "float16")))
-add_op("SQUARED_DIFFERENCE", Polynomial(_squared_difference, 2, (*REAL, "int32", "float16")))
+add_op("SQUARED_DIFFERENCE", Formula(_squared_difference, 2, (*REAL, "int32", "float16")))
 add_op("DIV", Division(_divide, 2, (*FLOAT, "int32", "float16")))
 add_op("FLOOR_DIV", Division(_floor_divide, 2, (*FLOAT, "int32")))
 add_op("FLOOR_MOD", Division(_floor_mod, 2, (*FLOAT, "int32", "int64")))

@@ -1,6 +1,5 @@
 """Ops that change an element's type."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from delegate.codegen.maths import Number
 from delegate.codegen.scalars import Kind
 from delegate.errors import require
 from delegate.graph import Array, Node, Tensor, derive
-from delegate.graph.interval import Interval
+from delegate.graph.params import FakeQuantParams
 from delegate.lowering import numerics
 from delegate.lowering.fixed_point import rescale
 from delegate.ops.base import (
@@ -23,7 +22,6 @@ from delegate.ops.base import (
 )
 from delegate.ops.elementwise.base import Elementwise
 
-LARGEST_WHOLE_FLOAT = 2.0**31 - 128  # that int32 holds
 LARGEST_FACTOR = 2.0**13  # from int16 to int32
 QUANTIZES_TO = {
     "float32": numerics.QUANTIZED,
@@ -37,7 +35,7 @@ QUANTIZES_TO = {
 
 @register("DEQUANTIZE")
 class Dequantize(Elementwise):
-    signature = Signature(("float16", *numerics.QUANTIZED, "int4"), asymmetric_int16=True)
+    signature = Signature(("float16", *numerics.QUANTIZED, *derive.SUB_BYTE), asymmetric_int16=True)
 
     def check(self, node: Node) -> None:
         source = node.input(0)
@@ -85,6 +83,31 @@ def _pair(tensor: Tensor) -> tuple[float, int]:
     return tensor.quantization.scales[0], tensor.quantization.zero_points[0]
 
 
+@register("FAKE_QUANT")
+class FakeQuant(Elementwise):
+    """An op that rounds floats to the levels of a range, moved so that zero is one of them."""
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        own = node.params_as(FakeQuantParams)
+        require(not own.narrow_range, "the stock kernel rejects a narrow range")
+        require(1 <= own.num_bits <= 16 and own.min < own.max, "it has no levels to round to")
+
+    def formula(self, node: Node, *operands: Number) -> Number:
+        own = node.params_as(FakeQuantParams)
+        low, high, last = map(np.float32, (own.min, own.max, 2**own.num_bits - 1))
+        scale = (high - low) / last
+        zero = _round_half_up(np.clip(-low / scale, 0, last))
+        least, most = float(-zero * scale), float((last - zero) * scale)
+        inside = maths.minimum(maths.where(operands[0] > least, operands[0], least), most)
+        return _round_half_up((inside - least) * float(1 / scale)) * float(scale) + least
+
+
+def _round_half_up(x: Number) -> Number:
+    whole = maths.floor(x)
+    return maths.where(x - whole < 0.5, whole, whole + 1)
+
+
 @register("DENSIFY")
 class Densify(Elementwise):
     """An op that expands a sparse constant.
@@ -111,12 +134,6 @@ class Cast(Elementwise):
     def check(self, node: Node) -> None:
         check_type(node.input(0), self.signature.types)
         check_type(node.output, self.signature.types)
-        source, target = node.input(0).dtype, node.output.dtype
-        wide = source.startswith("float") and target == "int64"
-        require(not wide, "a float may not fit the 32 bits in which we hold int64")
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return None if node.input(0).dtype.startswith("float") else of(node.input(0))
 
     def reference(self, node: Node, *values: Any) -> Array:
         (x,) = values
@@ -132,15 +149,13 @@ class Cast(Elementwise):
             return maths.to_float(x)
         if target == "bool":
             return ~maths.equal(x, 0)
-        if maths.kind_of(x) is Kind.FLOAT:  # as in LiteRT, it saturates, and NaN gives the most
-            limits = np.iinfo(target)
-            inside = maths.to_int(maths.clamp(x, float(limits.min), LARGEST_WHOLE_FLOAT))
-            return maths.where(x < float(limits.max), inside, limits.max)
-        whole = maths.to_int(x)  # narrowing keeps the low bits, the top one as the sign
         limits = np.iinfo(target)
-        if limits.bits >= 32:
-            return whole
-        return ((whole ^ limits.min) & (2**limits.bits - 1)) + limits.min
+        as_integer = maths.to_int64 if target == "int64" else maths.to_int
+        if maths.kind_of(x) is Kind.FLOAT:  # as in LiteRT, it saturates, and NaN gives the most
+            below = float(np.nextafter(np.float32(limits.max + 1), np.float32(0)))
+            inside = as_integer(maths.minimum(maths.where(x > limits.min, x, limits.min), below))
+            return maths.where(x < float(limits.max), inside, limits.max)
+        return numerics.wrapped(as_integer(x), target)
 
 
 @register("BITCAST")

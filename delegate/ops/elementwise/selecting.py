@@ -11,8 +11,8 @@ from delegate.graph import Array, Node, Shape, Tensor
 from delegate.lowering.context import Lowering
 from delegate.ops.base import (
     MOVED,
+    Op,
     Reads,
-    Selection,
     Signature,
     check_type,
     register,
@@ -21,7 +21,7 @@ from delegate.ops.elementwise.base import Elementwise
 from delegate.symbolic import same_shape
 
 
-class Choice(Selection):
+class Choice(Op):
     signature = Signature(MOVED, (3, 3))
 
     def check(self, node: Node) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from delegate.errors import require
-from delegate.graph import Array, Node, Tensor
+from delegate.graph import Array, Node
 from delegate.kernels.operands import Operands
 from delegate.lowering import numerics
 from delegate.ops.base import (
@@ -40,19 +40,13 @@ class Weighted(Op):
     fusion = Fusion.BY_PIXEL
     positions = (0, 1, 2)  # of the source, the weights and the bias among the inputs
     weight_types = WEIGHT_TYPES
-    int4_sources: Sequence[str] = ()  # the types that the stock kernel multiplies by int4 weights
+    # The types that the stock kernel multiplies by int4 weights, and by int2 ones.
+    int4_sources: Sequence[str] = ()
+    int2_sources: Sequence[str] = ()
 
     def operands(self, node: Node) -> Operands:
         source, weights, bias = self.positions
         return Operands(node.input(source), node.input(weights), node.optional(bias), node.output)
-
-    def data_inputs(self, node: Node) -> list[Tensor]:
-        """Gives the data inputs, less a constant bias.
-
-        That may be any size, as it never reaches a device as int64.
-        """
-        bias = node.optional(self.positions[2])
-        return [x for x in super().data_inputs(node) if x is not bias or x.data is None]
 
     def channel_axis(self, node: Node) -> int:
         """The axis of the weights that runs over output channels."""
@@ -66,8 +60,9 @@ class Weighted(Op):
         operands = self.operands(node)
         source, weights = operands.source, operands.weights
         self.check_types([source, node.output])
-        four_bit = ["int4"] * (source.dtype in self.int4_sources)
-        check_type(weights, [*self.weight_types[source.dtype], *four_bit])
+        sources = {"int4": self.int4_sources, "int2": self.int2_sources}
+        sub_byte = [dtype for dtype, each in sources.items() if source.dtype in each]
+        check_type(weights, [*self.weight_types[source.dtype], *sub_byte])
         if operands.bias:
             check_type(operands.bias, BIAS_TYPES[source.dtype])
         check_quantization(source)
@@ -104,7 +99,7 @@ class Weighted(Op):
         source, weights, bias = (padded[position] for position in self.positions)
         if operands.weights.blocks:
             weights = numerics.decode(operands.weights, weights)
-        elif operands.weights.dtype == "int4":
+        elif operands.weights.is_sub_byte:
             weights = operands.weights.elements
         # float64 holds sums of integer products exactly, and NumPy has no fast integer product.
         dtype = np.float64 if operands.is_quantized else np.float32

@@ -22,7 +22,7 @@ class FullyConnected(Weighted):
     """A dense layer. Its weights are [output channel, input channel]."""
 
     signature = Signature((*REAL, *SIXTEEN_BIT), (2, 3))
-    int4_sources = ("float32", "int8", "int16")
+    int4_sources = int2_sources = ("float32", "int8", "int16")
 
     def check(self, node: Node) -> None:
         super().check(node)

@@ -10,6 +10,7 @@ from delegate.codegen.index import Index, flatten
 from delegate.codegen.maths import Number, where
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
+from delegate.graph.derive import SUB_BYTE
 from delegate.graph.params import AxisParams, GatherParams, ReverseSequenceParams
 from delegate.graph.walk import strides_of
 from delegate.lowering.context import Lowering
@@ -126,7 +127,7 @@ class EmbeddingLookup(Indexing):
     """
 
     signature = Signature(
-        ("float32", "int32", "int8", "uint8", "int4", *SIXTEEN_BIT), (2, 2), indices=(0,)
+        ("float32", "int32", "int8", "uint8", *SUB_BYTE, *SIXTEEN_BIT), (2, 2), indices=(0,)
     )
 
     def scales(self, node: Node) -> Array | None:
@@ -141,11 +142,11 @@ class EmbeddingLookup(Indexing):
 
     def check(self, node: Node) -> None:
         table = node.input(1)
-        if table.dtype not in ("int4", "int8") or node.output.dtype == table.dtype == "int8":
+        if table.dtype not in (*SUB_BYTE, "int8") or node.output.dtype == table.dtype == "int8":
             return super().check(node)
         check_type(node.output, ("float32", "float16"))
-        whole_bytes = table.dtype != "int4" or math.prod(table.shape[1:]) % 2 == 0
-        require(whole_bytes, "the stock kernel misreads int4 rows of odd length")
+        whole_bytes = math.prod(table.shape[1:]) * SUB_BYTE.get(table.dtype, 8) % 8 == 0
+        require(whole_bytes, f"the stock kernel misreads {table.dtype} rows that end within a byte")
         check_quantization(table, channel_axis=0)
         require(
             table.quantization and not any(table.quantization.zero_points), "it has a zero point"
@@ -162,8 +163,8 @@ class EmbeddingLookup(Indexing):
         if scales is None:
             return np.asarray(table[indices])
         rows = table.reshape(len(scales), -1)[indices]
-        if node.input(1).dtype == "int4":
-            rows = Tensor("int4", node.output.shape, data=rows).elements
+        if node.input(1).is_sub_byte:
+            rows = Tensor(node.input(1).dtype, node.output.shape, data=rows).elements
         blocks = rows.reshape(len(indices), scales.shape[1], -1)
         return np.asarray(blocks * scales[indices, :, np.newaxis].astype(np.float32))
 
@@ -204,7 +205,8 @@ class OneHot(Movement):
         shape = indices.size // inner, node.output.shape[axis], inner
         with lowering.kernel() as k:
             for (outer, position, column), lanes in k.sweep(shape):
-                hot = maths.equal(k.load(indices, outer * inner + column, lanes), position.value)
+                index = k.load_int32(indices, outer * inner + column, lanes)
+                hot = maths.equal(index, position.value)
                 value = maths.where(hot, k.load(on, Index()), k.load(off, Index()))
                 k.write(node.output, flatten([outer, position, column], shape), value)
 

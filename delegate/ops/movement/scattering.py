@@ -6,35 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from delegate.codegen import maths
 from delegate.errors import require
 from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.control import ScatterParams
 from delegate.graph.walk import strides_of
-from delegate.kernels.scatter import Combine, Geometry, SerialScatter
+from delegate.kernels.scatter import Geometry, SerialScatter
 from delegate.lowering.context import Lowering
-from delegate.ops.base import Fusion, Op, Reads, Signature, register
+from delegate.ops.base import NUMERIC, Fusion, Op, Reads, Signature, register
+from delegate.ops.combiners import COMBINERS
 from delegate.symbolic import same, same_shape
 
 TYPES = ("float32", "int32", "int8", "uint8", "bool")
-COMBINERS: dict[str, tuple[Combine, np.ufunc]] = {
-    "STABLEHLO_ADD": (operator.add, np.add),
-    "STABLEHLO_MULTIPLY": (operator.mul, np.multiply),
-    "STABLEHLO_MAXIMUM": (maths.maximum, np.maximum),
-    "STABLEHLO_MINIMUM": (maths.minimum, np.minimum),
-}
+UFUNCS = dict(zip(COMBINERS, (np.add, np.multiply, np.maximum, np.minimum), strict=True))
 
 
 class Scatter(Op):
     reads = Reads.STORED
     fusion = Fusion.NONE
     scratch_bindings = 1  # the status
+    ignores_negative = False  # such a place is never an error
 
     @abstractmethod
     def operands(self, node: Node) -> tuple[Tensor | None, Tensor, Tensor]:
         """The tensor that the result starts as, the indices and the updates.
 
-        The first is None if the result starts as zeros.
+        The first is a scalar if the result starts full of one value, or None for zeros.
         """
 
     @abstractmethod
@@ -52,29 +48,33 @@ class Scatter(Op):
         return [self.geometry(node).shape]
 
     def reference(self, node: Node, *values: Any) -> Array:
-        known = dict(zip(node.inputs, values, strict=True))
-        (base, indices, updates), at = self.operands(node), self.geometry(node)
-        result = np.array(known[base]) if base else np.zeros(at.shape, node.output.dtype)
+        known, at = dict(zip(node.inputs, values, strict=True)), self.geometry(node)
+        base, indices, updates = (
+            np.asarray(known.get(x, x.data) if x else 0) for x in self.operands(node)
+        )
+        result = np.full(at.shape, base, node.output.dtype)
         grid = np.indices((*at.batch, *at.window)).reshape(len(at.batch) + len(at.window), -1)
         batch, targets = grid[: len(at.batch)], grid[len(at.batch) :].copy()
-        new = known[updates].ravel()[np.array(at.batch_strides + at.window_strides, int) @ grid]
+        new = np.ravel(updates)[np.array(at.batch_strides + at.window_strides, int) @ grid]
         for axis, offset in at.starts.items():
-            targets[axis] += known[indices].ravel()[
-                np.array(at.index_strides, int) @ batch + offset
-            ]
+            targets[axis] += np.ravel(indices)[np.array(at.index_strides, int) @ batch + offset]
         inside = ((targets >= 0) & (targets < np.array(at.shape, int)[:, None])).all(axis=0)
-        require(inside.all() or not self.outside(node), str(self.outside(node)))
+        is_allowed = inside | (targets < 0).any(axis=0) & self.ignores_negative
+        require(is_allowed.all() or not self.outside(node), str(self.outside(node)))
         flat = (np.array(strides_of(at.shape), int) @ targets)[inside]
         if name := self.combiner(node):
-            COMBINERS[name][1].at(result.reshape(-1), flat, new[inside])
+            UFUNCS[name].at(result.reshape(-1), flat, new[inside])
         else:
             result.reshape(-1)[flat] = new[inside]
         return result
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         (base, indices, updates), name = self.operands(node), self.combiner(node)
-        combine = COMBINERS[name][0] if name else None
-        scatter = SerialScatter(self.geometry(node), indices, updates, combine, self.outside(node))
+        combine, errors = (
+            COMBINERS[name] if name else None,
+            (self.outside(node), self.ignores_negative),
+        )
+        scatter = SerialScatter(self.geometry(node), indices, updates, combine, *errors)
         scatter.lower(lowering, base, node.output)
 
 
@@ -105,6 +105,32 @@ class ScatterNd(Scatter):
             strides_of(node.input(0).shape)[:count],
             {axis: axis for axis in range(depth)},
         )
+
+
+@register("SPARSE_TO_DENSE")
+class SparseToDense(Scatter):
+    """An op from places, a shape, their values and the value of all other places."""
+
+    signature = Signature(NUMERIC, (4, 4), static=(1,), indices=(0,))
+
+    def operands(self, node: Node) -> tuple[Tensor | None, Tensor, Tensor]:
+        return node.input(3), node.input(0), node.input(2)
+
+    def combiner(self, node: Node) -> str | None:
+        return None
+
+    def outside(self, node: Node) -> str | None:
+        return f"{node} has an index that is out of range"
+
+    def geometry(self, node: Node) -> Geometry:
+        (indices, _, values, default), shape = node.present_inputs, tuple(node.integers(1))
+        count, depth = (*indices.shape, 1, 1)[:2]
+        fits = indices.rank <= 2 and same(depth, len(shape)) and same(default.size, 1)
+        require(fits, f"its indices do not fit shape {list(shape)}")
+        require(not values.rank or same_shape(values.shape, [count]), "it needs a value for each")
+        rank = len(shape)
+        starts = {axis: axis for axis in range(rank)}
+        return Geometry(shape, (1,) * rank, [0] * rank, (count,), [values.rank], [rank], starts)
 
 
 @register("STABLEHLO_SCATTER")

@@ -1,8 +1,5 @@
 """Ops that make a tensor from a shape, or a shape from a tensor."""
 
-import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +9,7 @@ from delegate.codegen.scalars import INT32
 from delegate.codegen.values import lane_numbers, literal
 from delegate.errors import ModelError, require
 from delegate.executable.formulas import Operator, bits_of
-from delegate.graph import Array, Node, Shape, Tensor
-from delegate.graph.interval import EXTENT, Interval
+from delegate.graph import Array, Node, Shape
 from delegate.graph.strided_view import StridedView
 from delegate.lowering.context import Lowering
 from delegate.lowering.storage import STORAGE
@@ -30,7 +26,6 @@ from delegate.ops.base import (
 )
 from delegate.ops.movement.base import Strided
 from delegate.sizes import ceil_div
-from delegate.symbolic import greater, is_fixed, lesser
 from delegate.symbolic.integers import applied
 
 
@@ -55,9 +50,6 @@ class ShapeOf(Folded):
         check_type(node.input(0), self.signature.types)
         check_type(node.output, INDICES)
 
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return EXTENT
-
     def shapes(self, node: Node) -> list[Shape]:
         return [(node.input(0).rank,)]
 
@@ -78,9 +70,6 @@ class Rank(ShapeOf):
 class ZerosLike(Folded):
     signature = Signature(("float32", "int32", "int64"))
     reads = Reads.SHAPES
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return Interval(0, 0)
 
     def shapes(self, node: Node) -> list[Shape]:
         return [node.input(0).shape]
@@ -105,9 +94,6 @@ class Range(Folded):
 
     def check(self, node: Node) -> None:
         self.check_types([*node.present_inputs, node.output])
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return Interval.around(of(node.input(0)), of(node.input(1)))
 
     def shapes(self, node: Node) -> list[Shape]:
         known = all(each.data is not None for each in node.present_inputs)
@@ -164,48 +150,12 @@ class BroadcastArguments(Folded):
     def check(self, node: Node) -> None:
         self.check_types([*node.present_inputs, node.output])
 
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return Interval.around(*map(of, node.present_inputs))
-
     def shapes(self, node: Node) -> list[Shape]:
         require(node.input(0).rank == node.input(1).rank == 1, "its inputs must be shapes")
         return [(len(self.reference(node)),)]
 
     def reference(self, node: Node, *values: Any) -> Array:
         return np.array(broadcast_shapes(tuple(node.integers(0)), tuple(node.integers(1))), object)
-
-
-# What combines two elements, and what a segment starts from.
-SEGMENT_REDUCERS: dict[str, tuple[Callable[[int, int], int], int]] = {
-    "UNSORTED_SEGMENT_PROD": (operator.mul, 1),
-    "UNSORTED_SEGMENT_SUM": (operator.add, 0),
-    "UNSORTED_SEGMENT_MAX": (greater, -(2**31)),
-    "UNSORTED_SEGMENT_MIN": (lesser, 2**31 - 1),
-}
-
-
-@register(*SEGMENT_REDUCERS)
-class Segments(Folded):
-    """An op that combines a shape's extents by segment, which is how Keras merges axes."""
-
-    signature = Signature(("int32",), (3, 3), static=(0, 1, 2), static_types=("int32",))
-
-    def shapes(self, node: Node) -> list[Shape]:
-        (data, segments, _), (count,) = node.present_inputs, node.integers(2)
-        fits = data.shape[: segments.rank] == segments.shape
-        require(fits, "it needs a segment for each row of its data")
-        require(all(each < count for each in node.integers(1)), f"it has only {count} segments")
-        return [(int(count), *data.shape[segments.rank :])]
-
-    def reference(self, node: Node, *values: Any) -> Array:
-        (combine, start), segments = SEGMENT_REDUCERS[node.op], node.integers(1)
-        results = np.full((node.output.shape[0], math.prod(node.output.shape[1:])), start, object)
-        rows = np.array(node.integers(0), object).reshape(len(segments), results.shape[1])
-        for segment, row in zip(segments, rows, strict=True):
-            if segment >= 0:
-                results[int(segment)] = [*map(combine, results[int(segment)], row)]
-        # The stock kernel's integers wrap around.
-        return (results + 2**31) % 2**32 - 2**31 if is_fixed(*results.flat) else results
 
 
 @register("FILL")

@@ -32,7 +32,7 @@ def _load_start(k: TensorKernel, node: Node, start: Tensor, place: WindowStart, 
 
     A window that does not fit fails the call, unfollowed.
     """
-    first, latest = _unwrapped(node, k.load(start, Index(place.element)), place, size)
+    first, latest = _unwrapped(node, k.load_int32(start, Index(place.element)), place, size)
     k.status.fail_when((first < 0) | (first > latest), _misfit(node))
     return Index.from_data(first, latest + 1)
 

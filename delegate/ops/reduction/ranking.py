@@ -1,14 +1,12 @@
 """Ops that find the largest or smallest elements. Ties go to the lowest index."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from delegate.codegen.index import Index
 from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
-from delegate.graph.interval import EXTENT, Interval
+from delegate.graph import Array, Node, Shape
 from delegate.kernels import sort
 from delegate.kernels.reduce.arg_extreme import lower_arg_extreme
 from delegate.kernels.reduce.axis import (
@@ -36,9 +34,6 @@ class ArgExtreme(Op):
     def check(self, node: Node) -> None:
         check_type(node.input(0), self.signature.types)
         check_type(node.output, INDICES)
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return Interval(0, EXTENT.high - 1)
 
     def axis(self, node: Node) -> int:
         (axis,) = node.integers(1)
@@ -70,10 +65,6 @@ class TopK(Op):
     def check(self, node: Node) -> None:
         self.check_types([node.input(0), node.output])
         check_type(node.outputs[1], ("int32",))
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        """Bounds the indices, unless the values are as wide and would get the same bounds."""
-        return None if node.output.dtype in INDICES else Interval(0, EXTENT.high - 1)
 
     def shapes(self, node: Node) -> list[Shape]:
         (*outer, length), (count,) = node.input(0).shape, node.integers(1)

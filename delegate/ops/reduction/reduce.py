@@ -9,11 +9,9 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.index import Index
-from delegate.codegen.scalars import FLOAT32, INT32
+from delegate.codegen.scalars import FLOAT32
 from delegate.codegen.values import Value
-from delegate.errors import require
-from delegate.graph import Array, Node, Shape, Tensor
-from delegate.graph.interval import Interval
+from delegate.graph import Array, Node, Shape
 from delegate.graph.params import CumsumParams, ReduceParams
 from delegate.kernels.reduce.axis import (
     MAXIMUM,
@@ -39,7 +37,6 @@ from delegate.ops.base import (
     REAL,
     SIXTEEN_BIT,
     Op,
-    Selection,
     Signature,
     add_op,
     normalise_axis,
@@ -77,7 +74,7 @@ class Reduce(Op):
         if x.dtype == bool:
             return np.asarray(self.on_arrays(x, axes))
         floats = x.dtype.kind == "f"
-        initial = self.reducer.float_identity if floats else self.reducer.int_identity
+        initial = self.reducer.float_identity if floats else self.reducer.in_bits(8 * x.itemsize)
         # NumPy adds one element at a time over outer axes, which loses digits in float32.
         total = self.on_arrays(x.astype(np.float64) if floats else x, axes, initial=initial)
         return np.asarray(self.conclude(node, total)).astype(x.dtype)
@@ -89,7 +86,7 @@ class Reduce(Op):
         source, axes = node.input(0), reduced_axes(node)
         count = _count(node)
         sums_stored = self.reducer is SUM and sums_exactly(source, count)
-        picks_stored = isinstance(self, Selection) and count != 0
+        picks_stored = isinstance(self, ReduceExtreme) and count != 0
         decodes = numerics.quantization_of(source) and not (sums_stored or picks_stored)
         type_ = FLOAT32 if decodes else STORAGE[source.dtype].arithmetic
 
@@ -102,31 +99,13 @@ class Reduce(Op):
         reduce_axes(lowering, reducer, type_, source.shape, axes, read, write_result)
 
 
-class Total(Reduce):
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return of(node.input(0)).summed(node.input(0))
-
-
 class Mean(Reduce):
     def conclude(self, node: Node, total: Any) -> Any:
         return total * maths.reciprocal(_count(node) or 1)
 
 
-class ReduceExtreme(Reduce, Selection):
+class ReduceExtreme(Reduce):
     signature = Signature(FLOAT, (2, 2), static=(1,), same_quantization=True)
-
-    def shapes(self, node: Node) -> list[Shape]:
-        source = node.input(0)
-        empty = source.dtype == "int64" and not all(
-            source.shape[axis] for axis in reduced_axes(node)
-        )
-        require(not empty, "the extreme of no int64 values does not fit our 32 bits")
-        return super().shapes(node)
-
-    def reference(self, node: Node, *values: Any) -> Array:
-        if values[0].dtype == np.int64:  # it may be past the reducer's identity
-            return np.asarray(self.on_arrays(values[0], tuple(reduced_axes(node))))
-        return super().reference(node, *values)
 
 
 class Logical(Reduce):
@@ -137,7 +116,7 @@ class Logical(Reduce):
 
 
 add_op("MEAN", Mean(SUM, np.sum, (*REAL, *SIXTEEN_BIT)))
-add_op("SUM", Total(SUM, np.sum, (*NUMERIC, *SIXTEEN_BIT)))
+add_op("SUM", Reduce(SUM, np.sum, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("REDUCE_PROD", Reduce(PRODUCT, np.prod, (*FLOAT, "int32", "int64")))
 add_op("REDUCE_MAX", ReduceExtreme(MAXIMUM, np.max, (*NUMERIC, *SIXTEEN_BIT)))
 add_op("REDUCE_MIN", ReduceExtreme(MINIMUM, np.min, (*NUMERIC, *SIXTEEN_BIT)))
@@ -148,9 +127,6 @@ add_op("REDUCE_ALL", Logical(MINIMUM, np.all, ("bool",)))
 @register("CUMSUM")
 class CumulativeSum(Op):
     signature = Signature(("float32", "int32", "int64"), (2, 2), static=(1,))
-
-    def bounds(self, node: Node, of: Callable[[Tensor], Interval]) -> Interval | None:
-        return of(node.input(0)).summed(node.input(0))
 
     def axis(self, node: Node) -> int:
         (axis,) = node.integers(1)
@@ -171,7 +147,7 @@ class CumulativeSum(Op):
     def lower(self, node: Node, lowering: Lowering) -> None:
         source = node.input(0)
         outer, count, inner = split_at(source.shape, self.axis(node))
-        type_ = FLOAT32 if source.dtype == "float32" else INT32
+        type_ = STORAGE[source.dtype].arithmetic
         params = node.params_as(CumsumParams)
         with lowering.kernel() as k:
             for (row, column), lanes in k.sweep((outer, inner)):

@@ -21,12 +21,12 @@ from delegate.graph import Array, Node, Shape, Tensor
 from delegate.graph.params import DetectionParams
 from delegate.kernels.suppression import (
     LAUNCHES_A_TURN,
+    MOST_TURNS,
     NONE,
     SIDES,
     STRUCK,
     Box,
     ReadScores,
-    Rules,
     Suppression,
     lanes_for,
     load_box,
@@ -48,7 +48,6 @@ from delegate.sizes import ceil_div
 from delegate.symbolic import assume_at_least, same, same_shape
 
 SMALLEST_SCALE = 1e-20  # the stock kernel divides by it in float64
-MAX_DETECTIONS = 10_000  # each is a few launches
 
 
 @register("TFLite_Detection_PostProcess")
@@ -67,11 +66,11 @@ class DetectionPostProcess(Op):
             check_type(output, FLOAT)
         for name in ("max_detections", "max_classes_per_detection", "num_classes"):
             check_positive(name, getattr(params, name))
-        check_positive("detections_per_class", _rules(params).most_of_a_list)
+        check_positive("detections_per_class", _most_of_a_list(params))
         count, threshold = params.max_detections, params.nms_iou_threshold
         require(
-            count <= MAX_DETECTIONS,
-            f"it has {count:,} detections, past our limit of {MAX_DETECTIONS:,}",
+            count <= MOST_TURNS,
+            f"it has {count:,} detections, past our limit of {MOST_TURNS:,}",
         )
         require(
             0 < threshold <= 1, f"its nms_iou_threshold is {threshold}; we take over 0, up to 1"
@@ -105,7 +104,7 @@ class DetectionPostProcess(Op):
         require(not boxes.is_inside_out.any(), _inside_out(node))
         scores = scores[:, -params.num_classes :]
         lists = scores.T if params.use_regular_nms else np.fmax.reduce(scores, axis=1)[None]
-        picks = _pick_by_reference(_rules(params), boxes, _in_the_running(params, lists))
+        picks = _pick_by_reference(params, boxes, _in_the_running(params, lists))
         return Results(node).reference(picks[picks > NONE], boxes, scores)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
@@ -116,13 +115,26 @@ class DetectionPostProcess(Op):
             lists, read = params.num_classes, _scores_by_class(node)
         else:
             lists, read = 1, _best_scores(lowering, node)
-        picks = Suppression(lowering, _rules(params), boxes, lists).lower(read)
-        Results(node).lower(lowering, picks, boxes)
+
+        def rescore(_: TensorKernel, *arguments: Any) -> Number:
+            return _rescored(params, *arguments)
+
+        turns, most = params.max_detections, _most_of_a_list(params)
+        suppression = Suppression(lowering, boxes, turns, rescore, lists, most)
+        suppression.lower(read)
+        Results(node).lower(lowering, suppression.picks, boxes)
 
 
-def _rules(params: DetectionParams) -> Rules:
-    most = params.detections_per_class if params.use_regular_nms else params.max_detections
-    return Rules(params.max_detections, most, params.nms_iou_threshold)
+def _most_of_a_list(params: DetectionParams) -> int:
+    return params.detections_per_class if params.use_regular_nms else params.max_detections
+
+
+def _rescored(
+    params: DetectionParams, chosen: Box, others: Box, score: Number, is_chosen: Number
+) -> Number:
+    threshold = params.nms_iou_threshold  # rounding must not take an overlap past 1
+    overlaps = (chosen.intersection_over_union(others) > threshold) & (threshold < 1)
+    return where(overlaps | is_chosen, STRUCK, score)
 
 
 def _inside_out(node: Node) -> str:
@@ -138,21 +150,24 @@ def _decoded(params: DetectionParams, encoding: Sequence[Number], anchor: Sequen
     return Box(y - down, x - across, y + down, x + across)
 
 
-def _pick_by_reference(rules: Rules, boxes: Box, scores: Array) -> Array:
+def _pick_by_reference(params: DetectionParams, boxes: Box, scores: Array) -> Array:
     """Suppresses in NumPy, and gives each turn's position among the [list, box] scores.
 
     Ties go to the first.
     """
-    scores, picks = scores.copy(), np.full(rules.turns, NONE)
-    for turn in range(rules.turns):
+    scores, picks = scores.copy(), np.full(params.max_detections, NONE)
+    for turn in range(params.max_detections):
         best = int(scores.argmax())
         which, box = divmod(best, scores.shape[1])
         if scores[which, box] == STRUCK:
             break
-        picks[turn], scores[which, box] = best, STRUCK
-        full = np.count_nonzero(picks // scores.shape[1] == which) >= rules.most_of_a_list
+        picks[turn] = best
+        full = np.count_nonzero(picks // scores.shape[1] == which) >= _most_of_a_list(params)
         chosen = Box(*(side[box] for side in boxes))
-        scores[which, full | chosen.overlaps(boxes, rules.threshold)] = STRUCK
+        is_chosen = np.arange(scores.shape[1]) == box
+        scores[which] = (
+            STRUCK if full else _rescored(params, chosen, boxes, scores[which], is_chosen)
+        )
     return picks
 
 

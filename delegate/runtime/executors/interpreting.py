@@ -46,7 +46,7 @@ def _results(node: Node) -> list[Array]:
 
 
 def _holding(tensor: Tensor, value: Array) -> Tensor:
-    return tensor if tensor.dtype == "int4" else replace(tensor, shape=value.shape, data=value)
+    return tensor if tensor.is_sub_byte else replace(tensor, shape=value.shape, data=value)
 
 
 def _values(tensors: Sequence[Tensor]) -> list[Array]:

@@ -17,7 +17,6 @@ from delegate.graph import Array, Graph, fingerprint
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.float16.range_check import damaged_tensors
 from delegate.lowering.pieces import cut_arrays, piece_bytes
-from delegate.lowering.storage import to_storage
 from delegate.process import interrupts
 from delegate.report import LayerProfile
 from delegate.runtime.cache import Cache
@@ -87,24 +86,12 @@ class KernelExecutor(Executor):
             *(_io_type(each, finite=False) for each in executable.input_tensors),
             *(_io_type(each, finite=executable.float16) for each in executable.output_tensors),
         ]
-        self._narrows = IoType.INT64 in self._io_types
         tensors = (*executable.input_tensors, *executable.output_tensors)
         self._cuts = any(each.pieces > 1 for each in tensors)
         self._clear_status = np.zeros(executable.inputs[-1].nbytes, np.uint8).view(np.int32)
         self._status = self._clear_status.copy()
 
     def run(self, inputs: Sequence[Array], outputs: Outputs) -> set[int]:
-        if not self._narrows:
-            return self._run_stored(inputs, outputs)
-        sources = [to_storage(each) if each.dtype == np.int64 else each for each in inputs]
-        sinks = [np.empty(x.shape, np.int32) if x.dtype == np.int64 else x for x in outputs]
-        damaged = self._run_stored(sources, sinks)
-        for sink, output in zip(sinks, outputs, strict=True):
-            if sink is not output:
-                output[...] = sink
-        return damaged
-
-    def _run_stored(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> set[int]:
         inputs = [*inputs, *self._tables]
         if self._cuts:
             inputs, outputs = (cut_arrays(each, self._piece_bytes) for each in (inputs, outputs))
@@ -155,8 +142,6 @@ class KernelExecutor(Executor):
 
 
 def _io_type(tensor: TensorInfo, finite: bool) -> IoType:
-    if tensor.dtype == "int64":
-        return IoType.INT64
     return IoType.FINITE if finite and tensor.dtype == "float32" else IoType.STORED
 
 

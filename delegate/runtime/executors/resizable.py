@@ -13,7 +13,6 @@ from delegate.executable.sizing import Sizing
 from delegate.graph import Array, Graph, Shape
 from delegate.lowering.float16.policy import Precision
 from delegate.lowering.pieces import cut_arrays
-from delegate.lowering.storage import to_storage
 from delegate.runtime.executors.base import Outputs, Settings
 from delegate.runtime.executors.interpreting import InterpretingExecutor
 from delegate.runtime.executors.kernels import KernelExecutor
@@ -78,8 +77,7 @@ class ResizableExecutor(KernelExecutor):
 
     def _run_growing(self, inputs: Sequence[Array], outputs: Outputs) -> set[int]:
         """Runs a call whose loop grows tensors, and starts again if they outgrow their room."""
-        sources = [to_storage(each) if each.dtype == np.int64 else each for each in inputs]
-        sources = [*cut_arrays(sources, self._piece_bytes), self._clear_status]
+        sources = [*cut_arrays(inputs, self._piece_bytes), self._clear_status]
         ended = False
         while self._start(self._sizing):
             self._load_sizes()
@@ -92,10 +90,7 @@ class ResizableExecutor(KernelExecutor):
         for position, tensor in enumerate(self._sized.output_tensors):
             if outputs[position].shape != tensor.shape:
                 outputs[position] = np.empty(tensor.shape, tensor.dtype)
-        sinks = [np.empty(x.shape, np.int32) if x.dtype == np.int64 else x for x in outputs]
-        self._program.run((), [*cut_arrays(sinks, self._piece_bytes), self._status], range(0))
-        for sink, output in zip(sinks, outputs, strict=True):
-            output[...] = sink
+        self._program.run((), [*cut_arrays(outputs, self._piece_bytes), self._status], range(0))
         return self._verdict()
 
     def _run_blocks(self, sources: Sequence[Array]) -> bool:

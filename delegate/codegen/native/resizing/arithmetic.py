@@ -8,7 +8,6 @@ from collections.abc import Callable
 from delegate.codegen.native.abi import WORD_BYTES
 from delegate.codegen.native.builder import Cell, Function, Operand, Record, Word
 from delegate.codegen.native.resizing.abi import Operation
-from delegate.graph.interval import INT32
 
 
 def register(registers: Word, number: Cell) -> Cell:
@@ -68,7 +67,7 @@ def _to_integer(f: Function, a: Word, _: Word) -> Word:
     number = _float_of(f, a)
     whole = f.compute(f"call i32 @llvm.fptosi.sat.i32.f32(float {number})")
     is_nan = f.compute(f"fcmp uno float {number}, {number}")
-    chosen = f.compute(f"select i1 {is_nan}, i32 {INT32.high}, i32 {whole}")
+    chosen = f.compute(f"select i1 {is_nan}, i32 {2**31 - 1}, i32 {whole}")
     return f.compute(f"sext i32 {chosen} to i64")
 
 

@@ -14,7 +14,7 @@ from delegate.codegen.native.resizing.calls import (
     size_call,
     wanted_extent,
 )
-from delegate.graph.interval import INT32
+from delegate.graph.limits import MAX_EXTENT
 
 LOW_HALF = 0xFFFFFFFF  # where a word holds one of C's ints
 
@@ -60,7 +60,7 @@ def resize_output(f: Function, address: Word, link_address: Word) -> Word:
     # Only the host can find memory for a tensor that it keeps, and a variable is an input as well.
     f.return_if(allocation.equals(HOST_CUSTOM) | link.is_variable.load(), DECLINED)
     with f.each(0, rank) as axis:
-        f.return_if(wanted_extent(registers, port, axis) >= INT32.high + 1, DECLINED)
+        f.return_if(wanted_extent(registers, port, axis) >= MAX_EXTENT + 1, DECLINED)
     dims = f.call(route.malloc.load(), (rank + 1) * 4)
     f.return_if(dims.equals(0), DECLINED)
     dims.cell.store_int32(rank)

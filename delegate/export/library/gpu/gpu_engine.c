@@ -20,7 +20,7 @@ typedef struct {
   GpuBuffer* buffers;
   Launch launch;  // with room for any step's bindings and arguments
   int32_t* status;
-  Bytes* copies;  // for each input and then each output, as kernels store it
+  Bytes* copies;  // of each output
   Outcome outcome;
 } Loaded;
 
@@ -113,7 +113,7 @@ static void unload(Program* program) {
   Loaded* self = program->loaded;
   Problem unused;
   if (self->buffers) perform(&self->gpu->worker, release_buffers, self, &unused);
-  for (int64_t at = 0; self->copies && at < input_count(self) + output_count(self); at++) {
+  for (int64_t at = 0; self->copies && at < output_count(self); at++) {
     free(self->copies[at].data);
   }
   free(self->buffers);
@@ -138,7 +138,7 @@ static bool open_loaded(Program* program) {
   self->buffers = calloc((size_t)COUNT(Buffer, executable->buffers), sizeof(GpuBuffer));
   self->launch.bindings = calloc((size_t)most, sizeof(Binding));
   self->launch.arguments = calloc((size_t)most, sizeof(int32_t));
-  self->copies = calloc((size_t)(input_count(self) + output_count(self)) + 1, sizeof(Bytes));
+  self->copies = calloc((size_t)output_count(self) + 1, sizeof(Bytes));
   self->status = self->buffers ? calloc((size_t)status_of(self).nbytes + 1, 1) : NULL;
   if (self->status && self->launch.bindings && self->launch.arguments && self->copies) return true;
   return unload(program), false;
@@ -157,25 +157,12 @@ static bool reserve(Bytes* copy, int64_t nbytes, Problem* problem) {
   return copy->data || out_of_memory(problem);
 }
 
-// It saturates, so that an index that is out of range stays so.
-static void narrow(int32_t* target, const uint8_t* source, int64_t count) {
-  for (int64_t at = 0, value; at < count; at++) {
-    memcpy(&value, source + at * 8, sizeof value);
-    target[at] = value < INT32_MIN ? INT32_MIN : value > INT32_MAX ? INT32_MAX : (int32_t)value;
-  }
-}
-
 static bool write_inputs(Loaded* self, Problem* problem) {
   const Gpu* gpu = self->gpu;
   for (int64_t at = 0; at < input_count(self); at++) {
     Binding target = binding_of(self, self->executable->inputs, at);
     const void* source = self->program->inputs[at].data;
     if (!target.nbytes) continue;
-    if (is_of_type(self, self->executable->input_tensors, at, "int64")) {
-      if (!reserve(&self->copies[at], target.nbytes, problem)) return false;
-      narrow((void*)self->copies[at].data, source, target.nbytes / 4);
-      source = self->copies[at].data;
-    }
     if (!gpu->driver->write(gpu->state, target, source, problem)) return false;
   }
   Binding status = status_of(self);
@@ -240,7 +227,7 @@ static bool read_status(Loaded* self, Problem* problem) {
 static bool read_outputs(Loaded* self, Problem* problem) {
   for (int64_t at = 0; at < output_count(self); at++) {
     Binding source = binding_of(self, self->executable->outputs, at);
-    Bytes* copy = &self->copies[input_count(self) + at];
+    Bytes* copy = &self->copies[at];
     if (source.nbytes &&
         !(reserve(copy, source.nbytes, problem) &&
           self->gpu->driver->read(self->gpu->state, source, copy->data, problem))) {
@@ -298,7 +285,7 @@ static bool run_on_gpu(void* loaded, Problem* problem) {
 static bool are_outputs_finite(const Loaded* self) {
   for (int64_t at = 0; at < output_count(self); at++) {
     if (!is_of_type(self, self->executable->output_tensors, at, "float32")) continue;
-    const float* values = (const void*)self->copies[input_count(self) + at].data;
+    const float* values = (const void*)self->copies[at].data;
     int64_t count = binding_of(self, self->executable->outputs, at).nbytes / 4;
     bool are_finite = true;
     for (int64_t each = 0; each < count; each++)
@@ -308,22 +295,14 @@ static bool are_outputs_finite(const Loaded* self) {
   return true;
 }
 
-static void widen(uint8_t* target, const int32_t* source, int64_t count) {
-  for (int64_t at = 0; at < count; at++) memcpy(target + at * 8, &(int64_t){source[at]}, 8);
-}
-
 static void fetch(Program* program, void* const* outputs) {
   const Loaded* self = program->loaded;
   EACH(PlanOutput, output, program->plan->outputs) {
     void* target = *outputs++;
     if (output->position == NONE) continue;
-    const void* source = self->copies[input_count(self) + output->position].data;
+    const void* source = self->copies[output->position].data;
     int64_t nbytes = binding_of(self, self->executable->outputs, output->position).nbytes;
-    if (is_of_type(self, self->executable->output_tensors, output->position, "int64")) {
-      widen(target, source, nbytes / 4);
-    } else if (nbytes) {
-      memcpy(target, source, (size_t)nbytes);
-    }
+    if (nbytes) memcpy(target, source, (size_t)nbytes);
   }
 }
 

@@ -1,4 +1,4 @@
-"""Weights of four bits, with a scale for each channel or each block."""
+"""Weights of four bits or two, with a scale for each channel or each block."""
 
 from dataclasses import replace
 
@@ -19,29 +19,29 @@ def in_blocks(rows, length, size, positive=False):
     return {"dtype": "int4", "quantization": Quantization((1.0,), (0,), 0, Blocks(size, scales))}
 
 
-def four_bit(layer):
-    """The 8-bit layer with int4 weights, and finer steps for its smaller results."""
+def narrowed(layer, dtype="int4"):
+    """The 8-bit layer with sub-byte weights, and finer steps for its smaller results."""
     source, weights, bias = layer.inputs
     output = layer.params["quantization"]
     finer = replace(output, scales=(output.scales[0] / 16,))
-    inputs = source, replace(weights, dtype="int4"), replace(bias, span=(-500, 500))
+    inputs = source, replace(weights, dtype=dtype), replace(bias, span=(-500, 500))
     return case(layer.op, *inputs, **{**layer.params, "quantization": finer})
 
 
-def look_up(shape, result="float32", **fields):
-    rows = w(*shape, **{"dtype": "int4", "quantization": fields["quantization"]})
+def look_up(shape, result="float32", stored="int4", **fields):
+    rows = w(*shape, **{"dtype": stored, "quantization": fields["quantization"]})
     return case("EMBEDDING_LOOKUP", ints(5, span=(0, shape[0])), rows, dtype=result)
 
 
 @table(
     quantized=[
-        four_bit(test_weighted.int8("FULLY_CONNECTED", (3, 21), (19, 21))),
-        four_bit(test_weighted.int8("FULLY_CONNECTED", (9, 64), (3, 64))),
-        four_bit(test_weighted.int8("CONV_2D", (1, 7, 7, 3), (5, 3, 3, 3), stride=2)),
-        four_bit(test_weighted.int8("CONV_2D", (1, 5, 5, 12), (18, 2, 2, 6), dilation=2)),
-        four_bit(test_weighted.int8("DEPTHWISE_CONV_2D", (1, 5, 5, 21), (1, 3, 3, 21), axis=3)),
-        four_bit(test_weighted.int8("DEPTHWISE_CONV_2D", (1, 5, 5, 32), (1, 3, 3, 32), axis=3)),
-        four_bit(test_int16.weighted("CONV_2D", (1, 5, 5, 6), (9, 3, 3, 6))),
+        narrowed(test_weighted.int8("FULLY_CONNECTED", (3, 21), (19, 21))),
+        narrowed(test_weighted.int8("FULLY_CONNECTED", (9, 64), (3, 64))),
+        narrowed(test_weighted.int8("CONV_2D", (1, 7, 7, 3), (5, 3, 3, 3), stride=2)),
+        narrowed(test_weighted.int8("CONV_2D", (1, 5, 5, 12), (18, 2, 2, 6), dilation=2)),
+        narrowed(test_weighted.int8("DEPTHWISE_CONV_2D", (1, 5, 5, 21), (1, 3, 3, 21), axis=3)),
+        narrowed(test_weighted.int8("DEPTHWISE_CONV_2D", (1, 5, 5, 32), (1, 3, 3, 32), axis=3)),
+        narrowed(test_int16.weighted("CONV_2D", (1, 5, 5, 6), (9, 3, 3, 6))),
     ],
     tables=[
         look_up((20, 38), **per_channel(20, 0)),
@@ -50,8 +50,14 @@ def look_up(shape, result="float32", **fields):
         look_up((9, 18), **in_blocks(9, 18, 6)),
         case("DEQUANTIZE", w(5, 7, **per_channel(5, 0, dtype="int4")), dtype="float32"),
     ],
+    int2=[
+        narrowed(test_weighted.int8("FULLY_CONNECTED", (3, 37), (19, 37)), "int2"),
+        narrowed(test_weighted.int8("FULLY_CONNECTED", (9, 64), (3, 64)), "int2"),
+        look_up((20, 36), stored="int2", **per_channel(20, 0)),
+        case("DEQUANTIZE", w(5, 7, **per_channel(5, 0, dtype="int2")), dtype="float32"),
+    ],
 )
-def test_int4(cases, target):
+def test_sub_byte(cases, target):
     check_cases(cases, target)
 
 
@@ -63,14 +69,19 @@ def test_float_inputs_give_the_answer_of_float_weights(target):
         ("FULLY_CONNECTED", (2, 27), (6, 27), q(0.1)),
         ("FULLY_CONNECTED", (1, 96), (37, 96), in_blocks(37, 96, 32)),
         ("FULLY_CONNECTED", (9, 36), (5, 36), in_blocks(5, 36, 12)),
+        ("FULLY_CONNECTED", (3, 53), (21, 53), per_channel(21, 0, dtype="int2")),
     ]
     narrow, plain = ModelBuilder(), ModelBuilder()
     for op, source, shape, fields in layers:
-        stored, scales = np.floor(noise(*shape) * 8).astype(np.int8), fields["quantization"]
+        dtype, most = ("int2", 2) if fields["dtype"] == "int2" else ("int4", 8)
+        stored, scales = np.floor(noise(*shape) * most).astype(np.int8), fields["quantization"]
         real = (stored.T * np.float32(scales.scales)).T
         if scales.blocks:
             real *= np.repeat(scales.blocks.scales, scales.blocks.size, axis=1)
-        for model, weights in (narrow, narrow.int4_constant(stored, scales)), (plain, real):
+        for model, weights in (
+            (narrow, narrow.sub_byte_constant(stored, scales, dtype)),
+            (plain, real),
+        ):
             bias = noise(shape[0])
             model.output(model.op(op, model.input(source), weights, bias, activation="RELU6"))
     inputs = [noise(*source) for _, source, _, _ in layers]
@@ -81,13 +92,14 @@ def test_float_inputs_give_the_answer_of_float_weights(target):
 
 LARGE = {
     "blocks": case("FULLY_CONNECTED", x(1, 512), w(512, 512, **in_blocks(512, 512, 32)), None),
-    "int8": four_bit(test_weighted.int8("FULLY_CONNECTED", (1, 512), (512, 512))),
+    "int8": narrowed(test_weighted.int8("FULLY_CONNECTED", (1, 512), (512, 512))),
     "table": look_up((512, 512), **per_channel(512, 0)),
+    "int2": case("FULLY_CONNECTED", x(1, 1024), w(512, 1024, **q(0.1, 0, "int2")), None),
 }
 
 
 @pytest.mark.parametrize("name", LARGE)
-def test_weights_take_half_a_byte_on_the_device(name, backend):
+def test_weights_keep_their_width_on_the_device(name, backend):
     model, gpu = ModelBuilder(), create(backend)
     LARGE[name].add_to(model, np.random.default_rng(0))
     interpreter = load(model, gpu)
@@ -96,7 +108,7 @@ def test_weights_take_half_a_byte_on_the_device(name, backend):
 
 def test_weights_that_the_file_dequantizes_stay_in_four_bits():
     model, scales = ModelBuilder(), per_channel(512, 0)["quantization"]
-    stored = model.int4_constant(np.floor(noise(512, 512) * 8).astype(np.int8), scales)
+    stored = model.sub_byte_constant(np.floor(noise(512, 512) * 8).astype(np.int8), scales)
     weights = model.op("DEQUANTIZE", stored, dtype="float32")
     model.output(model.op("FULLY_CONNECTED", model.input((1, 512)), weights, None))
     gpu, inputs = create("cpu"), [noise(1, 512)]
@@ -106,11 +118,11 @@ def test_weights_that_the_file_dequantizes_stay_in_four_bits():
 
 
 REFUSED = {
-    "rows of odd length": look_up((4, 7), **q(0.1)),
+    "rows that end within a byte": look_up((4, 7), **q(0.1)),
     "in blocks of 3": look_up((4, 6), **in_blocks(4, 6, 3)),
     "a constant float16 scale for each block": look_up((4, 64), **in_blocks(3, 64, 32)),
     "constant and dense": case("DEQUANTIZE", x(4, **q(0.1, 0, "int4")), dtype="float32"),
-    "is int4; we take": four_bit(
+    "is int4; we take": narrowed(
         test_int16.weighted("DEPTHWISE_CONV_2D", (1, 5, 5, 4), (1, 3, 3, 4), axis=3)
     ),
 }
