@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Mapping
 from ctypes import c_void_p
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from delegate import options as options_module
+from delegate.process import interrupts
 from delegate.report import Report
 from delegate.runtime.runtime import Runtime
+from delegate.tflite import accelerator
 from delegate.tflite.bridge import start_delegate
 
 Self = TypeVar("Self", bound="GpuDelegate")
@@ -32,6 +37,25 @@ class GpuDelegate:
         address = self._get_native_delegate_pointer()
         _lent.add(self._runtime)
         return c_void_p(address)  # ctypes would cut a plain int to 32 bits
+
+    def compiled_model(self, model: str | os.PathLike[str] | bytes, options: Any = None) -> Any:
+        """Makes a LiteRT `CompiledModel` that has this delegate, from a file or from its bytes.
+
+        `options` are LiteRT's `Options`. The CPU runs whatever the delegate leaves.
+        """
+        litert = interrupts.import_late("ai_edge_litert.compiled_model")
+        options = copy.copy(options or litert.Options(cpu_options=litert.CpuOptions(num_threads=1)))
+        if options.hardware_accelerators & accelerator.NPU:
+            raise ValueError("a CompiledModel cannot have both the delegate and an NPU")
+        options.hardware_accelerators |= accelerator.HARDWARE
+        create = partial(litert.CompiledModel.from_buffer, model)
+        if not isinstance(model, bytes):
+            create = partial(litert.CompiledModel.from_file, os.fspath(model))
+        compiled = accelerator.compiled_with(
+            self._get_native_delegate_pointer(), lambda x: create(environment=x, options=options)
+        )
+        compiled._delegate = self  # LiteRT holds only its address
+        return compiled
 
     def close(self) -> None:
         """Frees device memory now. Interpreters that use this delegate can no longer run."""

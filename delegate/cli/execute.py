@@ -1,7 +1,10 @@
 """`delegate exec`: runs an unchanged program with the delegate installed."""
 
+import contextlib
 import errno
+import mmap
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,6 +21,7 @@ from delegate.errors import InputError
 from delegate.installing.installer import Style, environment_for
 
 CANNOT_RUN, NOT_FOUND = 126, 127  # as a shell has them
+NATIVE_RUNTIME = re.compile(rb"TfLiteInterpreter|libtensorflow-?lite|libLiteRt")
 DEFAULTS = {
     "backend": "auto (the default), or a backend.",
     "threads": "The default is each interpreter's own num_threads.",
@@ -50,13 +54,16 @@ class _Command(click.Command):
 def execute(
     command: tuple[str, ...], measure: bool, quiet: bool, as_json: bool, options: Options
 ) -> NoReturn:
-    """Runs COMMAND, and gives the delegate to every Interpreter that it makes.
+    """Runs COMMAND, and gives the delegate to every model that it loads.
 
     That includes those of every Python process that it starts. Each Python needs this package.
     """
     if not command[0]:
         raise InputError("the command is empty")
     style: Style = "quiet" if quiet else "json" if as_json else "text"
+    if _has_its_own_runtime(command[0]):
+        text = f"{command[0]} is a native program, which needs a library from delegate export"
+        click.echo(output.printable(f"delegate: nothing will be delegated: {text}"), err=True)
     try:
         _become(command, environment_for(options, measure, style))
     except OSError as error:
@@ -67,6 +74,17 @@ def execute(
 for parameter in execute.params:
     if isinstance(parameter, click.Option):
         parameter.help = DEFAULTS.get(parameter.name or "", parameter.help)
+
+
+def _has_its_own_runtime(name: str) -> bool:
+    """Whether a command is a compiled program that names TFLite, and so starts no Python for it."""
+    with (
+        contextlib.suppress(OSError, ValueError),
+        open(shutil.which(name) or "", "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return content[:4] == b"\x7fELF" and bool(NATIVE_RUNTIME.search(content))
+    return False
 
 
 def _become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Gives the delegate to interpreters that a program makes with no thought of it."""
+"""Gives the delegate to the models that a program loads with no thought of it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,20 +17,22 @@ class Installation:
 
     @property
     def reports(self) -> tuple[Report, ...]:
-        """A report for each living interpreter that has the delegate from here, oldest first."""
+        """A report for each living model that has the delegate from here, oldest first."""
         return self._installer.reports()
 
     def __enter__(self) -> "Installation":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        hook.remove(self._installer.initialise)
+        hook.remove(self._installer.itself)
 
 
 def install(
     options: Options | Mapping[str, Any] | None = None, *, measure: bool = False
 ) -> Installation:
-    """Gives this delegate to every Interpreter that the process makes from now on.
+    """Gives this delegate to every model that the process loads from now on.
+
+    That is through Interpreter, CompiledModel, or the C API by ctypes.
 
     `UNSET` acts as `AUTO`. With `measure`, a model that is no faster with it runs without it.
     The latest call's options apply, and the end of its `with` block undoes it.
@@ -38,10 +40,10 @@ def install(
     if not isinstance(options, Options):
         options = Options.from_dict({} if options is None else options)
     installer = Installer(options, measure)
-    hook.add(installer.initialise)
+    hook.add(installer.itself)
     return Installation(installer)
 
 
 def uninstall() -> None:
-    """Undoes every `install`. Interpreters that have the delegate keep it."""
+    """Undoes every `install`. Models that have the delegate keep it."""
     hook.remove()

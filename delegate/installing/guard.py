@@ -1,80 +1,25 @@
 """The guard, which stands in for a native interpreter so that another can take over.
 
 Its methods with capitals are the native object's, which the Python Interpreter and its signature
-runners call. An announcement says what has become of the interpreter.
+runners call.
 """
 
 import operator
-import os
-import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from delegate.gpu_backend import GpuBackend
+from delegate.installing.attendant import FAILURES, Attendant, Voice, cause_of
 from delegate.installing.history import History
 from delegate.installing.inner_tensors import InnerTensors
 from delegate.installing.outputs import TensorId
 from delegate.installing.recipe import AddedDelegate, Native, Recipe
 from delegate.installing.verdicts import SpeedVerdicts
 from delegate.process import interrupts
-from delegate.report import Report, devices_in_use
-
-Say = Callable[[str, Report | None], None]
-
-# What the native object raises, and what reading its model again does.
-FAILURES = (MemoryError, OSError, RuntimeError, ValueError)
 
 
-class Announcement:
-    """The one line that says what has become of an interpreter.
-
-    It waits until the device is certain, as AUTO may choose until its first answer.
-    """
-
-    def __init__(self, gpu: AddedDelegate, say: Say) -> None:
-        self.gpu, self._say = gpu, say
-        self.is_due, self._process = True, os.getpid()
-        self._has_choice = not (gpu.options.forces_backend or gpu.report.backend is GpuBackend.CPU)
-
-    def make_if_certain(self) -> None:
-        if self.is_due:
-            report = self.gpu.report
-            is_ready = self.gpu.options.forces_backend or devices_in_use(report)
-            if not report.partitions or (is_ready and not self._has_choice):
-                self.make()
-
-    def make_at_end(self) -> None:
-        """Says the line for an interpreter that has never run.
-
-        A forked child leaves that to its parent.
-        """
-        if os.getpid() == self._process:
-            self.make(has_run=False)
-
-    def make(self, has_run: bool = True) -> None:
-        if not self.is_due:
-            return
-        self.is_due, report = False, self.gpu.report
-        total = sum(subgraph.node_count for subgraph in report.subgraphs)
-        devices = devices_in_use(report)
-        if not devices and (self.gpu.options.forces_backend or (has_run and report.partitions)):
-            devices = [(report.backend, report.device.name)]
-        places = " and ".join(
-            name if backend is GpuBackend.CPU else f"{name} through {backend}"
-            for backend, name in devices
-        )
-        where = f" on {places}" if places else ", never run" * bool(report.partitions)
-        self._say(f"{total - len(report.left)} of {total} nodes{where}", report)
-
-    def replace_with(self, text: str | None) -> None:
-        if self.is_due and text:
-            self._say(text, None)
-        self.is_due = False
-
-
-class Guard:
+class Guard(Attendant):
     """Passes a program's calls to our interpreter, or to a stock one if we fail or lose."""
 
     def __init__(
@@ -83,17 +28,14 @@ class Guard:
         recipe: Recipe,
         gpu: AddedDelegate,
         verdicts: SpeedVerdicts | None,
-        say: Say,
-        warn: Callable[[str], None],
+        voice: Voice,
     ) -> None:
-        """Applies the delegate. With `verdicts`, the first call decides whether it stays."""
         # These go first, as the recipe holds the delegates that they use.
         self._native, self._viewed = native, list[Native]()
-        self._recipe, self.gpu, self._warn = recipe, gpu, warn
-        self.is_delegated, self._has_run = True, False
+        self._recipe = recipe
+        super().__init__(gpu, verdicts, voice)
         self._outputs = native.OutputIndices()
         self._inner = InnerTensors(recipe, gpu.options, native)
-        self._line = Announcement(gpu, say)
         if self._inner.kept:
             self._native = recipe.make(self._inner.kept)
         try:
@@ -101,14 +43,10 @@ class Guard:
         except FAILURES as error:  # the interpreter has then dropped the program's delegates too
             interrupts.reraise(error)
             self._retire(recipe.make(self._inner.kept))
-            warn(_cause(error))
+            voice.warn(cause_of(error))
         self._history = History(self._inner.inputs, gpu.has_state)
         self._hides_tensors = self.is_delegated and bool(gpu.report.partitions)
-        # Only the first call shows the real shapes and inputs.
-        self._verdicts = verdicts if self._hides_tensors else None
-        if not self._verdicts:
-            self._line.make_if_certain()
-        weakref.finalize(self, self._line.make_at_end)
+        self._note_preparation()
 
     def stand_in(self) -> Any:
         """The object that the Interpreter holds in the native object's place.
@@ -165,8 +103,7 @@ class Guard:
         except BaseException:
             history.note_failure(subgraph)
             raise
-        self._has_run = True
-        self._line.make()
+        self._note_answer()
 
     def GetTensor(self, index: int, subgraph: int = 0) -> Any:
         return self._source_of(index, subgraph).GetTensor(index, subgraph)
@@ -200,10 +137,9 @@ class Guard:
             return
         except FAILURES as error:
             interrupts.reraise(error)
-            # A new interpreter would answer as if the earlier calls had not been made.
-            if not self.is_delegated or (self._has_run and self.gpu.has_state):
+            if not self._may_fall_back:
                 raise
-            cause = _cause(error)
+            cause = cause_of(error)
             try:
                 stock = self._recipe.make(self._inner.wanted)
             except FAILURES as second:
@@ -229,7 +165,7 @@ class Guard:
             interrupts.reraise(error)
             with interrupts.suppress(*FAILURES):
                 self._retire(replay(self._recipe.make(inner.wanted)))
-                self._warn(_cause(error))
+                self._warn(cause_of(error))
             inner.wanted = set(inner.kept)
             return
         self._native, inner.kept, earlier = native, frozenset(inner.wanted), self.gpu
@@ -243,27 +179,15 @@ class Guard:
         """
         kept, restore = self._inner.kept, partial(self._history.restore, original=self._native)
         with interrupts.suppress(*FAILURES):  # the real call shows whose failure it is
-            if not (verdict := verdicts.recall(self.gpu.report)):
-                with AddedDelegate(self.gpu.options) as gpu:
-                    ours = partial(restore(self._delegated(gpu, kept)).Invoke, *arguments)
-                    ours()  # it may compile, and so choose the device
-                    if not (verdict := verdicts.recall(gpu.report)):
-                        stock = partial(restore(self._recipe.make(kept)).Invoke, *arguments)
-                        verdict = verdicts.measure(gpu.report, ours, stock)
+            verdict = verdicts.judge(
+                self.gpu,
+                lambda gpu: partial(restore(self._delegated(gpu, kept)).Invoke, *arguments),
+                lambda: partial(restore(self._recipe.make(kept)).Invoke, *arguments),
+            )
             if verdict.is_loss:
                 self._retire(restore(self._recipe.make(kept)), str(verdict))
         self._verdicts = None
 
     def _retire(self, stock: Native, line: str | None = None) -> None:
-        self._native, self._verdicts = stock, None
-        self.is_delegated = self._hides_tensors = False
-        self.gpu.close()
-        self._line.replace_with(line)
-
-
-def _cause(error: Exception) -> str:
-    """An error's text.
-
-    Only text is kept, as an exception's frames would keep the program's views alive.
-    """
-    return str(error) or repr(error)
+        self._native, self._hides_tensors = stock, False
+        self._drop_delegate(line)

@@ -1,4 +1,4 @@
-"""Gives each new interpreter the delegate, and passes those settings on to child processes."""
+"""Gives each new model the delegate, and passes those settings on to child processes."""
 
 import inspect
 import json
@@ -6,15 +6,19 @@ import logging
 import os
 import re
 import sys
+import uuid
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from delegate.factory import GpuDelegate
 from delegate.gpu_backend import GpuBackend
+from delegate.installing import c_api, unreached
+from delegate.installing.attendant import Attendant, Voice, cause_of
+from delegate.installing.compiled_model import CompiledModelGuard, Request
 from delegate.installing.guard import Guard
 from delegate.installing.hook import SETTINGS_VARIABLE
 from delegate.installing.recipe import AddedDelegate, ModelContent, ModelFile, Recipe
@@ -25,22 +29,29 @@ from delegate.report import Report, as_plain_data
 
 log = logging.getLogger(__name__)
 
-Style = Literal["quiet", "text", "json"]  # of the line for each interpreter
+Style = Literal["quiet", "text", "json"]  # of the line for each model
 # What the bridge and the interpreter put around the cause of a failure.
 WRAPPING = re.compile(r"delegate: |Node number \d+ \(GpuDelegate\) failed to \w+\.")
+
+AnyGuard = TypeVar("AnyGuard", bound=Attendant)
 
 STARTUP = Path(__file__).with_name("startup")
 
 
 class Installer:
-    """Adds the delegate to each new interpreter, and says what has become of it."""
+    """Adds the delegate to each new model, and says what has become of it."""
 
     def __init__(self, options: Options, measure: bool, style: Style = "quiet") -> None:
         unset = options.backend is GpuBackend.UNSET
         self._options = replace(options, backend=GpuBackend.AUTO) if unset else options
         self._measure, self._style = measure, style
-        self._guards: weakref.WeakKeyDictionary[Guard, None] = weakref.WeakKeyDictionary()
+        self._guards: weakref.WeakKeyDictionary[Attendant, None] = weakref.WeakKeyDictionary()
         self._warnings: set[str] = set()
+        self._voice = Voice(self._say, self._warn)
+
+    def itself(self) -> "Installer":
+        """What the hook asks for."""
+        return self
 
     def reports(self) -> tuple[Report, ...]:
         return tuple(guard.gpu.report for guard in list(self._guards) if guard.is_delegated)
@@ -53,6 +64,7 @@ class Installer:
         keywords: dict[str, Any],
     ) -> None:
         """Runs in place of the stock `__init__`, and adds the delegate after the program's own."""
+        unreached.note_model()
         named, model, problem = dict[str, Any](), None, ""
         try:
             named = inspect.signature(stock_init).bind(None, *arguments, **keywords).arguments
@@ -71,21 +83,68 @@ class Installer:
             self._attach(interpreter, Recipe(interpreter, stock_init, named, model))
         except Exception as error:
             interrupts.reraise(error)
-            self._warn(str(error) or repr(error))
+            self._warn(cause_of(error))
+
+    def compile_model(
+        self, create: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """Runs in place of the function that makes a CompiledModel's native object."""
+        unreached.note_model()
+        problem = None
+        try:
+            request = Request(create, arguments, keywords)
+            if reason := request.reason_to_stay_out:
+                self._say(f"using the stock accelerators, as {reason}")
+            elif chosen := self._delegate_for(request.identity):
+                return self._keep(CompiledModelGuard(request, *chosen, self._voice))
+        except Exception as error:
+            interrupts.reraise(error)
+            problem = cause_of(error)
+        native = create(*arguments, **keywords)  # if this fails too, the fault is not ours
+        if problem:
+            self._warn(problem)
+        return native
+
+    def c_function(self, library: Any, function: Any) -> Any:
+        """What a program gets for a function of the C API that it has looked up."""
+        return c_api.wrapped(library, function)
+
+    def attend(self, interpreter: c_api.Handles) -> None:
+        """Gives the delegate to an interpreter that a program has made through the C API."""
+        unreached.note_model()
+        try:
+            if reason := interpreter.reason_to_stay_out:
+                self._say(f"using the stock interpreter, as {reason}")
+            elif chosen := self._delegate_for(None):
+                self._keep(c_api.CApiGuard(interpreter, *chosen, self._voice))
+        except Exception as error:
+            interrupts.reraise(error)
+            self._warn(cause_of(error))
 
     def _attach(self, interpreter: Any, recipe: Recipe) -> None:
         if any(isinstance(each, GpuDelegate) for each in interpreter._delegates):
             return self._say("the program has given this interpreter the delegate itself")
         if recipe.wants_reference_kernels:
             return self._say("using the stock interpreter, as the program asks for BUILTIN_REF")
+        if chosen := self._delegate_for(recipe.identity):
+            guard = Guard(interpreter._interpreter, recipe, *chosen, self._voice)
+            interpreter._interpreter = self._keep(guard).stand_in()
+
+    def _delegate_for(
+        self, identity: Callable[[], str] | None
+    ) -> tuple[AddedDelegate, SpeedVerdicts | None] | None:
+        """A delegate and its verdicts, or None for a model that is known to be faster without."""
         gpu = AddedDelegate(self._options)
-        verdicts = SpeedVerdicts(recipe, gpu.options) if self._measure else None
+        verdicts = SpeedVerdicts(identity and identity(), gpu.options) if self._measure else None
         verdict = verdicts.recall(gpu.report) if verdicts and gpu.options.forces_backend else None
         if verdict and verdict.is_loss:
-            return self._say(str(verdict))
-        guard = Guard(interpreter._interpreter, recipe, gpu, verdicts, self._say, self._warn)
-        interpreter._interpreter = guard.stand_in()
+            self._say(str(verdict))
+            return None
+        return gpu, verdicts
+
+    def _keep(self, guard: AnyGuard) -> AnyGuard:
         self._guards[guard] = None
+        return guard
 
     def _say(self, text: str, report: Report | None = None) -> None:
         log.info("%s", text)
@@ -114,7 +173,9 @@ def environment_for(options: Options, measure: bool, style: Style) -> Mapping[st
         fields["serialization_dir"] = os.path.abspath(os.path.expanduser(options.serialization_dir))
     chosen = {name: value for name, value in fields.items() if value != defaults[name]}
     path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+    folder = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
     return {
+        unreached.MARK_VARIABLE: os.path.join(folder, f"delegate-{uuid.uuid4()}-"),
         **os.environ,
         "PYTHONPATH": path,
         SETTINGS_VARIABLE: json.dumps([chosen, measure, style]),

@@ -38,12 +38,16 @@ class AddedDelegate(GpuDelegate):
     def has_state(self) -> bool:
         return self._runtime.has_state
 
+    @property
+    def address(self) -> int:
+        return self._get_native_delegate_pointer()
+
     def apply(self, native: Native, experimental_preserve_all_tensors: bool) -> None:
         """Applies the delegate to a native interpreter.
 
         The bridge reads the last argument from this frame, as it would from `Interpreter`'s.
         """
-        native.ModifyGraphWithDelegate(self._get_native_delegate_pointer())
+        native.ModifyGraphWithDelegate(self.address)
 
 
 class ModelChangedError(InputError):

@@ -1,9 +1,10 @@
 """Whether a model is faster with the delegate. It is timed once, and the result is cached."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from delegate.installing.recipe import Recipe
+from delegate.installing.recipe import AddedDelegate
 from delegate.measuring.timing import Call, time_in_turns
 from delegate.options import Options
 from delegate.process.cores import core_count
@@ -34,25 +35,41 @@ class SpeedVerdict:
 class SpeedVerdicts:
     """One model's verdicts. Each is for the devices that ran it, which AUTO chooses late."""
 
-    def __init__(self, recipe: Recipe, options: Options) -> None:
+    def __init__(self, identity: str | None, options: Options) -> None:
+        """`identity` covers all that decides the stock speed, apart from the machine.
+
+        With none, no verdict is kept.
+        """
         choices = replace(options, serialization_dir=None, model_token=None, cache_allowed=True)
-        self._subject = recipe.identity(), choices, core_count()
+        self._is_kept = identity is not None
+        self._subject = identity, choices, core_count()
         self._is_forced, self._cache = options.forces_backend, Cache(options)
 
     def recall(self, report: Report) -> SpeedVerdict | None:
+        if not self._is_kept:
+            return None
         key = self._key(report)
         times = _known.get(key) or json.loads(bytes(self._cache.read(key) or b"[]"))
         return SpeedVerdict(*times) if times else None
 
-    def measure(self, report: Report, ours: Call, stock: Call) -> SpeedVerdict:
-        """Times both calls, and caches the verdict.
+    def judge(
+        self, gpu: AddedDelegate, ours: Callable[[AddedDelegate], Call], stock: Callable[[], Call]
+    ) -> SpeedVerdict:
+        """Recalls the verdict, or else times a call of each of two new copies of the model."""
+        if verdict := self.recall(gpu.report):
+            return verdict
+        with AddedDelegate(gpu.options) as spare:
+            call = ours(spare)
+            call()  # it may compile, and so choose the device
+            return self.recall(spare.report) or self._measure(spare.report, call, stock())
 
-        `ours` has run once, and the report is from after that.
-        """
+    def _measure(self, report: Report, ours: Call, stock: Call) -> SpeedVerdict:
         stock()  # a first call may pack weights
         timings, key = time_in_turns([ours, stock], SECONDS_EACH), self._key(report)
-        times = _known[key] = [timing.median_ms for timing in timings]
-        self._cache.write(key, [json.dumps(times).encode()])
+        times = [timing.median_ms for timing in timings]
+        if self._is_kept:
+            _known[key] = times
+            self._cache.write(key, [json.dumps(times).encode()])
         return SpeedVerdict(*times)
 
     def _key(self, report: Report) -> str:

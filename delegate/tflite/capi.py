@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from ctypes import (
     CFUNCTYPE,
@@ -159,6 +160,7 @@ class Context(Structure):
     )
 
 
+DO_NOTHING = ctypes.cast(ctypes.pythonapi.Py_IsInitialized, c_void_p).value  # a C function
 _malloc = CFUNCTYPE(c_void_p, c_size_t)(MALLOC)
 
 
@@ -196,6 +198,12 @@ class InterpreterError(Exception):
     """Raised when the interpreter refuses a call, or is not one that we can talk to."""
 
 
+class _Failure(threading.local):
+    cause: str | None = None
+
+
+last_failure = _Failure()  # the first since it was cleared, for hosts that pass on no message
+
 Handler = Callable[[int, int, interrupts.CallAttempt], int]
 
 
@@ -210,7 +218,9 @@ def callback(result_type: Any, failure: int) -> Callable[[Handler], int]:
         expected = isinstance(error, ModelError | DeviceError | InterpreterError)
         if not expected:
             log.debug("unexpected error in a callback", exc_info=error)
-        report_error(context, f"delegate: {error if expected else repr(error)}")
+        cause = str(error) if expected else repr(error)
+        last_failure.cause = last_failure.cause or cause
+        report_error(context, f"delegate: {cause}")
         return failure
 
     def wrap(handler: Handler) -> int:

@@ -16,8 +16,6 @@ SAME_LIBRARY = 1 << 24  # bytes between two of the interpreter's functions, at m
 SEARCHED_WORDS = 64  # of the interpreter's Subgraph object, from where its context ends
 NODES_TO_IO = 4  # words: the vector of nodes, and a flag
 
-_SAY_NOTHING = ctypes.cast(ctypes.pythonapi.Py_IsInitialized, c_void_p).value  # it has no effect
-
 
 class _Context(ctypes.Structure):
     _fields_ = (
@@ -89,7 +87,7 @@ class Siblings:
         known, *new = (ctypes.cast(each, c_void_p).value or 0 for each in functions)
         require(all(abs(each - known) < SAME_LIBRARY for each in new), UNREACHABLE)
         # A failure's message would be kept, and put ahead of the user's next error.
-        report, context.first_part.report_error = context.first_part.report_error, _SAY_NOTHING
+        report, context.first_part.report_error = context.first_part.report_error, capi.DO_NOTHING
         try:
             status = context.acquire(self._own.address, index, byref(found)) if index >= 0 else 1
         finally:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -92,8 +93,39 @@ def test_a_process_with_no_interpreter_is_left_as_it_was(tmp_path):
     path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
     ours, stock = (run(*x, *command, PYTHONPATH=path).stdout.split("\n") for x in (EXEC, []))
     assert ours[0] == stock[0] and ours[0].startswith("ran")
-    assert {*ours[1].split()} - {*stock[1].split()} <= {"delegate.installing.hook", "warnings"}
-    assert ours[2] == "delegate.installing.hook"
+    loaded = ["delegate.installing.hook", "delegate.installing.unreached"]
+    assert {*ours[1].split()} - {*stock[1].split()} <= {*loaded, "atexit", "warnings"}
+    assert ours[2].split() == loaded
+
+
+@pytest.mark.parametrize(
+    ("package", "cause"),
+    [("mediapipe", "MediaPipe"), ("litert_lm", "LiteRT-LM"), ("other", "loaded no model")],
+)
+def test_a_program_that_ends_with_nothing_delegated_is_told_why(package, cause, tmp_path):
+    (tmp_path / f"{package}.py").touch()
+    code = f"import {package}, subprocess, sys; subprocess.run([sys.executable, '-c', '']); exit(5)"
+    (line,) = our_lines(run(*EXEC, sys.executable, "-c", code, code=5, PYTHONPATH=str(tmp_path)))
+    assert line.startswith("delegate: nothing was delegated") and cause in line
+
+
+def test_a_model_in_a_child_counts_and_leaves_no_file(model, tmp_path):
+    (folder := tmp_path / "temporary").mkdir()
+    code = "import subprocess, sys; subprocess.run(sys.argv[1:], check=True)"
+    done = run(*EXEC, sys.executable, "-c", code, *PROGRAM, model, TMPDIR=str(folder))
+    (line,) = our_lines(done)
+    assert line.startswith("delegate: 3 of 3") and not list(folder.iterdir())
+    (line,) = our_lines(run(*EXEC, "--json", sys.executable, "-c", ""))
+    assert json.loads(line)["delegate"].startswith("nothing was delegated")
+
+
+@pytest.mark.slow
+def test_a_native_program_is_told_at_once(tmp_path):
+    program = tmp_path / "native"
+    program.write_bytes(Path(shutil.which("true")).read_bytes() + b"TfLiteInterpreterCreate")
+    program.chmod(0o755)
+    (line,) = our_lines(run(*EXEC, program))
+    assert "delegate export" in line and not our_lines(run(*EXEC, "true"))
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ def auto(monkeypatch):
 
 
 def install_as_exec_does(measure=False):
-    hook.add(Installer(Options(), measure, "text").initialise)
+    hook.add(Installer(Options(), measure, "text").itself)
 
 
 def lines(capfd):

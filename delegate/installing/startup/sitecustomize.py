@@ -1,7 +1,7 @@
 """Installs the hook in each Python that starts under `delegate exec`.
 
 That command puts this folder on PYTHONPATH. That Python may be another version, and may lack the
-package. The package is imported only when the program makes an interpreter.
+package. The package is imported only when the program loads a model.
 """
 
 from __future__ import annotations
@@ -12,44 +12,48 @@ import sys
 
 TYPE_CHECKING = False  # importing typing would slow the start of each process
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
+    from delegate.installing.installer import Installer
+
 FOLDER = os.path.dirname(os.path.abspath(__file__))
-HOOK = "delegate.installing.hook"  # under its own name, so that `install` later shares it
 
 
-def _load_hook() -> None:
-    loader = importlib.machinery.SourceFileLoader(HOOK, os.path.join(FOLDER, "..", "hook.py"))
-    hook = sys.modules[HOOK] = type(sys)(HOOK)
-    hook.__spec__ = importlib.machinery.ModuleSpec(HOOK, loader, origin=loader.path)
-    loader.exec_module(hook)
+def _load(stem: str) -> Any:
+    """Loads a module of the package alone. It has its own name, so `install` later shares it."""
+    name = f"delegate.installing.{stem}"
+    if name not in sys.modules:
+        loader = importlib.machinery.SourceFileLoader(
+            name, os.path.join(FOLDER, "..", f"{stem}.py")
+        )
+        module = sys.modules[name] = type(sys)(name)
+        module.__spec__ = importlib.machinery.ModuleSpec(name, loader, origin=loader.path)
+        loader.exec_module(module)
+    return sys.modules[name]
 
 
-def _initialise(
-    interpreter: object, stock: Callable[..., None], arguments: Any, keywords: Any
-) -> None:
+def _installer() -> Installer | None:
     try:
         from delegate.installing.installer import inherited_installer
 
-        installer = inherited_installer(settings)
+        return inherited_installer(settings)
     except Exception as error:
-        sys.modules[HOOK].remove(_initialise)
+        hook.remove(_installer)
+        unreached.note_model()
         print(
             f"delegate: using the stock interpreter, as {sys.executable} cannot use the package; "
             f"install the same version there ({error!r})",
             file=sys.stderr,
         )
-    else:
-        return installer.initialise(interpreter, stock, arguments, keywords)
-    stock(interpreter, *arguments, **keywords)
+        return None
 
 
-if HOOK not in sys.modules:
-    _load_hook()
-settings = os.environ.get(sys.modules[HOOK].SETTINGS_VARIABLE, "")
+hook = _load("hook")
+settings = os.environ.get(hook.SETTINGS_VARIABLE, "")
 if settings:
-    sys.modules[HOOK].add(_initialise)
+    hook.add(_installer)
+    unreached = _load("unreached")
+    unreached.watch(as_json=settings.endswith('"json"]'))
 
 # This file hides the program's own sitecustomize, which now takes its place. If there is none,
 # Python takes the ImportError as it would have.
