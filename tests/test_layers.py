@@ -73,4 +73,4 @@ def test_every_file_of_ops_but_the_framework_defines_an_op():
 
     files = nodes_by_file("ops")
     others = {Path(name).name for name, nodes in files.items() if not any(map(registers, nodes))}
-    assert others == {"__init__.py", "base.py", "dispatch.py", "registry.py"}
+    assert others == {"__init__.py", "base.py", "combiners.py", "dispatch.py", "registry.py"}

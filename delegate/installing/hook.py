@@ -13,12 +13,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
+    from typing import Any, Protocol
 
-    from delegate.installing.installer import Installer
+    Function = Callable[..., Any]
+
+    class Installer(Protocol):
+        def initialise(
+            self, interpreter: Any, stock: Function, args: Any, keys: Any, /
+        ) -> None: ...
+        def compile_model(self, stock: Function, args: Any, keys: Any, /) -> Any: ...
+        def c_function(self, library: Any, function: Any, /) -> Any: ...
+        def attend(self, interpreter: Any, /) -> None: ...
 
     Source = Callable[[], Installer | None]  # gives an installer, unless this Python can have none
-    Function = Callable[..., Any]
 
 SETTINGS_VARIABLE = "DELEGATE_EXEC_SETTINGS"
 C_API_PREFIXES = ("TfLiteInterpreter", "TfLiteSignatureRunner", "TfLiteTensor")

@@ -36,7 +36,7 @@ def time_as(monkeypatch, *milliseconds):
 
 
 def under_exec(folder, *arguments):
-    """Gives the stock answers, and then ours and our last line with a sound and a broken delegate."""
+    """Gives the stock answers, then ours and our last line with a sound and a broken delegate."""
     (folder / "sitecustomize.py").write_text(BREAKING)
     runs = [run(*EXEC, *PROGRAMS, *arguments, **x) for x in ({}, {"PYTHONPATH": str(folder)})]
     return answers(run(*PROGRAMS, *arguments)), *((answers(x), our_lines(x)[-1]) for x in runs)

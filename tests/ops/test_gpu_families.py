@@ -15,7 +15,7 @@ from delegate.targets.target import IntegerProducts
 from tests.ops import test_int16
 from tests.ops.cases import I8, case, check_cases, ints, q, w, x
 from tests.ops.test_gemm import matmul
-from tests.ops.test_sub_byte import four_bit
+from tests.ops.test_sub_byte import narrowed
 from tests.ops.test_weighted import conv, depthwise, int8, transposed, uint8
 from tests.support import check, create, infer, load
 from tests.transformers import attend, causal, layer_norm, rms_norm
@@ -93,7 +93,7 @@ def test_integer_products(schedules_of, algorithms, target, family):
         matmul((2, 70, 38), (2, 67, 38), adj_y=True, kind=q(0.02, 9)),
         matmul((2, 70, 23), (23, 37), kind=q(0.02)),
         int8("CONV_2D", (1, 29, 27, 7), (3, 3, 3, 7)),
-        four_bit(int8("FULLY_CONNECTED", (3, 520), (301, 520))),
+        narrowed(int8("FULLY_CONNECTED", (3, 520), (301, 520))),
         test_int16.weighted("FULLY_CONNECTED", (3, 1283), (101, 1283)),
     )
     assert re.search(r"\b[2-8]x\d+ tile(, in integers)?$", tiled)

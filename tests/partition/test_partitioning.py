@@ -192,7 +192,6 @@ REFUSALS = {
     "must be 1/32768": lambda m: m.op(
         "TANH", m.input((3,), "int16", quantization=Quantization((0.01,), (0,)))
     ),
-    "int64 values": lambda m: m.op("ADD", m.input((3,), "int64"), m.input((3,), "int64")),
     "no scale": lambda m: m.op("RELU", m.input((3,), "int8")),
     "not a positive number": lambda m: m.op(
         "RELU", m.input((3,), "int8", quantization=Quantization((-1.0,), (0,)))
@@ -213,7 +212,7 @@ REFUSALS = {
     "alpha would overflow": lambda m: m.op(
         "LEAKY_RELU", m.input((3,), "int8", quantization=Quantization((1.0,), (0,))), alpha=1e38
     ),
-    "not supported": lambda m: m.op("MATRIX_DIAG", m.input((3,)), shape=(3, 3)),
+    "not supported": lambda m: m.op("RANDOM_UNIFORM", m.input((2,), "int32"), shape=(3, 3)),
 }
 
 
