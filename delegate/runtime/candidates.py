@@ -60,6 +60,18 @@ def loaded(name: BackendName) -> list[Candidate]:
     ]
 
 
+def on_the_cpu(cache: Cache) -> list[Candidate]:
+    """The CPU's devices. The cache remembers what LLVM has said of the processor."""
+    host = interrupts.import_late("delegate.backends.cpu.host")
+    key = repr(("processor", host.stamp()))
+    if known := host.stamp() and cache.recall(key):
+        host.description(known)
+    found = loaded(GpuBackend.CPU)
+    if host.stamp() and not known and found[0].runs_kernels:
+        cache.remember(key, host.description())
+    return found
+
+
 def listed(name: GpuBackend, cache: Cache) -> list[Candidate]:
     """The backend's devices, from another process. Raises BackendUnavailableError for none."""
     key = repr(("devices", name, hardware.driver_stamp(name)))

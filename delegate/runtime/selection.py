@@ -180,7 +180,9 @@ class Selector:
         Another package's backend is listed here, as its devices do nothing until they are started.
         """
         try:
-            if isinstance(name, str) or name is GpuBackend.CPU or self.is_forced:
+            if name is GpuBackend.CPU:
+                return candidates.on_the_cpu(self._cache)
+            if isinstance(name, str) or self.is_forced:
                 return candidates.loaded(name)
             if registry.get_backend(name).is_loaded or not self._has(name):
                 return candidates.loaded(name)

@@ -19,8 +19,10 @@ def find_devices() -> list[Device]:
     try:
         from delegate.backends.cpu.device import CompiledDevice
         from delegate.backends.cpu.host import host_processor
+
+        processor = host_processor()
     except (ImportError, OSError) as error:
         interrupts.reraise(error)
         log.info("no compiled CPU kernels: %s", str(error))
         return [references]
-    return [CompiledDevice(host_processor()), references]
+    return [CompiledDevice(processor), references]

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from delegate.backends.base import KernelDevice, Program, describe
+from delegate.backends.cpu.host import compiler
 from delegate.backends.cpu.program import CompiledProgram
-from delegate.codegen.native.toolchain import COMPILER
 from delegate.executable import Executable
 from delegate.gpu_backend import GpuBackend
 from delegate.process.cores import core_count
@@ -20,7 +20,7 @@ class CompiledDevice(KernelDevice):
     def __init__(self, processor: Processor) -> None:
         name = f"{processor.architecture} CPU ({processor.name})"
         super().__init__(
-            replace(describe(GpuBackend.CPU, name, COMPILER, DeviceKind.CPU), is_slow=False)
+            replace(describe(GpuBackend.CPU, name, compiler(), DeviceKind.CPU), is_slow=False)
         )
         self.processor, self.target = processor, cpu_target(processor)
 
@@ -29,7 +29,7 @@ class CompiledDevice(KernelDevice):
 
     @property
     def identity(self) -> str:
-        return repr((self.processor, COMPILER))
+        return repr((self.processor, compiler()))
 
     def target_for(self, threads: int) -> Target:
         schedule = replace(self.target.schedule, workers=min(threads, core_count()))

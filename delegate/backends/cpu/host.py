@@ -1,10 +1,17 @@
-"""Finds what this machine's processor is, and which optional instructions it may use."""
+"""Finds what this machine's processor is, and loads code for it. LLVM is imported only if need be."""
 
 import ctypes
+import importlib.util
+import os
+import sys
 from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from functools import cache
+from itertools import takewhile
+from typing import Any, Protocol
 
-from delegate.codegen.native import toolchain
+from delegate.executable.weights import Blob
+from delegate.process import interrupts
 from delegate.process.memory import immortal
 from delegate.targets.target import Processor
 
@@ -27,9 +34,58 @@ CAPABILITIES = {
 }
 
 
+# The lines of /proc/cpuinfo that say what a core is. Others, such as its speed, change.
+CORE_LINES = ("vendor_id", "cpu family", "model", "stepping", "flags", "Features", "CPU ")
+
+_description: list[str] = []  # the processor's fields, and then the compiler
+
+
+class MachineCode(Protocol):
+    """Loaded code, which stays in memory until it is closed."""
+
+    def address_of(self, function: str) -> int: ...
+
+    def close(self) -> None: ...
+
+
+def toolchain() -> Any:
+    return interrupts.import_late("delegate.codegen.native.toolchain")
+
+
+def description(known: list[str] | None = None) -> list[str]:
+    """What LLVM says of this machine and of itself.
+
+    `known` is an earlier process's answer under the same `stamp`.
+    """
+    if not (_description or known):
+        # The listing of devices, which is the first to ask, already guards its imports.
+        from delegate.codegen.native.toolchain import COMPILER, describe_host
+
+        known = [*astuple(processor_from(*describe_host(), _auxiliary_value)), COMPILER]
+    _description[:] = _description or known or []
+    return _description
+
+
 @cache
+def stamp() -> str | None:
+    """Text that changes whenever the description would, or None if there is no telling."""
+    with interrupts.suppress(OSError, ImportError), open("/proc/cpuinfo") as file:
+        core = [x for x in takewhile(str.strip, file) if x.startswith(CORE_LINES)]
+        # An emulator shows the real machine's file, but NumPy has asked the processor itself.
+        numpy = (sys.modules.get(f"numpy.{x}._multiarray_umath") for x in ("_core", "core"))
+        features = getattr(next(filter(None, numpy), None), "__cpu_features__", None)
+        if features and (llvmlite := importlib.util.find_spec("llvmlite")) and llvmlite.origin:
+            installed = llvmlite.origin, os.stat(llvmlite.origin).st_mtime_ns
+            return repr((core, features, *map(_auxiliary_value, (AT_HWCAP, AT_HWCAP2)), installed))
+    return None
+
+
 def host_processor() -> Processor:
-    return processor_from(*toolchain.describe_host(), _auxiliary_value)
+    return Processor(*description()[:-1])
+
+
+def compiler() -> str:
+    return description()[-1]
 
 
 def processor_from(
@@ -48,9 +104,18 @@ def processor_from(
     return Processor(triple, core, ",".join(signed))
 
 
-def load_for_ever(object_file: bytes) -> toolchain.MachineCode:
+def load_objects(*object_files: Blob) -> MachineCode:
+    """Links object files into this process."""
+    if sys.platform == "linux":
+        elf = interrupts.import_late("delegate.backends.cpu.elf")
+        with interrupts.suppress(elf.UnusualObjectError):
+            return elf.LinkedObjects(object_files)
+    return toolchain().load_objects(host_processor(), *map(bytes, object_files))
+
+
+def load_for_ever(object_file: Blob) -> MachineCode:
     """Loads code that threads or the interpreter may still run after Python has finished."""
-    return immortal(toolchain.load_objects(host_processor(), object_file))
+    return immortal(load_objects(object_file))
 
 
 def _auxiliary_value(kind: int) -> int:

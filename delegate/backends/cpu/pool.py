@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_int, c_int64, c_long, c_void_p, sizeof
 from functools import cache
 
-from delegate.backends.cpu.host import load_for_ever
+from delegate.backends.cpu.host import MachineCode, load_for_ever
 from delegate.backends.cpu.structs import function_address
 from delegate.codegen.native.abi import Call, Pool, PoolList, Worker
-from delegate.codegen.native.toolchain import MachineCode
 from delegate.errors import DeviceError
 from delegate.executable.weights import Blob
 from delegate.process import forking
@@ -100,7 +99,7 @@ _pools = cache(Pools)
 
 def _first_library(runtime_library: Blob, for_resizing: bool) -> MachineCode:
     if for_resizing not in _libraries:
-        _libraries.setdefault(for_resizing, load_for_ever(bytes(runtime_library)))
+        _libraries.setdefault(for_resizing, load_for_ever(runtime_library))
     return _libraries[for_resizing]
 
 

@@ -8,13 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from delegate.backends.base import SPARE_PAGE, IoType, NativeCall, NativeProgram
-from delegate.backends.cpu.host import host_processor
+from delegate.backends.cpu.host import load_objects
 from delegate.backends.cpu.linking import Linked, slots_of
 from delegate.backends.cpu.pool import pools_of, resizing_library
 from delegate.backends.cpu.resizer import Resizer
 from delegate.backends.cpu.scratch import ScratchBuffer
 from delegate.backends.cpu.structs import Struct
-from delegate.codegen.native.toolchain import load_objects
 from delegate.executable import Executable
 from delegate.graph import Array
 from delegate.process.memory import aligned_bytes
@@ -23,7 +22,7 @@ from delegate.process.memory import aligned_bytes
 class CompiledProgram(NativeProgram):
     def __init__(self, executable: Executable, threads: int) -> None:
         super().__init__(executable)
-        self._code = load_objects(host_processor(), *map(bytes, executable.code))
+        self._code = load_objects(*executable.code)
         self._functions = list(map(self._code.address_of, executable.symbols))
         self._pools = pools_of(executable.runtime_library, threads)
         self._resizer: Resizer | None = None

@@ -4,9 +4,9 @@ import ctypes
 import weakref
 from ctypes import PYFUNCTYPE, addressof, c_int64, c_void_p
 
+from delegate.backends.cpu.host import MachineCode
 from delegate.backends.cpu.structs import function_address
 from delegate.codegen.native.resizing.abi import Scratch
-from delegate.codegen.native.toolchain import MachineCode
 
 # These two need no GIL, and leave the pages untouched.
 _allocate = function_address(ctypes.pythonapi.PyMem_RawMalloc)

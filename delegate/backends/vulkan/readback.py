@@ -51,13 +51,14 @@ def copier(uncached: bool) -> Copy:
 def _streaming_copy() -> Copy | None:
     try:
         host = interrupts.import_late("delegate.backends.cpu.host")
+        toolchain = host.toolchain()
     except (ImportError, OSError) as error:
         interrupts.reraise(error)
         log.info("no streaming loads: %s", error)
         return None
     if not (processor := host.host_processor()).has("sse4.1"):
         return None
-    code = host.load_for_ever(host.toolchain.compile_module(processor, COPY_LINES))
+    code = host.load_for_ever(toolchain.compile_module(processor, COPY_LINES))
     address = code.address_of("copy_lines")
     copy_lines = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(address)
 

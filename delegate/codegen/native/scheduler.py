@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from ctypes import sizeof
 
 from delegate.codegen.native.abi import Job, Pool, Step, Worker
-from delegate.codegen.native.builder import Function, Operand, Order, Record, Word
+from delegate.codegen.native.builder import Cell, Function, Operand, Order, Record, Word
 
 
 class Architecture:
@@ -25,6 +25,10 @@ class Architecture:
 
     def pause(self, f: Function) -> None:
         """Waits a moment, inside a spin."""
+
+    def ticks(self, f: Function) -> Word:
+        """A clock that runs at some steady rate."""
+        return f.variable(0).load()
 
     def float_mode(self, f: Function) -> Word:
         return f.variable(0).load()
@@ -38,6 +42,9 @@ class _X86(Architecture):
 
     def pause(self, f: Function) -> None:
         f.emit("call void @llvm.x86.sse2.pause()")
+
+    def ticks(self, f: Function) -> Word:
+        return f.compute("call i64 @llvm.readcyclecounter()")
 
     def float_mode(self, f: Function) -> Word:
         mode = f.variable(0)
@@ -54,6 +61,9 @@ class _Arm(Architecture):
     def pause(self, f: Function) -> None:
         f.emit("call void @llvm.aarch64.isb(i32 15)")
 
+    def ticks(self, f: Function) -> Word:
+        return f.compute("call i64 @llvm.readsteadycounter()")
+
     def float_mode(self, f: Function) -> Word:
         return f.compute("call i64 @llvm.aarch64.get.fpcr()")
 
@@ -68,7 +78,9 @@ def architecture_named(name: str) -> Architecture:
 SHARED_EFFORT = 3000  # below this, waiting for each other costs threads more than they save
 # A third of what is left makes few claims, and leaves little for the last thread to finish alone.
 CLAIMS = 3
-SPINS_BEFORE_SLEEP = 20_000  # under a millisecond, which bridges calls made in a loop
+# An idle helper spins for the longer time only if that would have bridged the last gap between two
+# jobs, as in a tight loop. Between a camera's frames it would just drain the battery.
+FEW_SPINS, MANY_SPINS = 200, 8_000
 SPINS_BEFORE_YIELD = 2_000
 RELAXED, RELEASE, SEQ_CST = Order
 
@@ -94,10 +106,10 @@ class Scheduler:
 
     def help(self, f: Function, address: Word) -> None:
         """Serves jobs until the pool closes, as the main function of a helper thread."""
-        own, served = Record(Worker, address), f.variable(0)
+        own, served, patience = Record(Worker, address), f.variable(0), f.variable(FEW_SPINS)
         pool = Record(Pool, own.pool.load())
         with f.loop() as leave_if:
-            served.store(self._next_job(f, pool, own, served.load()))
+            served.store(self._next_job(f, pool, own, served.load(), patience))
             leave_if(pool.is_closing.load(SEQ_CST))
             pool.inside.add(1, SEQ_CST)
             with f.when(job := pool.job.load(SEQ_CST)):
@@ -129,17 +141,19 @@ class Scheduler:
             with f.when(spun >= SPINS_BEFORE_YIELD):  # the awaited thread may need this core
                 f.call(pool.give_way.load())
 
-    def _next_job(self, f: Function, pool: Record, own: Record, last: Word) -> Word:
-        """Spins, then sleeps, until there is another serial number."""
-        spins = f.variable(0)
+    def _next_job(self, f: Function, pool: Record, own: Record, last: Word, patience: Cell) -> Word:
+        """Spins `patience` times, then sleeps, until there is another serial number."""
+        spins, start = f.variable(0), self._cpu.ticks(f)
         with f.loop() as leave_if:
             serial = pool.serial.load(SEQ_CST)
             leave_if(serial.differs_from(last))
             self._cpu.pause(f)
             spins.store(spun := spins.load() + 1)
-            with f.when(spun >= SPINS_BEFORE_SLEEP):
+            with f.when(spun >= patience.load()):
+                spinning = self._cpu.ticks(f) - start
                 _sleep(f, pool, own, last)
-                spins.store(0)
+                was_brief = spinning * MANY_SPINS >= (self._cpu.ticks(f) - start) * spun
+                patience.store(was_brief.choose(MANY_SPINS, FEW_SPINS))
         return serial
 
     @contextmanager

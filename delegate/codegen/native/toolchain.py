@@ -60,8 +60,8 @@ def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
     return object_file
 
 
-class MachineCode:
-    """Loaded code, which stays in memory until it is closed."""
+class EngineCode:
+    """Code that LLVM has loaded, which stays in memory until it is closed."""
 
     def __init__(self, engine: llvm.ExecutionEngine) -> None:
         self._engine = engine
@@ -111,7 +111,7 @@ def compile_module(processor: Processor, source: str) -> bytes:
         raise DeviceError(f"LLVM rejected a kernel: {error}") from error
 
 
-def load_objects(host: Processor, *object_files: bytes) -> MachineCode:
+def load_objects(host: Processor, *object_files: bytes) -> EngineCode:
     """Links object files into this process."""
     # Code reaches its constants by 32-bit offsets. LLVM's own memory manager may map them
     # further apart than that and then aborts, where llvmlite's reserves one block for both.
@@ -121,4 +121,4 @@ def load_objects(host: Processor, *object_files: bytes) -> MachineCode:
         for each in object_files:
             engine.add_object_file(llvm.ObjectFileRef.from_data(each))
         engine.finalize_object()
-    return MachineCode(engine)
+    return EngineCode(engine)
