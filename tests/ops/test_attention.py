@@ -46,6 +46,23 @@ def test_heads_of_any_depth(target, depth):
     check(model, target)
 
 
+def with_transposed(model, queries, keys, values, mask):
+    """Keys and values that lie as [depth, key], as some converters keep them in a cache."""
+    depth = queries.shape[-1]
+    scores = model.op("BATCH_MATMUL", queries, keys, adj_y=keys.shape[-2] != depth)
+    weights = model.op("SOFTMAX", model.op("ADD", scores, mask))
+    return model.op("BATCH_MATMUL", weights, values, adj_y=values.shape[-2] == depth)
+
+
+@pytest.mark.parametrize("turned", ["keys", "values", "keys and values"])
+def test_decoding_from_a_transposed_cache(backend, turned):
+    model, keys = ModelBuilder(), 77
+    shapes = [(32, keys) if name in turned else (keys, 32) for name in ("keys", "values")]
+    operands = [model.input((1, 2, *shape)) for shape in [(2, 32), *shapes]]
+    model.output(with_transposed(model, *operands, causal(2, keys + 30)[:, 30:][:, ::-1].copy()))
+    (check_fused if backend.name == "CPU" else check)(model, backend)
+
+
 def test_a_causal_mask(backend):
     model = ModelBuilder()
     model.output(attend(model, *heads(model, 70, 75), lambda x: model.op("ADD", x, causal(70, 75))))
@@ -225,13 +242,20 @@ def test_one_query_of_grouped_heads_against_a_growing_cache(backend, free_attent
 
 
 def test_free_keys_that_lie_by_column(free_attentions):
-    """Only the kernel with a query in each lane can read them, however few the rows are."""
-
     def model_for(model, queries, keys, values):
         weights = model.op("SOFTMAX", model.op("BATCH_MATMUL", queries, keys))
         return model.op("BATCH_MATMUL", weights, values)
 
     follow_free(model_for, lambda n, t, u: [(n, t, 12), (n, 12, u), (n, u, 5)], "cpu")
+    assert free_attentions
+
+
+def test_a_growing_transposed_cache(free_attentions):
+    def model_for(model, queries, keys, values):
+        weights = model.op("SOFTMAX", model.op("BATCH_MATMUL", queries, keys))
+        return model.op("BATCH_MATMUL", weights, values, adj_y=True)
+
+    follow_free(model_for, lambda n, t, u: [(n, 1, 16), (n, 16, u), (n, 8, u)], "cpu")
     assert free_attentions
 
 

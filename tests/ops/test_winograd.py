@@ -7,6 +7,7 @@ import pytest
 
 from delegate.graph import Quantization
 from delegate.kernels.conv import winograd
+from delegate.kernels.conv.winograd import stages
 from delegate.modelbuilder import ModelBuilder
 from delegate.ops.linear import convolution
 from tests.ops.cases import build, check_cases
@@ -33,15 +34,26 @@ def test_ragged_edges_and_channels(forced, target):
     check_cases(layers, target)
 
 
-def test_strips_with_fused_padding_and_an_epilogue(forced, backend, monkeypatch):
-    monkeypatch.setattr(winograd, "STRIP_BYTES", 0)
-    monkeypatch.setattr(winograd, "FEWEST_SQUARES", 5)
+@pytest.fixture(params=[True, False], ids=["in stages", "in one kernel"])
+def in_stages(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(stages, "PRIVATE_STRIPS", ())
+        monkeypatch.setattr(stages, "STRIP_BYTES", 0)
+        monkeypatch.setattr(stages, "FEWEST_SQUARES", 5)
+    monkeypatch.setattr(stages, "FAR_BYTES", 0)
+    return request.param
+
+
+def test_strips_with_fused_padding_and_an_epilogue(forced, backend, in_stages):
     model = ModelBuilder()
     x = model.input((1, 13, 14, 4))
     padded = model.op("PAD", x, [[0, 0], [2, 0], [0, 2], [0, 0]])
     model.output(model.op("ADD", convolve(model, padded, padding="VALID"), x))
     launches = check(model, backend).partitions[0].launches - 2  # those of the fallback
-    assert launches % 3 == 0 and (launches > 3 or backend.name != "CPU")
+    if backend.name == "CPU" and not in_stages:
+        assert launches == 1
+    else:
+        assert launches % 3 == 0 and (launches > 3 or backend.name != "CPU")
 
 
 @pytest.mark.parametrize(
@@ -52,8 +64,9 @@ def test_strips_with_fused_padding_and_an_epilogue(forced, backend, monkeypatch)
         (conv((1, 2, 2, 64), (64, 3, 3, 64)), False),
         (conv((1, 28, 28, 64), (64, 3, 3, 64), stride=2), False),
         (conv((1, 28, 28, 64), (64, 3, 3, 32)), False),
+        (conv((1, 64, 64, 16), (1, 3, 3, 16)), False),
     ],
-    ids=["large", "shallow", "tiny", "strided", "grouped"],
+    ids=["large", "shallow", "tiny", "strided", "grouped", "one filter"],
 )
 def test_where_it_is_taken(layer, taken):
     (model, inputs, _), gpu = build([layer]), create("cpu", profiling=True)
@@ -86,9 +99,7 @@ def test_a_pixel_with_no_data_spoils_only_its_own_windows(forced, target):
 
 
 @large_squares
-def test_no_data_in_strips_with_fused_neighbours(forced, monkeypatch):
-    monkeypatch.setattr(winograd, "STRIP_BYTES", 0)
-    monkeypatch.setattr(winograd, "FEWEST_SQUARES", 5)
+def test_no_data_in_strips_with_fused_neighbours(forced, in_stages):
     model, shape = ModelBuilder(), (1, 13, 14, 8)
     x = model.input(shape)
     y = convolve(model, model.op("PAD", x, [[0, 0], [2, 0], [0, 2], [0, 0]]), 8, padding="VALID")

@@ -1,5 +1,6 @@
 """The disk cache saves compiling, and nothing that happens to it changes an answer."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from delegate import GpuBackend, Options, get_backend
+from delegate.backends.cpu import host
 from delegate.compiler.emit import Emitter
 from delegate.modelbuilder import ModelBuilder
 from delegate.runtime import cache
@@ -26,7 +28,10 @@ def compilations(monkeypatch):
 
 
 def entries(folder):
-    return sorted((folder / "kernels").glob("*"))
+    """The cache's files, but for the one that describes the processor."""
+    description = json.dumps(host.description()).encode()
+    files = sorted((folder / "kernels").glob("*"))
+    return [x for x in files if not (x.is_file() and x.read_bytes().endswith(description + b"]"))]
 
 
 def test_a_second_load_compiles_nothing(backend, compilations):

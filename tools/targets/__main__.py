@@ -28,6 +28,7 @@ COLUMNS = {
     "registers": "registers",
     "spills": "spills",
     "starved": "starved",
+    "over_xnnpack": "instructions / XNNPACK's",
     "cycles": "cycles / XNNPACK's",
 }
 
@@ -79,6 +80,7 @@ def _on_core(name: str, models: Sequence[Path], fp16: bool) -> Iterator[Row]:
     for model in models:
         row = _row(name, model)
         row |= arm_cores.figures_of(core, model, fp16 and row["type"] == "float")
+        row["over_xnnpack"] = row["ours"]["instructions"] / row["xnnpack"]["instructions"]
         row["cycles"] = row["ours"]["cycles"] / row["xnnpack"]["cycles"]
         if "float16" in row:
             how = "arithmetic" if "asimdhp" in core.features else "storage"

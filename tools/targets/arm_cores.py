@@ -49,6 +49,8 @@ class Core:
 
 
 CORES = {
+    "a53": Core("cortex-a53", "cortex-a53", 0xD03, BASE),
+    "a55": Core("cortex-a76", "cortex-a55", 0xD05, V82),  # qemu has no A55, but this is as able
     "a72": Core("cortex-a72", "cortex-a72", 0xD08, BASE),
     # LLVM prices an A76 as an A57. The N1 is the same core, and has a model of its own.
     "a76": Core("cortex-a76", "neoverse-n1", 0xD0B, V82),

@@ -22,7 +22,9 @@ STUBS = {
 }
 STUB_BYTES, GOT_ENTRY = 16, 8
 
-Bits = Callable[[Array, Array], Array]  # what goes into a word, given the target and its own address
+Bits = Callable[
+    [Array, Array], Array
+]  # what goes into a word, given the target and its own address
 
 
 def _distance(target: Array, place: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Finds what this machine's processor is, and loads code for it. LLVM is imported only if need be."""
+"""Finds what this machine's processor is, and loads code for it, with no LLVM if it can."""
 
 import ctypes
 import importlib.util

@@ -105,6 +105,18 @@ class TiledGemm(GemmAlgorithm):
             else:
                 self._compute(k, item, rows)
 
+    def in_one_thread(self, k: TensorKernel) -> None:
+        """Computes the whole product as a part of another kernel. Its rows have one axis."""
+        gemm, tile = self.gemm, self.tile
+        with (
+            k.loop(gemm.groups) as group,
+            k.loop(self.blocks) as block,
+            k.loop(ceil_div(tile.span, tile.rows)) as number,
+        ):
+            start = block_start(number, tile.rows, tile.span)
+            item = WorkItem(group, Index(), number, block, start=start)
+            self._compute(k, item, [_row(gemm, tile, item, row) for row in range(tile.rows)])
+
     @contextmanager
     def taps(
         self, k: TensorKernel, item: WorkItem, rows: Rows

@@ -9,7 +9,7 @@ from delegate.errors import require
 from delegate.graph import Array, Node, Shape
 from delegate.kernels.conv.depthwise import convolve_privately, lower_depthwise
 from delegate.kernels.conv.implicit_gemm import lower_implicit_gemm
-from delegate.kernels.conv.winograd import Winograd, best_transform
+from delegate.kernels.conv.winograd import best_transform, lower_winograd
 from delegate.kernels.gemm.problem import Prologue
 from delegate.kernels.window import WindowAxis, shifted_images
 from delegate.lowering.context import Lowering
@@ -83,7 +83,7 @@ class Convolution(Weighted):
         operands, axes = self.operands(node), self.axes(node)
         epilogue_bindings = sum(REGISTRY[each.op].scratch_bindings for each in node.epilogue)
         if transform := best_transform(lowering, operands, axes, epilogue_bindings):
-            Winograd(lowering, operands, axes, transform).lower()
+            lower_winograd(lowering, operands, axes, transform)
             return
         shape, prologue = operands.weights.shape, None
         if node.prologue:
