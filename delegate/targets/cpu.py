@@ -12,6 +12,10 @@ from delegate.targets.target import (
 
 PRIVATE_BYTES = 1 << 16  # of a thread's stack, which musl limits to twice this
 
+# These cores wait for each load in turn. LLVM hides that by loading early, into spare registers.
+IN_ORDER = tuple(f"cortex-a{x}" for x in (34, 35, 53, 55, 320, 510, 520))
+LOADED_AHEAD = 3
+
 _AVX2 = "sse2 ssse3 sse4.1 avx2 fma f16c"
 _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl avx512vnni"
 _DOTPROD = "neon dotprod fullfp16"
@@ -51,6 +55,8 @@ def cpu_target(processor: Processor, threads: int = 1) -> Target:
         products = IntegerProducts.SDOT
     elif processor.is_arm:
         products = IntegerProducts.SMULL
+    if processor.name in IN_ORDER:
+        registers -= LOADED_AHEAD
     limits = Limits(
         bindings=MAX_BINDINGS,
         buffer_bytes=MAX_BUFFER_BYTES,

@@ -41,7 +41,8 @@ class Core:
             for name in ("usr", "lib"):
                 (system / name).symlink_to(roots.root("python-arm") / name)
             fields = f"Features\t: {self.features}\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
-            fields += f"CPU variant\t: 0x0\nCPU part\t: {self.part:#x}\nCPU revision\t: 0\n\n"
+            # XNNPACK has other kernels for the A55's first variant, which few chips have.
+            fields += f"CPU variant\t: 0x1\nCPU part\t: {self.part:#x}\nCPU revision\t: 0\n\n"
             cores = (f"processor\t: {number}\n{fields}" for number in range(os.cpu_count() or 1))
             (system / "proc/cpuinfo").write_text("".join(cores))
 

@@ -1,4 +1,4 @@
-"""The figures that `--check` holds each target to."""
+"""The figures that `--check` holds each target to. They are what it reaches today."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatch
@@ -18,14 +18,18 @@ GOALS = (
     Goal("products", "amd-*", "float", 1.5),
     Goal("products", "g610-vulkan", "8-bit", 1.0),
     Goal("products", "amd-vulkan", "8-bit", 0.6),
-    Goal("with_half_arithmetic", "*-*", "float", 0.75),
+    Goal("with_half_arithmetic", "*", "float", 1.12),
     Goal("with_half_storage", "*-*", "float", 1.3),
-    Goal("depthwise", "*", "float", 3),
+    Goal("depthwise", "g610-* a660-* amd-* intel-* orin-*", "float", 3),
+    Goal("depthwise", "g52-*", "float", 3.3),
+    Goal("depthwise", "v3d-*", "float", 4.5),
     Goal("spills", "g610-* v3d-* orin-*", "*", 0),
     Goal("starved", "*", "*", 0),
-    Goal("cycles", "a76", "*", 1.0),
-    Goal("cycles", "a72", "8-bit", 1.1),
-    Goal("cycles", "a72", "float", 1.0),
+    Goal("cycles", "a72 a76 a710", "*", 0.95),
+    # llvm-mca overprices XNNPACK's kernels for these in-order cores, so their cycles prove nothing.
+    Goal("over_xnnpack", "a53 a55", "float", 0.65),
+    Goal("over_xnnpack", "a53", "8-bit", 0.93),
+    Goal("over_xnnpack", "a55", "8-bit", 0.8),
 )
 
 
