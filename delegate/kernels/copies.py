@@ -73,9 +73,11 @@ def copy_in_tiles(
     height, width, row_stride = shape[-1], shape[axis], strides[-1]
     column_stride = strides_of(shape)[axis]
     itemsize = STORAGE[source.dtype].itemsize
-    # Where each store would straddle two cache lines, half a tile keeps fewer of them waiting.
+    # Half a tile keeps fewer stores waiting. That pays where each would straddle two cache lines,
+    # and where they lie whole pages apart, and so compete for the same few places in a cache.
     is_large = min(typical(height), typical(width)) > WIDEST_TILE
-    ragged = itemsize == 4 and gcd(column_stride) % WIDEST_TILE and is_large
+    awkward = gcd(column_stride) % WIDEST_TILE or gcd(column_stride) * itemsize % PAGE == 0
+    ragged = itemsize == 4 and awkward and is_large
     side = min(narrowing.lanes, WIDEST_TILE // 2 if ragged else WIDEST_TILE)
     if not is_fixed(height, width):  # a free axis that is shorter than a tile is copied slowly
         side = min(side, WIDEST_TILE // 2)
