@@ -106,7 +106,7 @@ class _Object:
         for number, place in self._places.items():
             section = self._sections[number]
             image[place : place + section.size] = self._bytes(section)
-        targets, exported = np.zeros(len(self._symbols), np.int64), {}
+        targets, exported = np.zeros(len(self._symbols), np.int64), dict[str, int]()
         for number, (name, info, home, value) in enumerate(self._symbols):
             text, stub = self._names[name : self._names.index(0, name)].decode(), self._stub(number)
             if home in self._places:

@@ -4,7 +4,7 @@ import ctypes
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import astuple
 from functools import cache
 from itertools import takewhile
@@ -40,7 +40,7 @@ CORE_LINES = ("vendor_id", "cpu family", "model", "stepping", "flags", "Features
 _description: list[str] = []  # the processor's fields, and then the compiler
 
 
-class MachineCode(Protocol):
+class MachineCode(Hashable, Protocol):
     """Loaded code, which stays in memory until it is closed."""
 
     def address_of(self, function: str) -> int: ...
