@@ -9,6 +9,7 @@ import pytest
 from delegate import GpuBackend
 from delegate.backends.cpu import device, pool
 from delegate.backends.cpu.host import processor_from
+from delegate.codegen.native import runtime_library, sharing
 from delegate.codegen.native.toolchain import machine_for
 from delegate.codegen.render.llvm import render_module
 from delegate.compiler.compile import lower
@@ -19,7 +20,7 @@ from delegate.targets.cpu import cpu_target
 from delegate.targets.target import Processor
 from tests.ops.cases import build, case, w, x
 from tests.runtime.test_autotuning import LAYERS
-from tests.support import assert_same, check, create, infer, load, noise_for, run_python
+from tests.support import assert_same, check, convolve, create, infer, load, noise_for, run_python
 
 CPU = GpuBackend.CPU
 
@@ -136,3 +137,22 @@ def test_kernels_in_several_objects_share_their_helpers(monkeypatch):
     for size in range(21, 24):
         model.output(model.op("COS", model.op("MUL", model.input((size,)), 1e6)))
     assert check(model, "cpu").partitions[0].launches == 3
+
+
+def test_a_brief_job_has_one_answer_alone_and_shared():
+    """It is run both ways in its first calls, to see which is faster."""
+    model = ModelBuilder()
+    model.output(convolve(model, model.input((1, 24, 24, 8))))
+    subject, stock = load(model, create(CPU, num_threads=2)), load(model)
+    for call in range(3 * sharing.TRIAL):
+        assert_same(*(infer(each, noise_for(stock, call)) for each in (subject, stock)))
+
+
+def test_threads_share_the_copy_of_a_large_cache():
+    model, size = ModelBuilder(), runtime_library.SHARED_COPY_BYTES // 4 + 1001
+    cache, row = model.input((size,)), model.input((8,))
+    model.output(model.op("DYNAMIC_UPDATE_SLICE", cache, row, [size // 2]))
+    model.output(model.op("TANH", model.input((size,))))  # a step that gives the call its threads
+    subject, stock = load(model, create(CPU, num_threads=2)), load(model)
+    for call in range(3):
+        assert_same(*(infer(each, noise_for(stock, call)) for each in (subject, stock)))

@@ -29,7 +29,10 @@ class Step(ctypes.Structure):
 class Job(ctypes.Structure):
     """Neighbouring steps, which run so many times over. It is shared if any of them is."""
 
-    _fields_ = words("steps", "step_count", "turns", "shared")
+    _fields_ = words(
+        *("steps", "step_count", "turns", "shared"),
+        *("runs", "is_alone", "alone_ticks", "shared_ticks"),  # for sharing.py, and zero at first
+    )
 
 
 class Pool(ctypes.Structure):

@@ -181,6 +181,18 @@ class Function:
         cell.store(initial)
         return cell
 
+    def array(self, *words: Operand) -> Word:
+        """The address of those words, on the stack."""
+        pointer = Word(self, self._name())
+        self._lines.insert(0, f"{pointer} = alloca [{len(words)} x i64], align 8")
+        address = self.compute(f"ptrtoint ptr {pointer} to i64")
+        for number, word in enumerate(words):
+            (address + 8 * number).cell.store(word)
+        return address
+
+    def address_of(self, function: Definition) -> Word:
+        return self.compute(f"ptrtoint ptr @{function.__name__} to i64")
+
     def call(self, callee: Word | Definition, *arguments: Operand) -> Word:
         """Calls a C function of integers and pointers, all of which travel in registers.
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import sizeof
 
-from delegate.codegen.native import fast_path
+from delegate.codegen.native import fast_path, sharing
 from delegate.codegen.native.abi import (
     NO_MEMORY,
     WORD_BYTES,
@@ -24,8 +24,9 @@ from delegate.codegen.native.abi import (
 from delegate.codegen.native.builder import Cell, Definition, Function, Order, Record, Word
 from delegate.codegen.native.resizing import calls as resizing_calls
 from delegate.codegen.native.resizing import fast_path as resizing_fast_path
-from delegate.codegen.native.scheduler import Scheduler
+from delegate.codegen.native.scheduler import CLAIMS, Scheduler
 
+SHARED_COPY_BYTES, PART_BYTES = 1 << 19, 1 << 16
 EXPONENTS, CARRIES, SIGNS = 0x7F8000007F800000, 0x0080000000800000, -0x7FFFFFFF80000000
 
 
@@ -49,16 +50,16 @@ def core_source(architecture: str) -> str:
         with f.when(stopped.equals(0)):
             result.store(_bind(f, call))
             with f.when(result.load().equals(0)):
-                _copy(f, call.inputs, call.input_count, inwards=True)
+                _copy(f, scheduler, pool, call.inputs, call.input_count, inwards=True)
                 result.store(_run_blocks(f, scheduler, call, pool) | _is_not_finite(f, call))
+            with f.when(result.load().equals(0)):
+                _copy(f, scheduler, pool, call.outputs, call.output_count, inwards=False)
             with f.when(pool):
                 Record(Pool, pool).taken.store(0, Order.RELEASE)
-            with f.when(result.load().equals(0)):
-                _copy(f, call.outputs, call.output_count, inwards=False)
             _free_spares(f, call)
         return result.load()
 
-    functions: list[Definition] = [run_call, scheduler.help, scheduler.take_part]
+    functions: list[Definition] = [run_call, copy_part, scheduler.help, scheduler.take_part]
     return "\n".join(map(Function.define, functions))
 
 
@@ -86,7 +87,7 @@ def _run_blocks(f: Function, scheduler: Scheduler, call: Record, pool: Word) -> 
         with f.records(Job, block.jobs, block.job_count) as job:
             together = job.shared.load() & pool.differs_from(0)
             with f.when(together):
-                scheduler.run_together(f, Record(Pool, pool), job, mode)
+                sharing.run_job(f, scheduler, Record(Pool, pool), job, mode)
             with f.when(together.equals(0)):
                 scheduler.run_alone(f, job)
         with f.records(ErrorFlag, call.error_flags, call.error_flag_count) as flag:
@@ -151,11 +152,28 @@ def _free_spares(f: Function, call: Record) -> None:
         io.spare.store(0)
 
 
-def _copy(f: Function, bindings: Cell, count: Cell, inwards: bool) -> None:
+def _copy(
+    f: Function, scheduler: Scheduler, pool: Word, bindings: Cell, count: Cell, inwards: bool
+) -> None:
+    """Copies the inputs or the outputs that kernels do not use where they lie."""
     with f.records(IoBinding, bindings, count) as io:
-        external, ours = io.external.load(), _own_address(io)
+        external, ours, nbytes = io.external.load(), _own_address(io), io.nbytes.load()
+        target, source = (ours, external) if inwards else (external, ours)
         with f.when(external.differs_from(0) & external.differs_from(ours)):
-            f.copy(*((ours, external) if inwards else (external, ours)), io.nbytes.load())
+            together = pool.differs_from(0) & (nbytes >= SHARED_COPY_BYTES)
+            with f.when(together):
+                table, parts = f.array(target, source, nbytes), (nbytes - 1) // PART_BYTES + 1
+                step = f.array(f.address_of(copy_part), table, parts, CLAIMS, 0)
+                job = Record(Job, f.array(step, 1, 1, 1))
+                scheduler.run_together(f, Record(Pool, pool), job, scheduler.cpu.float_mode(f))
+            with f.when(together.equals(0)):
+                f.copy(target, source, nbytes)
+
+
+def copy_part(f: Function, table: Word, part: Word) -> None:
+    target, source, nbytes = ((table + x * WORD_BYTES).cell.load() for x in range(3))
+    start = part * PART_BYTES
+    f.copy(target + start, source + start, (nbytes - start).signed_minimum(PART_BYTES))
 
 
 def _is_not_finite(f: Function, call: Record) -> Word:

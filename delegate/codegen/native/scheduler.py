@@ -27,7 +27,11 @@ class Architecture:
         """Waits a moment, inside a spin."""
 
     def ticks(self, f: Function) -> Word:
-        """A clock that runs at some steady rate."""
+        """A clock that runs at a steady rate, or else stands still."""
+        return f.variable(0).load()
+
+    def ticks_a_millisecond(self, f: Function) -> Word:
+        """The clock's rate, within a factor of two."""
         return f.variable(0).load()
 
     def float_mode(self, f: Function) -> Word:
@@ -46,6 +50,9 @@ class _X86(Architecture):
     def ticks(self, f: Function) -> Word:
         return f.compute("call i64 @llvm.readcyclecounter()")
 
+    def ticks_a_millisecond(self, f: Function) -> Word:
+        return f.variable(2_500_000).load()
+
     def float_mode(self, f: Function) -> Word:
         mode = f.variable(0)
         f.emit(f"call void @llvm.x86.sse.stmxcsr(ptr {mode.pointer})")
@@ -63,6 +70,10 @@ class _Arm(Architecture):
 
     def ticks(self, f: Function) -> Word:
         return f.compute("call i64 @llvm.readsteadycounter()")
+
+    def ticks_a_millisecond(self, f: Function) -> Word:
+        name = 'metadata !{!"cntfrq_el0"}'
+        return f.compute(f"call i64 @llvm.read_volatile_register.i64({name})") // 1000
 
     def float_mode(self, f: Function) -> Word:
         return f.compute("call i64 @llvm.aarch64.get.fpcr()")
@@ -89,7 +100,7 @@ class Scheduler:
     """The generator of the scheduler. Its methods run once, to write the code."""
 
     def __init__(self, architecture: str) -> None:
-        self._cpu = architecture_named(architecture)
+        self.cpu = architecture_named(architecture)
 
     def run_alone(self, f: Function, job: Record) -> None:
         with _each_step(f, job) as (step, turn):
@@ -113,7 +124,7 @@ class Scheduler:
             leave_if(pool.is_closing.load(SEQ_CST))
             pool.inside.add(1, SEQ_CST)
             with f.when(job := pool.job.load(SEQ_CST)):
-                self._cpu.set_float_mode(f, pool.float_mode.load())
+                self.cpu.set_float_mode(f, pool.float_mode.load())
                 f.call(self.take_part, pool.address, own.number.load(), job)
             pool.inside.add(-1, SEQ_CST)
 
@@ -136,33 +147,33 @@ class Scheduler:
         spins = f.variable(0)
         with f.loop() as leave_if:
             leave_if(until())
-            self._cpu.pause(f)
+            self.cpu.pause(f)
             spins.store(spun := spins.load() + 1)
             with f.when(spun >= SPINS_BEFORE_YIELD):  # the awaited thread may need this core
                 f.call(pool.give_way.load())
 
     def _next_job(self, f: Function, pool: Record, own: Record, last: Word, patience: Cell) -> Word:
         """Spins `patience` times, then sleeps, until there is another serial number."""
-        spins, start = f.variable(0), self._cpu.ticks(f)
+        spins, start = f.variable(0), self.cpu.ticks(f)
         with f.loop() as leave_if:
             serial = pool.serial.load(SEQ_CST)
             leave_if(serial.differs_from(last))
-            self._cpu.pause(f)
+            self.cpu.pause(f)
             spins.store(spun := spins.load() + 1)
             with f.when(spun >= patience.load()):
-                spinning = self._cpu.ticks(f) - start
+                spinning = self.cpu.ticks(f) - start
                 _sleep(f, pool, own, last)
-                was_brief = spinning * MANY_SPINS >= (self._cpu.ticks(f) - start) * spun
+                was_brief = spinning * MANY_SPINS >= (self.cpu.ticks(f) - start) * spun
                 patience.store(was_brief.choose(MANY_SPINS, FEW_SPINS))
         return serial
 
     @contextmanager
     def flushing_denormals(self, f: Function) -> Iterator[Word]:
         """Flushes denormals to zero inside the block, as one can cost a hundred times as much."""
-        before = self._cpu.float_mode(f)
-        self._cpu.set_float_mode(f, flushing := before | self._cpu.flush_bits)
+        before = self.cpu.float_mode(f)
+        self.cpu.set_float_mode(f, flushing := before | self.cpu.flush_bits)
         yield flushing
-        self._cpu.set_float_mode(f, before)
+        self.cpu.set_float_mode(f, before)
 
 
 @contextmanager

@@ -107,7 +107,8 @@ static void link_blocks(Linked* self, const Sizing* sizing) {
       int64_t end = block->end;
       const Repeat* repeat = repeat_at(executable, step, &end);
       int64_t turns = repeat ? size_at(sizing, repeat->turns) : 1;
-      *job = (Job){self->steps + step, end - step, turns > 0 ? turns : 0, false};
+      *job = (Job){
+          .steps = self->steps + step, .step_count = end - step, .turns = turns > 0 ? turns : 0};
       for (; step < end; step++) job->shared |= turns > 0 && self->steps[step].shared;
       self->shares_work |= job->shared;
     }

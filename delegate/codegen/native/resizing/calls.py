@@ -105,6 +105,8 @@ def apply_update(f: Function, registers: Word, address: Word) -> None:
         with f.records(Step, job.steps, job.step_count) as step, f.when(step.shared.load()):
             shared.store(1)
         job.shared.store(shared.load() & job.turns.load().differs_from(0))
+        job.runs.store(0)  # its times were for other sizes
+        job.is_alone.store(0)
 
 
 def guards_fail(f: Function, registers: Word, address: Word) -> None:
