@@ -74,10 +74,10 @@ def copy_in_tiles(
     column_stride = strides_of(shape)[axis]
     itemsize = STORAGE[source.dtype].itemsize
     # Half a tile keeps fewer stores waiting. That pays where each would straddle two cache lines,
-    # and where they lie whole pages apart, and so compete for the same few places in a cache.
+    # and where a few columns lie whole pages apart, and so compete for the same places in a cache.
     is_large = min(typical(height), typical(width)) > WIDEST_TILE
-    awkward = gcd(column_stride) % WIDEST_TILE or gcd(column_stride) * itemsize % PAGE == 0
-    ragged = itemsize == 4 and awkward and is_large
+    compete = gcd(column_stride) * itemsize % PAGE == 0 and typical(width) <= BAND
+    ragged = itemsize == 4 and (gcd(column_stride) % WIDEST_TILE or compete) and is_large
     side = min(narrowing.lanes, WIDEST_TILE // 2 if ragged else WIDEST_TILE)
     if not is_fixed(height, width):  # a free axis that is shorter than a tile is copied slowly
         side = min(side, WIDEST_TILE // 2)

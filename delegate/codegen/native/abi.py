@@ -31,7 +31,8 @@ class Job(ctypes.Structure):
 
     _fields_ = words(
         *("steps", "step_count", "turns", "shared"),
-        *("runs", "is_alone", "alone_ticks", "shared_ticks"),  # for sharing.py, and zero at first
+        # These are for sharing.py, and start as zero.
+        *("runs", "period", "is_alone", "alone_ticks", "shared_ticks"),
     )
 
 

@@ -8,15 +8,19 @@ now and then a job runs a few times in its usual way, and a few times in the oth
 from delegate.codegen.native.builder import Function, Record, Word
 from delegate.codegen.native.scheduler import Scheduler
 
-PERIOD = 1024  # runs, from one trial to the next
+# In runs, from one trial to the next. The period doubles while trials agree, and starts again when
+# one does not, as another thread may have had the helper's core just then.
+SHORTEST_PERIOD, LONGEST_PERIOD = 32, 1024
 TRIAL, SETTLING = 12, 4  # runs of each way, and the first ones, which move data and wake helpers
 BRIEF_JOBS_A_MILLISECOND = 4  # a longer job is always shared, as a trial would hold a call up
-MARGIN = 16  # a helper has to save one part in so many, as it takes power
+# Sharing has to lose one part in so many. A tie may only mean that no helper woke in time.
+MARGIN = 8
 
 
 def run_job(f: Function, scheduler: Scheduler, pool: Record, job: Record, mode: Word) -> None:
     """Runs a job that may be shared."""
-    run = job.runs.load() % PERIOD
+    job.period.store(period := job.period.load().at_least(SHORTEST_PERIOD))
+    run = (job.runs.load() >= period).choose(0, job.runs.load())
     job.runs.store(run + 1)
     is_second = (run // TRIAL).equals(1)
     timed = run.is_less_than(2 * TRIAL) & (run % TRIAL >= SETTLING)
@@ -44,4 +48,7 @@ def _decide(f: Function, scheduler: Scheduler, job: Record, run: Word) -> None:
         with f.when(shared * BRIEF_JOBS_A_MILLISECOND >= most):
             job.runs.store(2 * TRIAL)
     with f.when(run.equals(2 * TRIAL - 1)):
-        job.is_alone.store(shared + shared // MARGIN >= alone)
+        is_alone = shared >= alone + alone // MARGIN
+        longer = (job.period.load() * 2).signed_minimum(LONGEST_PERIOD)
+        job.period.store(is_alone.equals(job.is_alone.load()).choose(longer, SHORTEST_PERIOD))
+        job.is_alone.store(is_alone)

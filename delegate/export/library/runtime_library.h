@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
   LinkedStep* steps;
   int64_t step_count, turns, shared;
-  int64_t runs, is_alone, alone_ticks, shared_ticks;
+  int64_t runs, period, is_alone, alone_ticks, shared_ticks;
 } Job;
 
 typedef struct {
