@@ -16,7 +16,7 @@ from delegate.compiler.compile import lower
 from delegate.measuring.partitions import read_partitions
 from delegate.modelbuilder import ModelBuilder
 from delegate.modelbuilder.mobilenet import build_mobilenet
-from delegate.targets.cpu import cpu_target
+from delegate.targets.cpu import cpu_target, processor_at
 from delegate.targets.target import Processor
 from tests.ops.cases import build, case, w, x
 from tests.runtime.test_autotuning import LAYERS
@@ -137,6 +137,13 @@ def test_kernels_in_several_objects_share_their_helpers(monkeypatch):
     for size in range(21, 24):
         model.output(model.op("COS", model.op("MUL", model.input((size,)), 1e6)))
     assert check(model, "cpu").partitions[0].launches == 3
+
+
+@pytest.mark.parametrize(("level", "clock"), [("sse2", "rdtsc"), ("neon", "CNTVCT_EL0")])
+def test_the_scheduler_reads_a_real_clock(level, clock):
+    processor = processor_at(level)
+    module = llvm.parse_assembly(runtime_library.core_source(processor.architecture))
+    assert clock in machine_for(processor).emit_assembly(module)
 
 
 def test_a_brief_job_has_one_answer_alone_and_shared():

@@ -69,11 +69,13 @@ class _Arm(Architecture):
         f.emit("call void @llvm.aarch64.isb(i32 15)")
 
     def ticks(self, f: Function) -> Word:
-        return f.compute("call i64 @llvm.readsteadycounter()")
+        return self._register(f, "cntvct_el0")  # LLVM's own steady counter is always zero here
 
     def ticks_a_millisecond(self, f: Function) -> Word:
-        name = 'metadata !{!"cntfrq_el0"}'
-        return f.compute(f"call i64 @llvm.read_volatile_register.i64({name})") // 1000
+        return self._register(f, "cntfrq_el0") // 1000
+
+    def _register(self, f: Function, name: str) -> Word:
+        return f.compute(f'call i64 @llvm.read_volatile_register.i64(metadata !{{!"{name}"}})')
 
     def float_mode(self, f: Function) -> Word:
         return f.compute("call i64 @llvm.aarch64.get.fpcr()")

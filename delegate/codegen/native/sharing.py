@@ -48,7 +48,7 @@ def _decide(f: Function, scheduler: Scheduler, job: Record, run: Word) -> None:
         with f.when(shared * BRIEF_JOBS_A_MILLISECOND >= most):
             job.runs.store(2 * TRIAL)
     with f.when(run.equals(2 * TRIAL - 1)):
-        is_alone = shared >= alone + alone // MARGIN
+        is_alone = (alone + alone // MARGIN).is_less_than(shared)
         longer = (job.period.load() * 2).signed_minimum(LONGEST_PERIOD)
         job.period.store(is_alone.equals(job.is_alone.load()).choose(longer, SHORTEST_PERIOD))
         job.is_alone.store(is_alone)
