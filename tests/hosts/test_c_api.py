@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pymicro_wakeword import MicroWakeWordFeatures
 
 import delegate
 from tests.export.c_api import CApi, Raw, dims_of
@@ -17,9 +18,10 @@ from tests.hosts.support import STEPS, break_step, time_as, under_exec
 from tests.hosts.test_compiled_model import SHAPE, resizable
 from tests.installing.test_falling_back import warnings_in
 from tests.ops.resizing import ask
-from tests.support import assert_same, create, load, noise
+from tests.support import assert_same, create, infer, load, noise
 
-(LIBRARY,) = Path(find_spec("pymicro_wakeword").origin).parent.glob("lib/**/libtensorflowlite_c.*")
+PACKAGE = Path(find_spec("pymicro_wakeword").origin).parent
+(LIBRARY,) = PACKAGE.glob("lib/**/libtensorflowlite_c.*")
 CONTENT = resizable().build()
 VALUE = noise(*SHAPE)
 WANT = ask(load(CONTENT), [VALUE])
@@ -140,11 +142,22 @@ def spoken(text):
     return np.pad(np.interp(places, np.arange(len(samples)), samples), 16000).astype(np.int16)
 
 
+def scores_through_an_interpreter(samples):
+    """The package's mean of five scores, at each call. Stock kernel sets differ by five steps."""
+    subject = load((PACKAGE / "models/okay_nabu.tflite").read_bytes(), create("cpu"))
+    scale, zero = subject.get_input_details()[0]["quantization"]
+    frames = np.concatenate([*MicroWakeWordFeatures().process_streaming(samples.tobytes())], 1)
+    steps = np.round(frames / scale + zero).astype(np.int8)
+    calls = (infer(subject, [steps[:, at - 3 : at]]) for at in range(3, steps.shape[1] + 1, 3))
+    return np.convolve([each.item() / 256 for (each,) in calls], [0.2] * 5, "valid")
+
+
 @pytest.mark.slow
 def test_an_unchanged_wake_word_program_under_exec(tmp_path):
-    spoken("okay nabu").tofile(path := tmp_path / "speech.raw")
+    (samples := spoken("okay nabu")).tofile(path := tmp_path / "speech.raw")
     want, (ours, line), (fallen_back, warning) = under_exec(tmp_path, "wake_word", path)
     assert_same(fallen_back, want)
-    assert want[0].max() > 0.9 and abs(ours[0] - want[0]).max() <= 2 / 256  # steps of its output
+    assert want[0].max() > 0.9 and ours[0].max() > 0.9
+    np.testing.assert_allclose(ours[0][14::3], scores_through_an_interpreter(samples), atol=1e-6)
     taken, _, total = line.split()[1:4]
     assert taken == total and "ZeroDivisionError" in warning
