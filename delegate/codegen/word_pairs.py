@@ -141,7 +141,7 @@ ON_PAIRS: dict[Operation, Callable[..., Pair | Value]] = {
     Operation.MINIMUM: lambda a, b: chosen(b.is_less(a), b, a),
     Operation.LESS: Pair.is_less,
     Operation.LESS_EQUAL: lambda a, b: ~b.is_less(a),
-    Operation.EQUAL: lambda a, b: equal(a.low, b.low) & equal(a.high, b.high),
+    Operation.EQUAL: lambda a, b: equal((a.low ^ b.low) | (a.high ^ b.high), 0),
     Operation.SELECT: chosen,
     Operation.BIT_AND: lambda a, b: a.each(Value.__and__, b),
     Operation.BIT_OR: lambda a, b: a.each(Value.__or__, b),
