@@ -57,12 +57,13 @@ def description(known: list[str] | None = None) -> list[str]:
 
     `known` is an earlier process's answer under the same `stamp`.
     """
-    if not (_description or known):
+    if known and not _description:
+        _description[:] = known
+    if not _description:
         # The listing of devices, which is the first to ask, already guards its imports.
         from delegate.codegen.native.toolchain import COMPILER, describe_host
 
-        known = [*astuple(processor_from(*describe_host(), _auxiliary_value)), COMPILER]
-    _description[:] = _description or known or []
+        _description[:] = *astuple(processor_from(*describe_host(), _auxiliary_value)), COMPILER
     return _description
 
 

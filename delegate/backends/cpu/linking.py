@@ -85,16 +85,12 @@ class Linked:
             kinds = [*types[:status], IoType.STORED, *types[status:], IoType.STORED]
         # A buffer that holds an input and an output is the output's, as kernels may write to it.
         owners = {place.buffer: at for at, place in enumerate(places)}
-        bindings = [
-            (
-                *(0, *self._locate(place), place.nbytes),
-                *(
-                    place.buffer < self._zero_copy and owners[place.buffer] == at,
-                    kind is IoType.FINITE,
-                ),
+        bindings = []
+        for at, (place, kind) in enumerate(zip(places, kinds, strict=True)):
+            is_zero_copy = place.buffer < self._zero_copy and owners[place.buffer] == at
+            bindings.append(
+                (0, *self._locate(place), place.nbytes, is_zero_copy, kind is IoType.FINITE)
             )
-            for at, (place, kind) in enumerate(zip(places, kinds, strict=True))
-        ]
         call = Struct(native.Call(malloc=MALLOC, free=FREE))
         call.record.pools = self._pools.address if any(self._shared) else 0
         call.set("input", native.IoBinding, bindings[: len(self._inputs)])
