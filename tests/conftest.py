@@ -214,7 +214,14 @@ def limit(backend, monkeypatch):
 def cache_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))  # without one, Mesa prints errors
+    monkeypatch.setattr("delegate.runtime.reuse._known", {})
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def no_reuse(monkeypatch):
+    """Sends every load to the disk cache, however often a test opens one model."""
+    monkeypatch.setattr("delegate.runtime.reuse.MOST_SUBGRAPHS", 0)
 
 
 @pytest.fixture

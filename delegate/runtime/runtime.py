@@ -24,6 +24,7 @@ from delegate.partition.resources import Resources, uses_in
 from delegate.partition.survey import survey
 from delegate.process import forking, interrupts
 from delegate.report import LeftNode, Partition, Report, SubgraphReport
+from delegate.runtime import reuse
 from delegate.runtime.cache import Cache
 from delegate.runtime.executors import Settings
 from delegate.runtime.selection import Selector
@@ -105,9 +106,7 @@ class Claimer:
             reasons = {node.index: verdict for node in everything if verdict}
             claim = Claim(everything, {}, reasons, set())
         elif refusal is None:
-            claim = claim_nodes(everything, self.options, offer.preview, offer.resources)
-            claim.check_variables()
-            claim.kept = kept_tensors(offer, claim, self.options.keep_tensors)
+            claim = self._choose(offer)
         else:
             claim = Claim(everything, {}, {node.index: refusal for node in everything}, set())
         left = tuple(claim.left_nodes())
@@ -120,6 +119,17 @@ class Claimer:
             self._records[offer.handle] = _Record(len(everything), left, [], bodies, caller)
             live = {at: each for at, each in self._records.items() if not each.is_finished}
             self._records = {at: x for at, x in live.items() if x.caller in (None, *live)}
+        return claim
+
+    def _choose(self, offer: Offer) -> Claim:
+        known = reuse.owner_of(offer.nodes)
+        if known and self.options in known.claims:
+            return known.claims[self.options]
+        claim = claim_nodes(offer.nodes, self.options, offer.preview, offer.resources)
+        claim.check_variables()
+        claim.kept = kept_tensors(offer, claim, self.options.keep_tensors)
+        if known:
+            known.claims = {self.options: claim}
         return claim
 
     def _verdict_on(self, offer: Offer) -> tuple[int | None, str | None]:
@@ -144,6 +154,8 @@ class Runtime(Claimer):
             options = replace(options, cache_allowed=False)
         super().__init__(options)
         self._selector, self._cache = Selector(options), Cache(options)
+        is_watched = options.profiling or options.keep_tensors
+        self.reuses_models = self._cache.is_enabled and not is_watched
         self._sessions: list[Session] = []
         self._histories: dict[tuple[int, int], ShapeHistory] = {}
 
@@ -170,7 +182,9 @@ class Runtime(Claimer):
             profiling=options.profiling,
             debugging=self._debugging,
         )
-        session = Session(graph, self._selector, settings, self._history_of(subgraph, graph))
+        known, history = reuse.owner_of(claim.everything), self._history_of(subgraph, graph)
+        spares = known and reuse.Spares(known, (subset, options, threads, self._cache.folder))
+        session = Session(graph, self._selector, settings, history, spares)
         with self._lock:
             self._records[subgraph].sessions.append((subset, session))
             self._sessions.append(session)

@@ -20,6 +20,7 @@ from delegate.runtime.executors.base import Outputs
 from delegate.runtime.executors.interpreting import InterpretingExecutor
 from delegate.runtime.executors.references import ReferenceExecutor
 from delegate.runtime.placement import Placement
+from delegate.runtime.reuse import Spares
 from delegate.runtime.selection import Selector
 from delegate.runtime.variants import FIRST_FEW, MAX_PLANS, ShapeHistory, Variant
 
@@ -73,6 +74,7 @@ class Session:
         selector: Selector,
         settings: Settings,
         history: ShapeHistory | None = None,
+        spares: Spares | None = None,
     ) -> None:
         self.fast_path: FastPath | None = None
         self._observer: Observer | None = None
@@ -86,6 +88,7 @@ class Session:
         self._placed: Variant | None = None  # the one that the device was chosen for
         self._shaping_inputs = shaping_inputs(graph)
         self._history = history or ShapeHistory()
+        self._spares = None if self.float16 else spares  # float16 learns from each session's inputs
         self._variants: list[Variant] = []  # the latest first
         self._unfit: list[Free] = []  # the free axes for which no plan could be made
         self._current: Variant | None = None
@@ -160,10 +163,11 @@ class Session:
         with self._lock:
             self._close_fast_path()
             self.closed, self._current, self._placed, self.fast_path = True, None, None, None
-            self._release_executors()
+            while self._variants:
+                self._retire(self._variants.pop())
             self.graph = Graph((), (), ())  # its constants are views of the interpreter's memory
+            self._spares = None
             self.placement.forget_graph()
-            self._variants = []
 
     def _variant_for(
         self, shapes: Sequence[Shape], fixed: dict[int, Array]
@@ -174,7 +178,8 @@ class Session:
                 continue
             if (output_shapes := variant.output_shapes(shapes, fixed)) is not None:
                 return variant, output_shapes
-        variant = Variant(self.graph, shapes, fixed)
+        spare = self._spares and self._is_on_the_cpu and self._spares.take(shapes, fixed)
+        variant = spare or Variant(self.graph, shapes, fixed)
         return variant, [each.shape for each in variant.outputs]
 
     def _take(self, variant: Variant, output_shapes: list[Shape]) -> None:
@@ -192,7 +197,19 @@ class Session:
         self._variants = [variant, *filter(is_kept, others)][:MAX_PLANS]
         for each in others:
             if each not in self._variants:
-                each.release()
+                self._retire(each)
+
+    @property
+    def _is_on_the_cpu(self) -> bool:
+        return self.placement.candidate.is_cpu and self.placement.candidate.runs_kernels
+
+    def _retire(self, variant: Variant) -> None:
+        """Leaves a variant to a later session, or releases it. A GPU's memory is never kept."""
+        is_plain = variant.executor and not variant.graph.origin
+        if self._spares and self._is_on_the_cpu and is_plain:
+            self._spares.give(variant)
+        else:
+            variant.release()
 
     def _generalised(self, variant: Variant) -> Variant:
         """Gives a new shape a plan with free axes, once the first few have had their own."""

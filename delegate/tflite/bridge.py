@@ -19,6 +19,7 @@ from delegate.partition.claim import Claim, Offer, Preview, Subset
 from delegate.partition.resources import Resources, uses_in
 from delegate.process.interrupts import CallAttempt
 from delegate.process.memory import immortal
+from delegate.runtime.reuse import Known
 from delegate.runtime.runtime import Runtime
 from delegate.runtime.session import PartitionRunner
 from delegate.runtime.variables import Variables
@@ -28,6 +29,7 @@ from delegate.tflite.delegate_node import DelegateNode
 from delegate.tflite.fast_path import NativeFastPath
 from delegate.tflite.inner_tensors import KeptTensors, preserves_all_tensors
 from delegate.tflite.reader import DELEGATE_NAME, Reader
+from delegate.tflite.recognising import recognised
 from delegate.tflite.resources import free_buffer_handle, variables_of
 from delegate.tflite.siblings import Siblings
 from delegate.tflite.subgraph import Subgraph, read_subset
@@ -51,7 +53,7 @@ _handles = itertools.count(1)
 _owners: weakref.WeakValueDictionary[int, Owner] = weakref.WeakValueDictionary()
 # By their fast paths' addresses. A daemon thread may be running one's code while Python exits.
 _nodes: dict[int, DelegateNode] = immortal({})
-_claims_being_applied: dict[int, tuple[Owner, Claim, Variables]] = {}  # by context
+_claims_being_applied: dict[int, tuple[Owner, Claim, Variables, Known]] = {}  # by context
 
 
 def start_delegate(options: Options) -> tuple[Runtime, int]:
@@ -82,7 +84,9 @@ def _apply(context: int, delegate: int, call: CallAttempt) -> int:
     subgraph.check_layout()
     preserves_all = preserves_all_tensors(context, delegate)
     reader = Reader(siblings := Siblings(subgraph), preserves_all)
-    nodes, variables = reader.nodes(subgraph), Variables(Resources())
+    reuses = isinstance(owner, Runtime) and owner.reuses_models and not preserves_all
+    nodes, known = recognised(subgraph, reader) if reuses else (reader.nodes(subgraph), Known())
+    variables = Variables(Resources())
     if uses_in(nodes):
         variables = variables_of(siblings, reader, delegate, owner.survey)
 
@@ -93,7 +97,7 @@ def _apply(context: int, delegate: int, call: CallAttempt) -> int:
     offer = Offer(context, nodes, subgraph.preview, earlier, resources, names, preserves_all)
     claim = owner.claim(offer)
     if claim.nodes:
-        _claims_being_applied[context] = owner, claim, variables
+        _claims_being_applied[context] = owner, claim, variables, known
         try:
             subgraph.replace(list(claim.nodes), claim.waits, _REGISTRATION, delegate)
         finally:
@@ -103,14 +107,14 @@ def _apply(context: int, delegate: int, call: CallAttempt) -> int:
 
 @callback(c_void_p, INIT_FAILED)
 def _init(context: int, params: int, _call: CallAttempt) -> int:
-    (owner, claim, variables), subgraph = _claims_being_applied[context], Subgraph(context)
+    (owner, claim, variables, known), subgraph = _claims_being_applied[context], Subgraph(context)
     subset = read_subset(capi.DelegateParams.from_address(params))
     fast_path = NativeFastPath(_REGISTRATION, subgraph.registration_offset(subset.nodes[0]))
     graph, accesses = claim.graph(subset)
     session = owner.open_session(context, claim, subset, graph, subgraph.threads)
     kept = KeptTensors(subgraph, [x.index for x in graph.outputs if x.index in claim.kept])
     _nodes[fast_path.address] = DelegateNode(
-        subgraph, session, fast_path, variables, accesses, kept
+        subgraph, session, fast_path, variables, accesses, kept, known
     )
     return fast_path.address
 
@@ -121,8 +125,7 @@ def _free(
 ) -> int:
     # At exit this module's names and the drivers may be gone, and the system frees everything.
     if not exiting() and handle in _nodes:
-        _nodes[handle].session.close()
-        _nodes[handle].kept.release()
+        _nodes[handle].free()
         del _nodes[handle]
     return 0
 

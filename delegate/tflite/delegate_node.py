@@ -13,6 +13,7 @@ from delegate.graph import Array, Shape, Tensor
 from delegate.partition.resources import Accesses
 from delegate.process.interrupts import CallAttempt
 from delegate.process.memory import aligned_array
+from delegate.runtime.reuse import Known
 from delegate.runtime.session import NativeRoute, PartitionRunner
 from delegate.runtime.variables import Variables
 from delegate.tflite import capi
@@ -35,9 +36,10 @@ class DelegateNode:
         variables: Variables,
         accesses: Accesses,
         kept: KeptTensors,
+        known: Known,
     ) -> None:
         self.subgraph, self.session, self.fast_path, self.kept = subgraph, session, fast_path, kept
-        self._variables, self._accesses = variables, accesses
+        self._variables, self._accesses, self._known = variables, accesses, known
         self._inputs, self._outputs = session.graph.inputs, session.graph.outputs
         self._held = {x: variables.value(y) for x, y in (accesses.read | accesses.written).items()}
         self._input_shapes: list[Shape] = []
@@ -71,6 +73,11 @@ class DelegateNode:
         for variable, value in self._updates:
             variable[...] = value
         self._variables.after(self._accesses)
+
+    def free(self) -> None:
+        self.session.close()
+        self.kept.release()
+        self._known.has_ended = True
 
     def _compute(self, may_compile: bool) -> None:
         session = self.session

@@ -33,9 +33,9 @@ class Reader:
         self._graphs: dict[int, Graph] = {}
         self._reading: list[int] = []
 
-    def nodes(self, subgraph: Subgraph) -> list[Node]:
+    def nodes(self, subgraph: Subgraph, tensors: list[Tensor] | None = None) -> list[Node]:
         """A subgraph's nodes in running order, each with the subgraphs that it runs."""
-        return self._nodes(subgraph, subgraph.execution_plan(), _read_tensors(subgraph))
+        return self._nodes(subgraph, subgraph.execution_plan(), tensors or read_tensors(subgraph))
 
     def graph(self, index: int) -> Graph:
         """Reads any of the model's subgraphs. Raises ModelError if it cannot be read."""
@@ -52,7 +52,7 @@ class Reader:
 
     def _read_graph(self, index: int) -> Graph:
         with self._siblings.open(index) as subgraph:
-            tensors, io = _read_tensors(subgraph), self._siblings.io_indices(subgraph)
+            tensors, io = read_tensors(subgraph), self._siblings.io_indices(subgraph)
             nodes = self._nodes(subgraph, _undelegated_plan(subgraph), tensors)
         inputs, outputs = (tuple(tensors[at] for at in each) for each in io)
         return Graph(tuple(nodes), inputs, outputs, subgraph.address)
@@ -74,7 +74,7 @@ class Reader:
         return node
 
 
-def _read_tensors(subgraph: Subgraph) -> list[Tensor]:
+def read_tensors(subgraph: Subgraph) -> list[Tensor]:
     return [read_tensor(subgraph, index) for index in range(subgraph.tensor_count)]
 
 

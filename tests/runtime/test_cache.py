@@ -17,6 +17,8 @@ from delegate.runtime import cache
 from tests.conftest import devices_of
 from tests.support import ROOT, check, convolve, small_model
 
+pytestmark = pytest.mark.usefixtures("no_reuse")
+
 CPU = GpuBackend.CPU
 
 

@@ -25,6 +25,8 @@ from tests.support import (
     run_python,
 )
 
+pytestmark = pytest.mark.usefixtures("no_reuse")
+
 DEPTH, COLUMNS = 300, 400
 
 
