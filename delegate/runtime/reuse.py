@@ -83,7 +83,7 @@ _lock = forking.renewed_lock()
 def offered(outline: bytes) -> Known:
     """Records that a subgraph has been offered, and gives what is known of it."""
     with _lock:
-        known = _known[outline] = _known.pop(outline, None) or Known()
+        known = _known[outline] = _known.pop(outline, Known())
         known.returns, known.has_ended = known.returns + known.has_ended, False
         if len(_known) > MOST_SUBGRAPHS:
             forget(next(iter(_known)))

@@ -183,7 +183,9 @@ class Runtime(Claimer):
             debugging=self._debugging,
         )
         known, history = reuse.owner_of(claim.everything), self._history_of(subgraph, graph)
-        spares = known and reuse.Spares(known, (subset, options, threads, self._cache.folder))
+        spares = (
+            reuse.Spares(known, (subset, options, threads, self._cache.folder)) if known else None
+        )
         session = Session(graph, self._selector, settings, history, spares)
         with self._lock:
             self._records[subgraph].sessions.append((subset, session))
