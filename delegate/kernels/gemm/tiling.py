@@ -27,6 +27,7 @@ MANY_WEIGHTS, MANY_ROWS = 100_000, 5040  # those rows divide into tiles of any h
 THREAD_COST, STORE_COST, PASSING_COST = 16, 8, 4
 MOST_PASSED_SUMS = 2048  # that a group passes through shared memory, in half of the least there is
 CACHED_BYTES = 384 << 10  # of one operand, that a core's cache holds beside a part of the other
+CROSSING_COST = 4  # of a byte that another core has just written, over one of weights
 
 
 @dataclass(frozen=True)
@@ -237,7 +238,11 @@ def over_loops(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
         with k.grid(lines, gemm.groups, tiles, blocks) as (line, group, number, block):
             yield WorkItem(group, line, number, block)
         return
-    turns = ceil_div(count, greater(ceil_div(source // gemm.groups, CACHED_BYTES), 1))
+    bands, workers = greater(ceil_div(source // gemm.groups, CACHED_BYTES), 1), k.schedule.workers
+    activations = typical(source + stored_bytes(operands.output))
+    if typical(weights) * (workers - 1) <= CROSSING_COST * activations and typical(count) > workers:
+        bands = ceil_div(bands, workers) * workers  # each thread then keeps to its own rows
+    turns = ceil_div(count, bands)
     if turns == count:
         with k.grid(gemm.groups, blocks, lines, tiles) as (group, block, line, number):
             yield WorkItem(group, line, number, block, turn=line * tiles + number, turns=turns)
