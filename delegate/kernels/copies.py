@@ -73,12 +73,10 @@ def copy_in_tiles(
     height, width, row_stride = shape[-1], shape[axis], strides[-1]
     column_stride = strides_of(shape)[axis]
     itemsize = STORAGE[source.dtype].itemsize
-    # Half a tile keeps fewer stores waiting. That pays where each would straddle two cache lines,
-    # and where a few columns lie whole pages apart, and so compete for the same places in a cache.
-    is_large = min(typical(height), typical(width)) > WIDEST_TILE
-    compete = gcd(column_stride) * itemsize % PAGE == 0 and typical(width) <= BAND
-    ragged = itemsize == 4 and (gcd(column_stride) % WIDEST_TILE or compete) and is_large
-    side = min(narrowing.lanes, WIDEST_TILE // 2 if ragged else WIDEST_TILE)
+    is_large = itemsize == 4 and min(typical(height), typical(width)) > WIDEST_TILE
+    # Half a tile keeps fewer stores waiting, which pays where a few columns compete.
+    crowded = is_large and _compete(gcd(column_stride) * itemsize) and typical(width) <= BAND // 2
+    side = min(narrowing.lanes, WIDEST_TILE // 2 if crowded else WIDEST_TILE)
     if not is_fixed(height, width):  # a free axis that is shorter than a tile is copied slowly
         side = min(side, WIDEST_TILE // 2)
     rows, columns = (fitting(extent, side) for extent in (height, width))
@@ -94,33 +92,41 @@ def copy_in_tiles(
         # Small elements take several squares, one under another, to fill a vector.
         rows = fitting(height, narrowing.lanes) if side == WIDEST_TILE else side
 
-    def copy_tile(read: Index, written: Index) -> None:
+    # Two cache lines of a column are best stored together, unless the whole column will be.
+    is_whole = typical(height) <= BAND and not _compete(typical(row_stride) * itemsize)
+    stacked = 2 if is_large and side == WIDEST_TILE <= height // 2 and not is_whole else 1
+
+    def transposed(read: Index) -> list[Value]:
         def load(offset: int, lanes: int) -> Value:
             return narrowing.narrow(k.load(source, read + offset, lanes))
 
         if few_columns:
-            vectors = deinterleave(k.limits, [load(i * rows, rows) for i in range(columns)])
-        elif few_rows:
-            vectors = interleave(k.limits, [load(i * row_stride, columns) for i in range(rows)])
-        else:
-            squares = [
-                [load(j * row_stride, side) for j in range(i, rows, side)] for i in range(side)
-            ]
-            vectors = transpose_squares(k.limits, squares)
-        for i, vector in enumerate(vectors):
+            return deinterleave(k.limits, [load(i * rows, rows) for i in range(columns)])
+        if few_rows:
+            return interleave(k.limits, [load(i * row_stride, columns) for i in range(rows)])
+        squares = [[load(j * row_stride, side) for j in range(i, rows, side)] for i in range(side)]
+        return transpose_squares(k.limits, squares)
+
+    def copy_tile(read: Index, written: Index) -> None:
+        tiles = [transposed(read + number * rows * row_stride) for number in range(stacked)]
+        if stacked > 1:  # every load then comes before the first store
+            tiles = [list(map(k.variable, vectors)) for vectors in tiles]
+        for i, vectors in enumerate(zip(*tiles, strict=True)):
             at = written + i * (columns if few_rows else column_stride)
-            k.write(output, at, narrowing.widen(vector))
+            for number, vector in enumerate(vectors):
+                k.write(output, at + number * rows, narrowing.widen(vector))
 
     outer = [each for each in range(len(shape) - 1) if each != axis]
-    down, across = ceil_div(height, rows), ceil_div(width, columns)
-    sizes = map(typical, (height, width, row_stride))
-    band_rows = 2 * BAND if ragged else _band_rows(itemsize, *sizes)
-    bands = ceil_div(down, band_rows // rows)
+    down, across = ceil_div(height, tall := rows * stacked), ceil_div(width, columns)
+    band_rows = _band_rows(itemsize, *map(typical, (height, width, row_stride)))
+    if stacked > 1:  # columns that are a quarter of a page apart already crowd a cache
+        band_rows = tall * (1 + _compete(4 * gcd(column_stride) * itemsize))
+    bands = ceil_div(down, (2 * BAND if crowded else band_rows) // tall)
     tiles = ceil_div(down, bands)
     with k.grid(*(shape[each] for each in outer), bands, across, tiles) as coordinates:
         *place, band, block, tile = coordinates
         with k.when(band * tiles + tile < down):
-            row = block_start((band * tiles + tile).known_within(down), rows, height)
+            row = block_start((band * tiles + tile).known_within(down), tall, height)
             column = block_start(block, columns, width)
             read, written = start + row * row_stride + column, column * column_stride + row
             for each, coordinate in zip(outer, place, strict=True):
@@ -129,13 +135,17 @@ def copy_in_tiles(
             copy_tile(read, written)
 
 
+def _compete(stride: int) -> bool:
+    """Whether lines so many bytes apart compete for the same few places in a cache."""
+    return stride % PAGE == 0
+
+
 def _band_rows(itemsize: int, height: int, width: int, row_stride: int) -> int:
     """How far down the tiles go, before they move across."""
-    if height <= BAND // 2:  # short columns are best stored whole, one after another
+    if height <= (BAND if itemsize == 4 else BAND // 2):  # short columns are best stored whole, one after another
         return BAND
     line = CACHE_LINE // itemsize
-    # Rows that lie whole pages apart compete for the same few places in a cache.
-    compete = row_stride * itemsize % PAGE == 0
+    compete = _compete(row_stride * itemsize)
     stream = line == WIDEST_TILE and width > BAND  # a few long rows are prefetched
     if compete or stream:
         return max(line, 2 * WIDEST_TILE * compete)
