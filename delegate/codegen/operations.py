@@ -100,7 +100,6 @@ class Operation(Enum):
     DOT2_U8_S8 = Typing(3, (INT32,))  # each half of the first, plus two products of the others
     # The first operand, plus the dot product of the other two.
     DOT4_S8_S8 = Typing(3, (INT32,))
-    DOT4_S8_U8 = Typing(3, (INT32,))
     DOT4_U8_S8 = Typing(3, (INT32,))
     DOT4_U8_U8 = Typing(3, (INT32,))
     # The same, but the last operand has all lanes' first two bytes, and then all their last two.
@@ -130,7 +129,6 @@ class Operation(Enum):
 
 DOT4 = {  # by whether each factor is signed
     (True, True): Operation.DOT4_S8_S8,
-    (True, False): Operation.DOT4_S8_U8,
     (False, True): Operation.DOT4_U8_S8,
     (False, False): Operation.DOT4_U8_U8,
 }

@@ -46,9 +46,8 @@ class PackedInstructions(BasicInstructions):
             # Only its last operand can be one lane of a register, as a spread input is.
             name = "sdot" if operation is Operation.DOT4_S8_S8 else "udot"
             return self.call(f"aarch64.neon.{name}.v4i32.v16i8", own, [args[0], *factors])
-        if operation in (Operation.DOT4_U8_S8, Operation.DOT4_S8_U8) and lanes in (4, 8, 16):
-            unsigned_first = args[1:] if operation is Operation.DOT4_U8_S8 else args[:0:-1]
-            return self.call(f"x86.avx512.vpdpbusd.{32 * lanes}", own, [args[0], *unsigned_first])
+        if operation is Operation.DOT4_U8_S8 and lanes in (4, 8, 16):
+            return self.call(f"x86.avx512.vpdpbusd.{32 * lanes}", own, args)
         if operation is Operation.MATRIX_S8 and lanes == 4:
             factors = [self.cast("bitcast", x, vector_of("i8", 16)) for x in args[1:]]
             return self.call("aarch64.neon.smmla.v4i32.v16i8", own, [args[0], *factors])

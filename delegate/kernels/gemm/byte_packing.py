@@ -46,15 +46,18 @@ class Encoding:
     weight_shift: int  # added to each weight
     source_zero: int
     weight_zero: int  # what the instruction does not subtract itself
+    flips_source: bool  # whether the kernel adds 128 to each input, as VNNI takes them unsigned
 
     @classmethod
     def of(cls, lowering: Lowering, operands: Operands) -> "Encoding":
         source, weights = operands.source, operands.weights
         products = lowering.target.limits.integer_products
-        signed_source = lowering.allocator.of(source).storage is Storage.INT8
+        stored_signed = lowering.allocator.of(source).storage is Storage.INT8
+        flips = stored_signed and products is IntegerProducts.VNNI
+        signed_source = stored_signed and not flips
         signed_weights = {
             IntegerProducts.PMADDWD: weights.dtype != "uint8",
-            IntegerProducts.VNNI: not signed_source,
+            IntegerProducts.VNNI: True,
         }.get(products, signed_source)
         shift = 128 * ((weights.dtype != "uint8") - signed_weights)
         source_zero = numerics.zero_of(source) + 128 * ((source.dtype == "int8") - signed_source)
@@ -62,7 +65,7 @@ class Encoding:
         subtracted = zero if products is IntegerProducts.PMADDWD else 0
         symmetric = products is IntegerProducts.SMULL and numerics.is_symmetric(weights)
         dot = Dot4(products, signed_source, signed_weights, subtracted, symmetric)
-        return cls(dot, shift, source_zero, zero - subtracted)
+        return cls(dot, shift, source_zero, zero - subtracted, flips)
 
 
 def word_of(byte: int, fresh: int = WORD, others: int = 0) -> int:

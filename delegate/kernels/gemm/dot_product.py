@@ -114,7 +114,8 @@ class DotProductGemm(TiledGemm):
     def accumulate(
         self, k: TensorKernel, item: WorkItem, rows: Rows, sums: list[list[Variable]]
     ) -> None:
-        gemm, encoding, padding = self.gemm, self.encoding, word_of(self.encoding.source_zero)
+        gemm, encoding, flip = self.gemm, self.encoding, word_of(128 * self.encoding.flips_source)
+        padding = word_of(encoding.source_zero) ^ flip
         whole, rest = divmod(gemm.depth, WORD)
         with self.taps(k, item, rows) as (tap, starts):
 
@@ -127,6 +128,7 @@ class DotProductGemm(TiledGemm):
                     weights += [ones(encoding, fresh)] if encoding.weight_zero else []
                     for spread, vectors in zip(inputs, sums, strict=True):
                         word = spread(lane, weights[0].lanes)
+                        word = word ^ flip if flip else word
                         for total, weight in zip(vectors, weights, strict=True):
                             k.assign(
                                 total, encoding.dot.add(total, word.part(0, total.lanes), weight)
