@@ -142,7 +142,9 @@ def _compete(stride: int) -> bool:
 
 def _band_rows(itemsize: int, height: int, width: int, row_stride: int) -> int:
     """How far down the tiles go, before they move across."""
-    if height <= (BAND if itemsize == 4 else BAND // 2):  # short columns are best stored whole, one after another
+    if height <= (
+        BAND if itemsize == 4 else BAND // 2
+    ):  # short columns are best stored whole, one after another
         return BAND
     line = CACHE_LINE // itemsize
     compete = _compete(row_stride * itemsize)
