@@ -108,6 +108,8 @@ class Operation(Enum):
     SPLIT_DOT4_U8 = Typing(3, (INT32,))
     # A 2x2 matrix, plus the dot products of two rows and two columns of eight signed bytes.
     MATRIX_S8 = Typing(3, (INT32,))
+    # Not packed yet: the operand less the constant, or the nearest number that int8 holds.
+    SATURATE_TO_INT8 = Typing(1, (INT32,), INT8, constant=True)
     # Two of the four bytes as 16-bit integers, less the constant.
     WIDEN_EVEN_S8 = Typing(1, (INT32,), constant=True)
     WIDEN_EVEN_U8 = Typing(1, (INT32,), constant=True)

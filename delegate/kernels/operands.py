@@ -19,7 +19,9 @@ from delegate.lowering import numerics
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process.forking import cached_property
 from delegate.symbolic import surely_less
-from delegate.targets.target import Schedule
+from delegate.targets.target import IntegerProducts, Schedule
+
+ARM_PRODUCTS = (IntegerProducts.SMULL, IntegerProducts.SDOT, IntegerProducts.I8MM)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ class Operands:
             if self._addend and self.accumulator is FLOAT32:
                 total += maths.to_float(per_channel(self._addend))
             factors, activation = per_channel(self._factors), k.node.activation
-            stored = numerics.requantize(self.output, total, factors, activation)
+            is_arm = k.limits.narrow_lanes and k.limits.integer_products in ARM_PRODUCTS
+            saturates = is_arm and not k.node.epilogue  # which would only widen it again
+            stored = numerics.requantize(self.output, total, factors, activation, saturates)
             k.write_finished(self.output, position, stored)
             return
         if self._factors:

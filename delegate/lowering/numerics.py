@@ -6,7 +6,9 @@ import numpy as np
 
 from delegate.codegen import maths
 from delegate.codegen.maths import Number
-from delegate.codegen.scalars import Kind
+from delegate.codegen.operations import Operation
+from delegate.codegen.scalars import INT32, Kind
+from delegate.codegen.values import Value, apply, convert
 from delegate.graph import Array, Node, Quantization, Tensor, derive
 from delegate.graph.params import Activation
 from delegate.lowering.halves import round_to_float16
@@ -116,12 +118,22 @@ def quantize(
     return maths.float_bits(shifted) - offset
 
 
-def requantize(tensor: Tensor, total: Number, factor: Number, activation: Activation) -> Number:
-    """Turns a sum into a quantized element, by scaling it in float32 and rounding once."""
+def requantize(
+    tensor: Tensor, total: Value, factor: Value, activation: Activation, saturates: bool
+) -> Number:
+    """Turns a sum into a quantized element, by scaling it in float32 and rounding once.
+
+    `saturates` says to narrow it to bytes at once, by instructions that also clamp.
+    """
     base, least, most, offset = _rounding(tensor, activation)
     bits = maths.float_bits(maths.multiply_add(maths.to_float(total), factor, base))
-    # It is never NaN, and integers take fewer instructions to clamp.
-    return maths.clamp(bits, *(int(maths.float_bits(each)) for each in (least, most))) - offset
+    low, high = (int(maths.float_bits(each)) for each in (least, most))
+    if not (saturates and tensor.dtype == "int8" and total.lanes in (4, 8, 16)):
+        # It is never NaN, and integers take fewer instructions to clamp.
+        return maths.clamp(bits, low, high) - offset
+    narrow = apply(Operation.SATURATE_TO_INT8, bits, offset)
+    narrow = maths.maximum(narrow, low - offset) if low - offset > -128 else narrow
+    return convert(maths.minimum(narrow, high - offset) if high - offset < 127 else narrow, INT32)
 
 
 def _rounding(tensor: Tensor, activation: Activation) -> tuple[float, float, float, int]:

@@ -9,8 +9,8 @@ from delegate.codegen.index import Index
 from delegate.codegen.kernel import Space, Storage, View
 from delegate.codegen.operations import WIDENED, Operation
 from delegate.codegen.render.llvm import render_module
-from delegate.codegen.scalars import BOOL, FLOAT32, INT32
-from delegate.codegen.values import apply
+from delegate.codegen.scalars import BOOL, FLOAT32, INT8, INT32
+from delegate.codegen.values import apply, convert
 from delegate.errors import RenderError
 from delegate.extension import render_cpp, render_glsl, render_opencl, render_wgsl
 from delegate.targets.gpu import GPU
@@ -25,6 +25,7 @@ RENDERERS = {
 }
 FOR_GPUS, SHADERS = "opencl cpp glsl wgsl", "glsl wgsl"
 PACKED = {x for x in Operation if "DOT" in x.name} | {Operation.MATRIX_S8, *WIDENED}
+PACKED |= {Operation.SATURATE_TO_INT8}
 LIKE_DOTS = {Operation.DOT4_S8_S8, Operation.DOT4_U8_U8}
 UNSPELLED = {
     "llvm": {Operation.EXCHANGE},
@@ -48,7 +49,8 @@ def applying(operation):
         samples = {INT32: whole, FLOAT32: apply(Operation.BITS_AS_FLOAT, whole), BOOL: whole < 0}
         operands = [next(samples[each] for each in typing.operands if each in samples)]
         operands = [whole < 1] * typing.condition + operands * typing.arity + [3] * typing.constant
-        k.variable(apply(operation, *operands))
+        result = apply(operation, *operands)
+        k.variable(convert(result, INT32) if result.type is INT8 else result)
 
     return kernel_of(build)
 

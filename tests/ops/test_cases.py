@@ -30,7 +30,7 @@ def test_every_8_bit_case_fails_if_results_are_truncated(monkeypatch):
     monkeypatch.setattr(
         numerics,
         "requantize",
-        lambda tensor, total, *rest: numerics.quantize(tensor, maths.to_float(total), *rest),
+        lambda tensor, total, *rest: numerics.quantize(tensor, maths.to_float(total), *rest[:2]),
     )
     monkeypatch.setattr(integer_results, "rounding", lambda shift: 0)
     cases = list(filter(rounds, EVERY_CASE))

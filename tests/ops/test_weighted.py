@@ -45,9 +45,9 @@ def int8(op, source, weights, axis=0, **params):
     return case(op, *inputs, **q(0.4, 5), **params)
 
 
-def uint8(op, source, weights, axis=0, **params):
+def uint8(op, source, weights, axis=0, zero=131, **params):
     bias = w(weights[axis], span=(-3000, 3000), **q(0.05 * 0.01, dtype="int32"))
-    inputs = x(*source, **U8), w(*weights, **q(0.01, 131, "uint8")), bias
+    inputs = x(*source, **U8), w(*weights, **q(0.01, zero, "uint8")), bias
     return case(op, *inputs, **q(0.3, 100, "uint8"), **params)
 
 
@@ -107,6 +107,15 @@ def uint8(op, source, weights, axis=0, **params):
         int8("DEPTHWISE_CONV_2D", (2, 6, 11, 19), (1, 5, 5, 19), axis=3, stride=2),
         int8("DEPTHWISE_CONV_2D", (1, 7, 9, 8), (1, 2, 3, 8), axis=3, dilation=2),
         uint8("DEPTHWISE_CONV_2D", (1, 5, 9, 12), (1, 3, 3, 12), axis=3),
+    ],
+    depthwise_by_columns=[
+        int8("DEPTHWISE_CONV_2D", (1, 9, 10, 40), (1, 3, 3, 40), axis=3, activation="RELU"),
+        int8("DEPTHWISE_CONV_2D", (1, 3, 4, 16), (1, 8, 7, 16), axis=3),
+        int8("DEPTHWISE_CONV_2D", (1, 9, 9, 17), (1, 4, 1, 17), axis=3, padding="VALID"),
+        uint8("DEPTHWISE_CONV_2D", (2, 6, 9, 24), (1, 5, 5, 24), axis=3, stride=2),
+        uint8("DEPTHWISE_CONV_2D", (1, 6, 6, 16), (1, 3, 3, 16), axis=3, dilation=4, zero=128),
+        uint8("DEPTHWISE_CONV_2D", (1, 4, 5, 16), (1, 2, 2, 16), axis=3, zero=0),
+        uint8("DEPTHWISE_CONV_2D", (1, 4, 5, 16), (1, 2, 2, 16), axis=3, zero=255),
     ],
     dense=[
         case("FULLY_CONNECTED", x(1, 37), w(101, 37), w(101), activation="RELU"),
@@ -210,3 +219,15 @@ def test_the_largest_products_do_not_overflow(target, least):
     )
     (got,) = run_delegated(*build([layer])[:2], target)
     assert (got == round(24 * -128 * least / 4096)).all()
+
+
+@pytest.mark.parametrize("columns", [4, 8, 16, 28])
+@pytest.mark.parametrize("zero", [-128, -3, 127])
+def test_sums_far_outside_the_outputs_range_saturate(target, columns, zero):
+    """Scaled, these pass 16 bits, and the negative one turns the sign of the rounding constant."""
+    signs = np.resize([1, -1, 0], columns)
+    weights = replace(given(np.outer(signs, [127] * 24), **q(1.0)), constant=True)
+    source = given([[127] * 24, [1] * 24], **q(1.0))
+    layer = case("FULLY_CONNECTED", source, weights, None, **q(1 / 64, zero))
+    (got,) = run_delegated(*build([layer])[:2], target)
+    assert (got == np.clip(zero + 1000 * signs, -128, 127)).all()

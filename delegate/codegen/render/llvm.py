@@ -26,7 +26,7 @@ from delegate.codegen.render.llvm_basics import ELEMENTS, constant, vector_of
 from delegate.codegen.render.llvm_blocks import FunctionBody, Operand
 from delegate.codegen.render.llvm_instructions import Instructions
 from delegate.codegen.render.portable_maths import FOR_PROCESSORS
-from delegate.codegen.scalars import INT32, ScalarType
+from delegate.codegen.scalars import INT32, Kind, ScalarType
 from delegate.codegen.values import Apply, Literal, Name, Value, Variable, literal
 from delegate.errors import RenderError
 from delegate.symbolic import is_fixed
@@ -91,6 +91,15 @@ def _narrowed_load(value: Value) -> Load | None:
     return load if stored_bits <= value.type.bits < load.type.bits else None
 
 
+def _unwidened(value: Value, storage: Storage) -> Value:
+    """The integers that a value widens, if storing it would only narrow them again."""
+    if not (isinstance(value, Apply) and value.operation is Operation.CONVERT):
+        return value
+    (narrow,) = value.args
+    is_same = narrow.kind is value.kind is Kind.INT and narrow.type.bits == 8 * storage.itemsize
+    return narrow if is_same else value
+
+
 class _Renderer:
     def __init__(self, kernel: Kernel, declarations: set[str], is_arm: bool) -> None:
         self._kernel, self._body = kernel, FunctionBody()
@@ -135,7 +144,7 @@ class _Renderer:
                 case Assign(variable, value):
                     self._body.variables[variable.name] = self._value(value)
                 case Store(access, value):
-                    self._store(access, self._value(value))
+                    self._store(access, self._value(_unwidened(value, access.view.storage)))
                 case Prefetch(access):
                     self._spell.prefetch(self._address(access))
                 case When(condition, body):
@@ -234,6 +243,6 @@ class _Renderer:
 
     def _store(self, access: Access, value: Operand) -> None:
         element, _, narrow = STORED[access.view.storage]
-        if narrow:
-            value = self._spell.cast(narrow, value, vector_of(element, access.lanes))
+        if narrow and value.type != (stored := vector_of(element, access.lanes)):
+            value = self._spell.cast(narrow, value, stored)
         self._body.emit(f"store {value}, {self._address(access)}, align 1")

@@ -53,7 +53,25 @@ class PackedInstructions(BasicInstructions):
             return self.call("aarch64.neon.smmla.v4i32.v16i8", own, [args[0], *factors])
         if operation in SPLIT_DOT4 and lanes == 4:
             return self._split_dot(operation, *args)
+        if operation is Operation.SATURATE_TO_INT8 and lanes in (4, 8, 16):
+            return self._saturated(args[0], lanes, value.constant)
         raise RenderError("LLVM", f"{operation.name} on {lanes} lanes")
+
+    def _saturated(self, x: Operand, lanes: int, offset: int) -> Operand:
+        """Narrows in two steps, by Arm's instruction that halves a register's lanes."""
+        less = [x, constant("i32", lanes, offset)]
+        x, count = self.call(f"ssub.sat.v{lanes}i32", x.type, less), max(lanes, 8)
+        x = x if lanes == count else self.shuffle(x, x, "i32", [*range(lanes)] * 2)
+        for wide, narrow, run in (("i32", "i16", 4), ("i16", "i8", 8)):
+            name, own = f"aarch64.neon.sqxtn.v{run}{narrow}", vector_of(narrow, run)
+            parts = [
+                self.call(name, own, [self.part(x, wide, at, run)]) for at in range(0, count, run)
+            ]
+            while len(parts) > 1:
+                run, pairs = 2 * run, zip(parts[::2], parts[1::2], strict=True)
+                parts = [self.shuffle(a, b, narrow, range(run)) for a, b in pairs]
+            (x,) = parts
+        return x if lanes == count else self.part(x, "i8", 0, lanes)
 
     def _split_dot(
         self, operation: Operation, total: Operand, source: Operand, weights: Operand

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from delegate.codegen.index import Index
 from delegate.codegen.split_k import starves
 from delegate.kernels.gemm.problem import Gemm
+from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.storage import stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process.forking import cached_property
@@ -25,6 +26,7 @@ MANY_WEIGHTS, MANY_ROWS = 100_000, 5040  # those rows divide into tiles of any h
 # What a GPU's thread spends besides its products, in multiply-adds of vectors: on its addresses,
 # on storing each vector, and on passing each one to its split-K group.
 THREAD_COST, STORE_COST, PASSING_COST = 16, 8, 4
+ODD_BYTES_COST = 1.05  # of a tile whose last four bytes in a row are narrowed and stored alone
 MOST_PASSED_SUMS = 2048  # that a group passes through shared memory, in half of the least there is
 CACHED_BYTES = 384 << 10  # of one operand, that a core's cache holds beside a part of the other
 CROSSING_COST = 4  # of a byte that another core has just written, over one of weights
@@ -74,6 +76,7 @@ class _Shape(NamedTuple):
     taps: int = 1
     depth: int = 1
     has_free_span: bool = False
+    stores_bytes: bool = False
 
 
 def span_of(rows: tuple[int, ...], on_one_line: bool) -> int:
@@ -84,13 +87,14 @@ def tile_for(schedule: Schedule, gemm: Gemm, needs: Microkernel) -> Tile:
     weights, width = gemm.operands.weights, 0
     span, rows = span_of(gemm.rows, gemm.prologue is not None), tuple(map(typical, gemm.rows))
     shape = _Shape(typical(gemm.groups), rows, typical(gemm.columns), gemm.prologue is not None)
-    shape = shape._replace(has_free_span=not is_fixed(span))
+    stores_bytes = gemm.operands.output.dtype in EIGHT_BIT
+    shape = shape._replace(has_free_span=not is_fixed(span), stores_bytes=stores_bytes)
     if schedule.lockstep:
         shape = shape._replace(taps=math.prod(gemm.taps), depth=typical(gemm.depth))
     elif weights.data is not None and weights.size >= MANY_WEIGHTS:
         # The width decides the packing, so it must be the same whatever the rows are.
-        alone, tall = replace(schedule, workers=1), _Shape(1, (MANY_ROWS,), gemm.columns)
-        width = _cheapest_tile(alone, tall, needs, 0).width
+        tall = _Shape(1, (MANY_ROWS,), gemm.columns, stores_bytes=stores_bytes)
+        width = _cheapest_tile(replace(schedule, workers=1), tall, needs, 0).width
     if not is_fixed(gemm.columns):
         width = min(schedule.lanes, power_of_two_within(shape.columns))
         shape = shape._replace(columns=ceil_div(shape.columns, width) * width)
@@ -155,6 +159,7 @@ def _cost(schedule: Schedule, shape: _Shape, needs: Microkernel, tile: Tile) -> 
     step = max(_rows_summed(needs, tile) * size, waiting)
     step += (tile.rows + 2 * size) * schedule.load_cost + size * needs.unpacking
     if not schedule.lockstep:
+        step *= ODD_BYTES_COST if shape.stores_bytes and tile.width % 8 else 1
         return False, ceil_div(shape.groups * tiles * blocks, schedule.workers) * step
     down, across = choose_patch(schedule, tiles, blocks, tile.split_k)
     groups = shape.groups * ceil_div(tiles, down) * ceil_div(blocks, across)
