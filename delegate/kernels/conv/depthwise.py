@@ -60,8 +60,11 @@ def convolve_privately(
     """Runs a depthwise node for some pixels of a row, into memory that is the thread's own."""
     layer, shape = _layer(lowering, operands, axes), node.output.shape
     k.memory.keep_private(node.result, flatten([*first, 0], shape), pixels * shape[3])
-    with k.building(node), k.loop(layer.blocks) as block:
-        layer.convolve(k, first, (1, pixels), block)
+    tiles = ceil_div(pixels, min(_most_pixels(k.schedule, axes[1]), k.schedule.tile_rows))
+    *line, x = first
+    with k.building(node), k.loop(layer.blocks) as block, k.loop(tiles) as tile:
+        each = ceil_div(pixels, tiles)
+        layer.convolve(k, [*line, x + block_start(tile, each, pixels)], (1, each), block)
 
 
 def _layer(lowering: Lowering, operands: Operands, axes: list[WindowAxis]) -> "_Layer | ColumnDots":
@@ -74,6 +77,13 @@ def _run_of(across: WindowAxis) -> int:
     return across.taps if across.taps <= UNROLLED_TAPS else RUN_TAPS
 
 
+def _most_pixels(schedule: Schedule, across: WindowAxis) -> int:
+    """How many pixels' sums fit in the registers, beside a row of weights."""
+    fitting = schedule.registers - _run_of(across)
+    is_cramped = schedule.is_tight and _run_of(across) > RUN_TAPS
+    return min(fitting, WIDE_WINDOW_PIXELS) if is_cramped else fitting
+
+
 def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tuple[int, int]:
     """Chooses a tile's lines and pixels. There are so many `others` for each pixel of an image."""
 
@@ -84,10 +94,8 @@ def _choose_tile(schedule: Schedule, axes: list[WindowAxis], others: int) -> tup
 
     down, across = axes
     spare = typical(others * down.outputs * across.outputs) // schedule.workers  # for each thread
-    fitting = schedule.registers - _run_of(across)  # beside a row of weights
-    if schedule.is_tight and _run_of(across) > RUN_TAPS:
-        fitting = min(fitting, WIDE_WINDOW_PIXELS)
-    pixels = side(min(schedule.tile_pixels, fitting, max(spare, FEWEST_PIXELS)), across.outputs)
+    most = min(schedule.tile_pixels, _most_pixels(schedule, across), max(spare, FEWEST_PIXELS))
+    pixels = side(most, across.outputs)
     overlaps = down.stride < down.taps <= UNROLLED_TAPS and down.dilation == 1
     return side(min(schedule.tile_lines, spare // pixels), down.outputs) if overlaps else 1, pixels
 

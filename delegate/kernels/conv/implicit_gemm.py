@@ -40,7 +40,8 @@ def lower_implicit_gemm(
     columns = channels // groups
     padded = typical(math.prod(axis.size + sum(axis.margins) for axis in axes))
     pixels = typical(math.prod(axis.size for axis in axes))
-    wanted = wants_padding(lowering, operands, math.prod(window), columns)
+    strides = math.prod(axis.stride for axis in axes)
+    wanted = wants_padding(lowering, operands, math.prod(window), columns, strides)
     by_image = groups == 1 and math.prod(window) > 1 and padded <= MOST_PADDING * pixels
     products = math.prod(window) * depth
     if by_image and dynamic_range.should_quantize(lowering, operands, products, columns):

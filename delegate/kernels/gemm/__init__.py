@@ -11,6 +11,7 @@ from delegate.codegen.integer_products import WORD
 from delegate.kernels import dynamic_range
 from delegate.kernels.gemm.blockwise import RUN, BlockwiseGemm
 from delegate.kernels.gemm.dot_product import DotProductGemm, has_dot_product
+from delegate.kernels.gemm.folded import FoldedGemm
 from delegate.kernels.gemm.halves import HalfGemm
 from delegate.kernels.gemm.i8mm import I8mmGemm
 from delegate.kernels.gemm.inner_product import InnerProductGemm
@@ -36,18 +37,31 @@ ALGORITHMS: tuple[type[GemmAlgorithm], ...] = (
     PairsGemm,
     FloatRunsGemm,
     SharedMemoryGemm,
+    FoldedGemm,
     MultiplyAddGemm,
 )
+SHALLOW, FEW_REGISTERS = 4, 16
+REPAID = 1024  # products for each input, beside which copying it costs nothing
 
 
-def wants_padding(lowering: Lowering, operands: Operands, taps: int, columns: int) -> bool:
-    """Whether a copy of the source with its padding is cheaper than a mask on each word of it."""
-    few_columns = lowering.schedule.cheap_launches and 2 * columns <= lowering.schedule.lanes
+def wants_padding(
+    lowering: Lowering, operands: Operands, taps: int, columns: int, strides: int
+) -> bool:
+    """Whether a copy of the source with its padding is cheaper than a mask on each word of it.
+
+    `strides` is how many of the source's pixels there are for each of the output's.
+    """
+    schedule = lowering.schedule
+    few_columns = schedule.cheap_launches and 2 * columns <= schedule.lanes
     wide_window = taps > 9  # a smaller one reads each input too seldom to repay the copy
+    # An image's few channels leave too little work for each mask, and its rows then become runs.
+    is_shallow = schedule.cheap_launches and operands.source.shape[-1] <= SHALLOW
+    masks_spill = schedule.registers <= FEW_REGISTERS
     # A GPU masks whole words cheaply, and would pay for another launch.
-    by_words = lowering.schedule.cheap_launches or operands.weights.shape[-1] < WORD
+    by_words = schedule.cheap_launches or operands.weights.shape[-1] < WORD
     return (
         (few_columns and wide_window)
+        or (is_shallow and (masks_spill or (wide_window and taps * columns >= REPAID * strides)))
         or (by_words and has_dot_product(lowering, operands))
         or has_pairs(lowering, operands)
     )

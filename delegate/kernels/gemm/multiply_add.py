@@ -73,8 +73,9 @@ class MultiplyAddGemm(TiledGemm):
                 for lane in range(lanes):
                     weights = read(depth + lane)
                     for spread, vectors in zip(masked, sums, strict=True):
+                        widest = spread(lane, weights[0].lanes)
                         for total, weight in zip(vectors, weights, strict=True):
-                            factor = spread(lane, weight.lanes)
+                            factor = widest.part(0, weight.lanes)
                             k.assign(total, multiply_add_small(products, factor, weight, total))
 
     def steps(self, k: TensorKernel, item: WorkItem, tap: Index, lanes: int) -> Steps:

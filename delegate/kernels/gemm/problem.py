@@ -15,7 +15,7 @@ from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.symbolic import typical
 
 Located = tuple[Index, Condition]  # a position, and whether it exists
-# Computes the source inside the kernel, given a tile's first row and its number of rows.
+# Computes the source inside the kernel, given a strip's first row and its number of rows.
 Prologue = Callable[[TensorKernel, list[Index], int], None]
 
 

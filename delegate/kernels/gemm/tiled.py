@@ -18,8 +18,8 @@ from delegate.codegen.split_k import gathered, split_loop
 from delegate.codegen.values import Condition, Value, literal, stack
 from delegate.graph import Tensor
 from delegate.kernels.gemm.packing import Packed
-from delegate.kernels.gemm.problem import Gemm, GemmAlgorithm, Located
-from delegate.kernels.gemm.tiling import Tile, WorkItem, over_loops, over_work_groups
+from delegate.kernels.gemm.problem import Gemm, GemmAlgorithm, Located, Prologue
+from delegate.kernels.gemm.tiling import Tile, WorkItem, over_loops, over_work_groups, strip_length
 from delegate.lowering.context import Lowering
 from delegate.lowering.numerics import EIGHT_BIT
 from delegate.lowering.tensor_kernel import TensorKernel
@@ -92,18 +92,29 @@ class TiledGemm(GemmAlgorithm):
 
     def _build(self, k: TensorKernel) -> None:
         gemm, tile = self.gemm, self.tile
+        if gemm.prologue:
+            self._in_strips(k, gemm.prologue)
+            return
         distribute = over_work_groups if k.schedule.lockstep else over_loops
         with distribute(k, gemm, tile) as item:
             first = item.line * tile.span + block_start(item.number, tile.rows, tile.span)
-            item = item._replace(start=first)
-            rows = [_row(gemm, tile, item, row) for row in range(tile.rows)]
-            k.hoist(*itertools.chain(*rows))
-            if gemm.prologue:
-                gemm.prologue(k, rows[0], tile.rows)
-                with k.loop(self.blocks) as block:
-                    self._compute(k, item._replace(block=block), rows)
-            else:
-                self._compute(k, item, rows)
+            self._compute(k, item._replace(start=first))
+
+    def _in_strips(self, k: TensorKernel, prologue: Prologue) -> None:
+        """Computes the source for a strip of a line, and then all that strip's tiles."""
+        gemm, tile = self.gemm, self.tile
+        length = strip_length(k.target, gemm, tile)
+        with k.grid(math.prod(gemm.rows) // tile.span, ceil_div(tile.span, length)) as (
+            line,
+            strip,
+        ):
+            start = line * tile.span + block_start(strip, length, tile.span)
+            first = unflatten(start, gemm.rows)
+            k.hoist(*first)
+            prologue(k, first, length)
+            with k.loop(self.blocks) as block, k.loop(ceil_div(length, tile.rows)) as number:
+                own = start + block_start(number, tile.rows, length)
+                self._compute(k, WorkItem(Index(), line, number, block, start=own))
 
     def in_one_thread(self, k: TensorKernel) -> None:
         """Computes the whole product as a part of another kernel. Its rows have one axis."""
@@ -114,8 +125,7 @@ class TiledGemm(GemmAlgorithm):
             k.loop(ceil_div(tile.span, tile.rows)) as number,
         ):
             start = block_start(number, tile.rows, tile.span)
-            item = WorkItem(group, Index(), number, block, start=start)
-            self._compute(k, item, [_row(gemm, tile, item, row) for row in range(tile.rows)])
+            self._compute(k, WorkItem(group, Index(), number, block, start=start))
 
     @contextmanager
     def taps(
@@ -171,8 +181,10 @@ class TiledGemm(GemmAlgorithm):
         """Builds code that only the first thread of a split-K group runs."""
         return k.when(k.split_k.lane < 1)
 
-    def _compute(self, k: TensorKernel, item: WorkItem, rows: Rows) -> None:
+    def _compute(self, k: TensorKernel, item: WorkItem) -> None:
         gemm, tile, operands = self.gemm, self.tile, self.gemm.operands
+        rows = [_row(gemm, tile, item, row) for row in range(tile.rows)]
+        k.hoist(*itertools.chain(*rows))
         column = block_start(item.block, tile.width, gemm.columns)
         if tile.split_k > 1:
             zeros = [literal(0, operands.accumulator, lanes) for _, lanes in tile.vectors]

@@ -11,12 +11,12 @@ from delegate.codegen.index import Index
 from delegate.codegen.split_k import starves
 from delegate.kernels.gemm.problem import Gemm
 from delegate.lowering.numerics import EIGHT_BIT
-from delegate.lowering.storage import stored_bytes
+from delegate.lowering.storage import STORAGE, stored_bytes
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.process.forking import cached_property
 from delegate.sizes import ceil_div, cover, power_of_two_from, power_of_two_within
 from delegate.symbolic import assume_at_least, greater, is_fixed, typical
-from delegate.targets.target import Schedule
+from delegate.targets.target import Schedule, Target
 
 SHORTEST_LINE = 4  # a tile on one line of an image shares its bounds checks
 MOST_SCATTERED_ROWS = 6  # otherwise each row has a pointer and a mask, and registers run out
@@ -29,6 +29,7 @@ THREAD_COST, STORE_COST, PASSING_COST = 16, 8, 4
 ODD_BYTES_COST = 1.05  # of a tile whose last four bytes in a row are narrowed and stored alone
 MOST_PASSED_SUMS = 2048  # that a group passes through shared memory, in half of the least there is
 CACHED_BYTES = 384 << 10  # of one operand, that a core's cache holds beside a part of the other
+STRIP_VECTORS, STRIPS_PER_WORKER = 1024, 6
 CROSSING_COST = 4  # of a byte that another core has just written, over one of weights
 
 
@@ -204,12 +205,26 @@ class WorkItem(NamedTuple):
 
 
 def _counts(gemm: Gemm, tile: Tile) -> tuple[int, int, int]:
-    """Counts the lines, the tiles on each, and the blocks.
-
-    A thread with a prologue takes all blocks.
-    """
-    blocks = 1 if gemm.prologue else ceil_div(gemm.columns, tile.width)
+    """Counts the lines, the tiles on each, and the blocks."""
+    blocks = ceil_div(gemm.columns, tile.width)
     return math.prod(gemm.rows) // tile.span, ceil_div(tile.span, tile.rows), blocks
+
+
+def strip_length(target: Target, gemm: Gemm, tile: Tile) -> int:
+    """How many rows a prologue computes at once.
+
+    A longer strip loads fewer of its neighbours' inputs, but must not need more tiles in all.
+    """
+    if not is_fixed(tile.span):
+        return tile.rows
+    schedule, (lines, tiles, _) = target.schedule, _counts(gemm, tile)
+    room = min(STRIP_VECTORS * 4 * schedule.lanes, target.limits.private_bytes)
+    row_bytes = gemm.depth * STORAGE[gemm.operands.source.dtype].itemsize
+    for strips in range(ceil_div(STRIPS_PER_WORKER * schedule.workers, typical(lines)), tiles):
+        length = ceil_div(tile.span, strips)
+        if length * row_bytes <= room and strips * ceil_div(length, tile.rows) == tiles:
+            return length
+    return tile.rows
 
 
 def patch_of(schedule: Schedule, gemm: Gemm, tile: Tile) -> tuple[int, int]:
@@ -239,7 +254,7 @@ def over_loops(k: TensorKernel, gemm: Gemm, tile: Tile) -> Iterator[WorkItem]:
     (lines, tiles, blocks), operands = _counts(gemm, tile), gemm.operands
     source, weights = stored_bytes(operands.source), stored_bytes(operands.weights)
     count = lines * tiles
-    if typical(weights) <= min(typical(source), CACHED_BYTES) or gemm.prologue:
+    if typical(weights) <= min(typical(source), CACHED_BYTES):
         with k.grid(lines, gemm.groups, tiles, blocks) as (line, group, number, block):
             yield WorkItem(group, line, number, block)
         return
