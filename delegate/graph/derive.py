@@ -84,6 +84,24 @@ def scattered(values: Array, positions: Array, size: int) -> Array:
     return into.derived(dense, Step.SCATTER, [values], block * values.itemsize, bits)
 
 
+def compressed(data: Array, stride: int) -> Array:
+    """Lists the floats that are not zero in some segments, which lie as [..., row, element].
+
+    The result is in int32 words. It has the number of turns before each segment, then that of them
+    all, and then the turns. A turn has a pair for each of its segment's rows: the place of the
+    row's next element times the stride, and that element. A row that has run out has zeros.
+    """
+    bits = data.view(np.int32).reshape(-1, *data.shape[-2:])
+    present = bits & 0x7FFFFFFF != 0
+    starts = np.append(0, np.cumsum(present.sum(2).max(1)))
+    segment, row, place = np.nonzero(present)
+    turn = starts[segment] + np.cumsum(present, 2, np.int32)[present] - 1
+    pairs = np.zeros((starts[-1], bits.shape[1], 2), np.int32)
+    pairs[turn, row, 0], pairs[turn, row, 1] = place * stride, bits[present]
+    result = np.concatenate([starts.astype(np.int32), pairs.ravel()])
+    return _noted(result, Step.COMPRESS, [data], *bits.shape[1:], stride)
+
+
 def converted(data: Array, dtype: DTypeLike, zero: int = 0) -> Array:
     """The data in another type, less a zero point. It is the data itself if nothing changes."""
     result = data.astype(dtype, copy=bool(zero))

@@ -40,6 +40,7 @@ class Step(IntEnum):
     DIVIDE = 12
     SUM = 13
     WINOGRAD = 14
+    COMPRESS = 15
 
 
 class Recorder(Protocol):

@@ -24,6 +24,7 @@ from delegate.targets.gpu import FAMILIES
 from delegate.targets.quirks import BY_VENDOR
 from tests.export import models
 from tests.export.building import requests_for
+from tests.ops import test_sparse
 from tests.ops.recurrent_models import Layers
 from tests.process import test_cores
 from tests.support import noise
@@ -121,6 +122,13 @@ def halves():
     return model
 
 
+def pruned():
+    model, weights = ModelBuilder(), test_sparse.pruned(130, 1, 1, 300)
+    x = model.input((1, 6, 5, 300))
+    model.output(model.op("CONV_2D", x, model.op("DENSIFY", model.sparse_constant(weights)), None))
+    return model
+
+
 def recurrent():
     (layers := Layers("int8", features=40, units=33)).lstm()
     return layers.model
@@ -131,7 +139,7 @@ def recurrent():
     "make",
     [
         *(models.convolutions, models.quantized, models.hybrid, models.sparse, models.embedding),
-        *(four_bit, unsigned, halves, recurrent),
+        *(four_bit, unsigned, halves, pruned, recurrent),
     ],
 )
 def test_every_levels_weights_are_packed_from_the_file_bit_for_bit(

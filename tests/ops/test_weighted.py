@@ -66,6 +66,12 @@ def uint8(op, source, weights, axis=0, zero=131, **params):
         conv((1, 2, 3, 3), (4, 7, 7, 3)),
         conv((1, 8, 8, 4), (4, 1, 1, 4), stride=2),
     ],
+    conv_of_half_vectors=[
+        conv((1, 5, 11, 18), (8, 1, 1, 18)),
+        conv((2, 7, 9, 16), (24, 3, 3, 16), stride=2, activation="RELU"),
+        conv((1, 3, 6, 40), (80, 1, 2, 20)),
+        case("FULLY_CONNECTED", x(7, 34), w(56, 34), w(56)),
+    ],
     conv_groups=[
         conv((2, 5, 5, 6), (9, 3, 3, 2)),
         conv((1, 5, 6, 16), (16, 1, 1, 8)),

@@ -146,6 +146,7 @@ def test_the_kernels_on_an_arm_core(core, products, halves):
         "tests/ops/test_weighted.py",
         "tests/ops/test_dynamic_range.py",
         "tests/ops/test_sub_byte.py",
+        "tests/ops/test_sparse.py",
         "tests/lowering/test_half_sums.py",
     ]
     code = f"""if True:

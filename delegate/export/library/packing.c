@@ -46,6 +46,9 @@ static void take_step(Recipe* recipe, RecipeBytes input, uint8_t* target) {
     case STEP_SCATTER:
       pack_scatter(recipe, input, target);
       break;
+    case STEP_COMPRESS:
+      pack_compress(recipe, input, target);
+      break;
     case STEP_CONVERT:
       pack_convert(recipe, input, target);
       break;

@@ -1,4 +1,4 @@
-// The steps of a recipe that only move bytes: gather, insert and scatter.
+// The steps of a recipe that only move bytes: gather, insert, scatter and compress.
 #include "packing_steps.h"
 
 enum { MOST_AXES = 16, MOST_SLOTS = 128 };  // as in delegate/export/packing/gathers.py
@@ -166,6 +166,29 @@ void pack_scatter(Recipe* recipe, RecipeBytes input, uint8_t* target) {
       } else {
         memcpy(place, value, (size_t)block);
       }
+    }
+  }
+}
+
+void pack_compress(Recipe* recipe, RecipeBytes input, uint8_t* target) {
+  const int64_t rows = recipe_next_number(recipe);
+  const int64_t run = recipe_next_number(recipe);
+  const int64_t stride = recipe_next_number(recipe);
+  const int64_t segments = input.size / 4 / (rows * run);
+  const int64_t turns = (recipe->size / 4 - segments - 1) / (2 * rows);
+  const Any32* element = (const Any32*)input.bytes;
+  Any32 *starts = (Any32*)target, *pairs = starts + segments + 1;
+  memset(target, 0, (size_t)recipe->size);
+  for (int64_t segment = 0; segment < segments; segment++) {
+    for (int64_t row = 0; row < rows; row++) {
+      int64_t turn = starts[segment];
+      for (int64_t place = 0; place < run; place++, element++) {
+        // The model's file may have been overwritten since its digest was taken.
+        if (!(*element & 0x7FFFFFFF) || turn == turns) continue;
+        pairs[2 * (turn * rows + row)] = (uint32_t)(place * stride);
+        pairs[2 * (turn++ * rows + row) + 1] = *element;
+      }
+      if (turn > starts[segment + 1]) starts[segment + 1] = (uint32_t)turn;
     }
   }
 }

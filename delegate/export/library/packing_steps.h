@@ -27,6 +27,7 @@ enum {
   STEP_DIVIDE,
   STEP_SUM,
   STEP_WINOGRAD,
+  STEP_COMPRESS,
 };
 enum {
   ELEMENT_INT2,
@@ -61,6 +62,7 @@ RecipeBytes recipe_next_table(Recipe* recipe);
 void pack_gather(Recipe* recipe, RecipeBytes input, uint8_t* target);
 void pack_insert(Recipe* recipe, RecipeBytes input, uint8_t* target);
 void pack_scatter(Recipe* recipe, RecipeBytes input, uint8_t* target);
+void pack_compress(Recipe* recipe, RecipeBytes input, uint8_t* target);
 void pack_sum(Recipe* recipe, RecipeBytes input, uint8_t* target);
 void pack_winograd(Recipe* recipe, RecipeBytes input, uint8_t* target);
 // For these the input may be the last bytes of the target.

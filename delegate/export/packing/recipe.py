@@ -83,6 +83,9 @@ def _result(recipe: Recipe, inputs: list[Array], file: Array) -> Array:
         case Step.WINOGRAD:
             filters = inputs[0].view(np.float32).reshape(-1, derive.TAPS, derive.TAPS, numbers[0])
             return derive.winograd_filters(filters, np.frombuffer(tables[0], np.float32))
+        case Step.COMPRESS:
+            rows, run, stride = numbers
+            return derive.compressed(inputs[0].view(np.float32).reshape(-1, rows, run), stride)
 
 
 def _scattered(values: Array, block: int, bits: bytes, nbytes: int) -> Array:

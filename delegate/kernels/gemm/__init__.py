@@ -20,6 +20,7 @@ from delegate.kernels.gemm.multiply_add import MultiplyAddGemm
 from delegate.kernels.gemm.packing import column_sums, heaviest
 from delegate.kernels.gemm.problem import Gemm, GemmAlgorithm, Located, Source
 from delegate.kernels.gemm.shared_memory import SharedMemoryGemm
+from delegate.kernels.gemm.sparse import SparseGemm
 from delegate.kernels.gemm.sub_byte import SubByteGemm
 from delegate.kernels.operands import Operands
 from delegate.lowering.context import Lowering
@@ -28,6 +29,7 @@ __all__ = ["Gemm", "Located", "Source", "lower_gemm", "wants_padding"]
 
 # The first that suits is taken, and the last suits everything.
 ALGORITHMS: tuple[type[GemmAlgorithm], ...] = (
+    SparseGemm,
     BlockwiseGemm,
     I8mmGemm,
     DotProductGemm,
