@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from delegate.codegen.index import Index, block_start, flatten
+from delegate.codegen.maths import where
 from delegate.codegen.permutations import (
     deinterleave,
     interleave,
     load_scattered,
     transpose_squares,
 )
-from delegate.codegen.values import Condition, Value
+from delegate.codegen.values import Condition, Value, literal
 from delegate.graph import Shape, Tensor
 from delegate.graph.walk import Walk, strides_of
 from delegate.lowering import numerics
@@ -179,11 +180,16 @@ def lower_padding(
     *outer, last = _merged_axes(source.shape, margins)
     shape = [sum(axis) for axis in (*outer, last)]
     with lowering.kernel() as k:
-        fill = k.load(filler, Index()) if filler else numerics.zero_of(output)
+        zero = literal(numerics.zero_of(output), STORAGE[source.dtype].arithmetic)
+        fill = k.load(filler, Index()) if filler else zero
         # The margins and the middle of the last axis are swept apart, so no vector has both.
         # A free margin may be empty, so its vectors are no wider than its known factor.
         runs = [0 if part == 1 or is_fixed(size) else gcd(size) for part, size in enumerate(last)]
-        counts = [k.blocks(size, run) if size else 0 for size, run in zip(last, runs, strict=True)]
+        narrowing = Narrowing.of(k.target, source)
+        counts = [
+            k.blocks(size, run, narrowing.lanes) if size else 0
+            for size, run in zip(last, runs, strict=True)
+        ]
         with k.grid(*shape[:-1], sum(counts)) as (*coordinates, block):
             line = Index()
             inside: Condition = True
@@ -194,7 +200,14 @@ def lower_padding(
                 own = block - sum(counts[:part])
                 with k.when(own.within(counts[part])):
                     own = own.known_within(counts[part])
-                    for column, lanes in k.vectors(own, last[part], runs[part]):
+                    for column, lanes in k.vectors(own, last[part], runs[part], narrowing.lanes):
                         at, is_middle = line * last[1] + column, inside & (part == 1)
                         position = flatten([*coordinates, column + sum(last[:part])], shape)
-                        k.write(output, position, k.load_or(source, at, lanes, is_middle, fill))
+                        value = narrowing.narrow(k.load(source, at.or_zero(is_middle), lanes))
+                        k.write(
+                            output,
+                            position,
+                            narrowing.widen(
+                                where(is_middle, value, narrowing.narrow(fill).splat(lanes))
+                            ),
+                        )

@@ -27,6 +27,7 @@ from delegate.lowering.context import Lowering
 from delegate.lowering.tensor_kernel import TensorKernel
 from delegate.sizes import ceil_div
 from delegate.symbolic import lesser
+from delegate.targets.target import Target
 
 NARROWEST = 32  # in columns and in depth: for fewer, quantizing costs what integers would save
 DEEPEST = 1 << 16  # a longer sum could overflow
@@ -42,25 +43,31 @@ class Quantized(NamedTuple):
     zeros: Tensor
 
 
-def should_quantize(lowering: Lowering, operands: Operands, depth: int, columns: int) -> bool:
+def may_quantize(target: Target, source: Tensor, weights: Tensor, depth: int, columns: int) -> bool:
     """Whether a layer's input is worth quantizing.
 
     The answer is the same whatever the rows, so that every length and signature shares the packed
     weights.
     """
-    source, weights, limits = operands.source, operands.weights, lowering.target.limits
     quantization = numerics.quantization_of(weights)
     if not quantization or source.dtype != "float32" or source.data is not None:
         return False
-    reads = sum(each.data is None for each in lowering.node.outside_inputs)
     return (
-        lowering.precision.dynamic_quantization
-        and not quantization.weight_only
-        and limits.quantizes_dynamically
-        and reads + OTHER_BINDINGS <= limits.bindings
+        not quantization.weight_only
+        and target.limits.quantizes_dynamically
         and weights.data is not None
         and source.size != 0
         and NARROWEST <= min(columns, depth) <= depth <= DEEPEST
+    )
+
+
+def should_quantize(lowering: Lowering, operands: Operands, depth: int, columns: int) -> bool:
+    """Whether that is also allowed, and its kernels have the bindings for it."""
+    reads = sum(each.data is None for each in lowering.node.outside_inputs)
+    return (
+        may_quantize(lowering.target, operands.source, operands.weights, depth, columns)
+        and lowering.precision.dynamic_quantization
+        and reads + OTHER_BINDINGS <= lowering.target.limits.bindings
     )
 
 

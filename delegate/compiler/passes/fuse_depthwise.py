@@ -9,6 +9,7 @@ from dataclasses import replace
 from delegate.compiler.passes.fuse_epilogues import bindings_needed
 from delegate.graph import Graph, Node, consumers_of
 from delegate.graph.params import WindowParams
+from delegate.kernels.dynamic_range import may_quantize
 from delegate.kernels.gemm.sparse import is_sparse
 from delegate.symbolic import is_fixed, typical
 from delegate.targets.target import Target
@@ -48,7 +49,9 @@ def _pays(depthwise: Node, reader: Node, target: Target) -> bool:
         and schedule.has_own_cache
         and 0 < 4 * channels * schedule.tile_rows <= target.limits.private_bytes
         and weights.data.nbytes <= MOST_WEIGHT_BYTES
-        and not is_sparse(target, weights, batch * height * width)  # which has strips of its own
+        # These two save far more, and need the whole of their input.
+        and not may_quantize(target, between, weights, channels, weights.shape[0])
+        and not is_sparse(target, weights, batch * height * width)
         and typical(width) >= (NARROWEST if is_fixed(width) else NARROWEST_FREE)
         and typical(batch * height) >= LINES_PER_WORKER * schedule.workers
     )
