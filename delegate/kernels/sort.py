@@ -2,13 +2,15 @@
 
 Elements are dealt into groups. The best k of a row all lie in the k groups with the best leaders,
 so only the leaders, and then those groups' members, are sorted. That is a merge sort which drops
-whatever falls past the first k of a run. No step's work depends on the data.
+whatever falls past the first k of a run. A processor first picks the best k out of a list, by
+bisecting for the least of them, which leaves little or nothing to sort.
 
 Where a row's length is free, so is the number of merges. They then leave the runs where they lie,
 and go back and forth between two tensors, so that two kernels serve for all of them.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +18,7 @@ from typing import NamedTuple
 from delegate.codegen import maths
 from delegate.codegen.index import Index, block_start
 from delegate.codegen.maths import Number, to_int, where
+from delegate.codegen.permutations import across_lanes
 from delegate.codegen.scalars import INT32, Kind
 from delegate.codegen.values import Value, Variable, lane_numbers, literal, stack
 from delegate.executable.formulas import LARGEST_INTEGER
@@ -26,10 +29,11 @@ from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
 from delegate.symbolic import assume_at_least, is_fixed, typical
 from delegate.symbolic.integers import truth
 
-LOWEST = -(2**31)
+LOWEST, HIGHEST = -(2**31), 2**31 - 1
 INFINITY_BITS = 0x7F800000
 LONGEST_RUN = 64  # that is sorted by comparing every element with every other
 LARGEST_GROUP = 512
+SELECTED = range(256, 1 << 15)  # entries in a row, from which one thread picks faster than all sort
 MOST_ROUNDS = 12  # of two merges each, which take runs to the longest row that a tensor can have
 
 
@@ -99,10 +103,10 @@ def largest(lowering: Lowering, source: Tensor, wanted: int) -> Runs:
     pays = size > 2 and typical(length) > 4 * lowering.schedule.lanes
     size = size if pays and assume_at_least(length - wanted * size, 0) else 1
     leaders = _leaders(lowering, source, size)
-    best = _sorted(lowering, leaders, wanted)
-    if size == 1:
-        return best
-    return _sorted(lowering, _members(lowering, source, best, wanted, size), wanted)
+    if size > 1:
+        best = _selected(lowering, leaders, wanted) or _sorted(lowering, leaders, wanted)
+        leaders = _members(lowering, source, best, wanted, size)
+    return _sorted(lowering, _selected(lowering, leaders, wanted) or leaders, wanted)
 
 
 def sort_key(x: Value) -> Value:
@@ -165,6 +169,49 @@ def _members(lowering: Lowering, source: Tensor, best: Runs, groups: int, size: 
         entry = Entry(where(place < length, key, LOWEST), place)
         members.store(k, row * members.count + run, at, entry)
     return members
+
+
+def _selected(lowering: Lowering, runs: Runs, wanted: int) -> Runs | None:
+    """Lists each row's best entries in no order, or gives None if a sort would be as fast."""
+    entries, lanes = runs.count * runs.slots, lowering.schedule.lanes
+    pays = is_fixed(entries, wanted) and entries in SELECTED and 2 * wanted <= entries
+    if not (pays and lowering.schedule.has_own_cache):
+        return None
+    best = Runs.holding(lowering, runs.rows, wanted)
+    with lowering.kernel() as k, k.grid(runs.rows) as (row,):
+
+        def count(test: Callable[[Entry], Number]) -> Value:
+            total = k.variable(literal(0, INT32, lanes))
+            with k.loop(runs.count) as run, k.loop(runs.slots // lanes, unroll=4) as block:
+                passes = test(runs.load(k, row * runs.count + run, block * lanes, lanes))
+                k.assign(total, total + to_int(passes))
+            return k.variable(across_lanes(operator.add, total))
+
+        def raise_while(number: Variable, holds: Callable[[Value], Value]) -> None:
+            """Adds each lower bit to the number, from the top, if the test then still holds."""
+            with k.loop(31) as bit:
+                tried = k.variable(number + (literal(1 << 30, INT32) >> bit.value))
+                k.assign(number, where(holds(tried), tried, number))
+
+        def is_reached(key: Number) -> Value:
+            return count(lambda each: each.key >= key) >= wanted
+
+        key = k.variable(where(is_reached(0), 0, LOWEST))
+        raise_while(key, is_reached)
+        place = k.variable(literal(HIGHEST, INT32))
+        with k.when(count(lambda each: each.key >= key) > wanted):  # the lowest places break a tie
+            k.assign(place, literal(0, INT32))
+            raise_while(place, lambda x: count(lambda y: y.precedes(Entry(key, x))) <= wanted)
+        found = k.variable(literal(0, INT32))
+        with k.loop(runs.count) as run, k.loop(runs.slots) as at:
+            entry = runs.load(k, row * runs.count + run, at)
+            with k.when(entry.key >= key), k.when(entry.precedes(Entry(key, place))):
+                best.store(k, *best.find(row, Index.from_data(found, wanted)), entry)
+                k.assign(found, found + 1)
+        with k.loop(best.count * best.slots - wanted) as spare:
+            last = Entry(literal(LOWEST, INT32), HIGHEST - spare.value)
+            best.store(k, *best.find(row, spare + wanted), last)
+    return best
 
 
 def _sorted(lowering: Lowering, runs: Runs, wanted: int) -> Runs:

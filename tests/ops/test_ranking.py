@@ -29,6 +29,12 @@ def test_arg_extremes(cases, target):
 @table(
     groups_and_ties=[top(ints(3, 1001, span=(0, 40)), 5)],
     lowest_integers=[top(given([-(2**31)] * 333 + [7], "int32"), 3)],
+    picked_before_sorting=[
+        top(x(2, 3953), 100),
+        top(ints(2, 700, span=(-3, 2)), 64),
+        top(given([-(2**31)] * 3000 + [2**31 - 1] * 9, "int32"), 128),
+        top(x(600, span=(-9, -1)), 127),
+    ],
     whole_sort=[top(x(2, 300, **I8), 300)],
 )
 def test_top_k(cases, target):
