@@ -95,6 +95,15 @@ def test_a_depthwise_and_pointwise_pair_is_one_launch_on_a_processor(stride):
     assert launches(model, GpuBackend.CPU) == 1
 
 
+@pytest.mark.parametrize("width", [17, 33, 50])
+@pytest.mark.parametrize("columns", [24, 80])
+def test_a_fused_pair_covers_a_line_of_several_tiles(width, columns):
+    model = ModelBuilder()
+    x = depthwise(model, model.input((1, 9, width, 40)), dilation=2)
+    model.output(convolve(model, x, columns, size=1))
+    assert launches(model, GpuBackend.CPU) == 1
+
+
 def test_int4_weights_behind_a_dequantize_stay_small():
     model, stored = ModelBuilder(), np.floor(noise(256, 256) * 8).astype(np.int8)
     narrow = model.sub_byte_constant(stored, Quantization((0.1,), (0,)))

@@ -91,6 +91,15 @@ def signs(model, x, seed):
     return model.op("FULLY_CONNECTED", x, model.constant(stored, Quantization((0.1,), (0,))), None)
 
 
+def test_a_pointwise_layer_after_a_depthwise_one_still_computes_in_integers():
+    model, gpu = ModelBuilder(), create("cpu", profiling=True)
+    x = model.op("DEPTHWISE_CONV_2D", model.input((1, 12, 12, 64)), noise(1, 3, 3, 64), noise(64))
+    weights = model.constant((noise(48, 1, 1, 64) * 127).astype(np.int8), q(0.01)["quantization"])
+    model.output(model.op("CONV_2D", x, weights, noise(48)))
+    infer(interpreter := load(model, gpu), [noise(1, 12, 12, 64)])
+    assert "in integers" in gpu.report.partitions[0].layers[-1].schedule, interpreter
+
+
 def test_layers_that_share_an_input_quantize_it_once():
     model, gpu = ModelBuilder(), create("cpu", profiling=True)
     x = model.input((3, 64))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from delegate.compiler.passes.bands import split_into_bands
 from delegate.compiler.passes.cancel_transposes import cancel_transposes
 from delegate.compiler.passes.fuse_attention import fuse_attention
 from delegate.compiler.passes.fuse_depthwise import fuse_depthwise
@@ -23,6 +24,7 @@ def optimise(graph: Graph, target: Target, free_bindings: Callable[[Graph], int]
     graph = fuse_views(graph, bindings)
     graph = fuse_padding(graph)
     graph = fuse_epilogues(graph, bindings)
+    graph = split_into_bands(graph, target)
     graph = fuse_channel_padding(graph)
     graph = fuse_depthwise(graph, target, bindings)
     graph = fuse_concatenation(graph, bindings)
