@@ -35,14 +35,19 @@ VENDORS = (
 )
 
 
-def may_have_gpu(backend: GpuBackend) -> bool:
+def device_names() -> list[str]:
+    """The names of the system's device nodes."""
+    return [name for each in FOLDERS for name in glob.glob(each, root_dir=DEVICES)]
+
+
+def may_have_gpu(backend: GpuBackend, names: list[str] | None = None) -> bool:
     """Whether this backend might reach a GPU. It is false only if the system surely has none."""
-    return _nodes(backend) != []
+    return _nodes(backend, names or device_names()) != []
 
 
 def driver_stamp(backend: GpuBackend) -> str:
     """Text that changes when the backend's devices may have, as after an upgrade or a reboot."""
-    nodes = _nodes(backend) or []
+    nodes = _nodes(backend, device_names()) or []
     packages = [each for each in sys.path if str(each).endswith("-packages")]
     files = [(x, _status(x)) for x in map(str, (*nodes, *REGISTRIES, *packages))]
     variables = sorted(pair for pair in os.environ.items() if VARIABLES.match(pair[0]))
@@ -55,12 +60,11 @@ def may_be_same_gpu(one: DeviceInfo, other: DeviceInfo) -> bool:
     return not (first and second and first.isdisjoint(second))
 
 
-def _nodes(backend: GpuBackend) -> list[str] | None:
+def _nodes(backend: GpuBackend, names: list[str]) -> list[str] | None:
     """The backend's device nodes.
 
     It is None where they cannot be listed, as on Android, or are not how GPUs are reached.
     """
-    names = [name for each in FOLDERS for name in glob.glob(each, root_dir=DEVICES)]
     if sys.platform != "linux" or not names:
         return None
     found = filter(re.compile(NODES.get(backend, ANY_NODE)).match, names)

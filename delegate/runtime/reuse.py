@@ -5,7 +5,9 @@ ends with that interpreter. A subgraph that keeps coming back gets its own copy 
 its claim and its compiled programs then serve the next interpreter too.
 """
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from delegate.graph import Array, Node, Shape
 from delegate.options import Options
@@ -19,6 +21,16 @@ RETURNS_BEFORE_KEEPING = (
     2  # a program may well open a model twice, to look at it and then to run it
 )
 
+Memory = dict[int | str, int]  # sizes in bytes, each under a name that all who share it use
+
+
+class _Spare(NamedTuple):
+    """A variant that is compiled, and in no session."""
+
+    key: Hashable
+    variant: Variant
+    memory: Memory
+
 
 class Known:
     """A subgraph that the process has been offered, and whatever is kept of it."""
@@ -28,8 +40,9 @@ class Known:
         self.returns = 0  # how often it was offered after that
         self.nodes: Sequence[Node] = ()
         self.constants: Mapping[int, bytes] = {}  # by tensor; the nodes' data are views of these
-        self.claims: dict[Options, Claim] = {}
-        self.spares: list[tuple[Hashable, Variant]] = []  # compiled, and in no session
+        self.claim: tuple[Options, Claim] | None = None  # the latest
+        self.spares: list[_Spare] = []
+        self._memory: Memory = {}  # of the constants, and of those that the claim has folded
 
     @property
     def is_worth_keeping(self) -> bool:
@@ -37,17 +50,24 @@ class Known:
 
     @property
     def nbytes(self) -> int:
-        executors = [x.executor for _, x in self.spares if x.executor]
-        weights = dict(pair for each in executors for pair in each.weight_bytes.items())
-        own = sum(each.memory_bytes for each in executors)
-        return sum(map(len, self.constants.values())) + sum(weights.values()) + own
+        parts = self._memory, *(each.memory for each in self.spares)
+        return sum({name: size for part in parts for name, size in part.items()}.values())
 
     def keep(self, nodes: Sequence[Node], constants: Mapping[int, bytes]) -> None:
         """Keeps the nodes, unless another thread has just kept its own."""
         with _lock:
             if not self.nodes:
                 self.constants, self.nodes = constants, nodes
-                _trim()
+                self._count(nodes)
+
+    def keep_claim(self, options: Options, claim: Claim) -> None:
+        with _lock:
+            self.claim = options, claim
+            self._count([*self.nodes, *itertools.chain(*claim.nodes.values())])
+
+    def _count(self, nodes: Sequence[Node]) -> None:
+        self._memory = {id(x): len(x) for x in self.constants.values()} | _memory_of(nodes)
+        _trim()
 
 
 class Spares:
@@ -58,7 +78,7 @@ class Spares:
 
     def take(self, shapes: Sequence[Shape], fixed: Mapping[int, Array]) -> Variant | None:
         with _lock:
-            for at, (key, variant) in enumerate(self._known.spares):
+            for at, (key, variant, _) in enumerate(self._known.spares):
                 if key == self._key and variant.suits(shapes, fixed):
                     del self._known.spares[at]
                     variant.calls = 0
@@ -67,12 +87,15 @@ class Spares:
 
     def give(self, variant: Variant) -> None:
         """Keeps a variant for a later session, or else releases it."""
+        executor = variant.executor
+        assert executor
+        own: Memory = dict([(id(executor), executor.memory_bytes), *executor.weight_bytes.items()])
         with _lock:
             spares = self._known.spares
-            spares.append((self._key, variant))
+            spares.append(_Spare(self._key, variant, own | _memory_of(variant.graph.nodes)))
             most = MAX_PLANS if self._known in _known.values() else 0
             while spares and (len(spares) > most or self._known.nbytes > MOST_BYTES):
-                spares.pop(0)[1].release()
+                spares.pop(0).variant.release()
             _trim()
 
 
@@ -100,7 +123,19 @@ def forget(outline: bytes) -> None:
     with _lock:
         spares = _known.pop(outline, Known()).spares
         while spares:
-            spares.pop()[1].release()
+            spares.pop().variant.release()
+
+
+def _memory_of(nodes: Sequence[Node]) -> Memory:
+    """The memory that the nodes' constants keep alive."""
+    memory: Memory = {}
+    for tensor in (x for node in nodes for x in (*node.present_inputs, *node.outputs)):
+        owner: Any = tensor.data
+        while getattr(owner, "base", None) is not None:
+            owner = owner.base
+        if owner is not None:
+            memory[id(owner)] = len(owner) if isinstance(owner, bytes) else owner.nbytes
+    return memory
 
 
 def _trim() -> None:

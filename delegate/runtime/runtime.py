@@ -123,13 +123,13 @@ class Claimer:
 
     def _choose(self, offer: Offer) -> Claim:
         known = reuse.owner_of(offer.nodes)
-        if known and self.options in known.claims:
-            return known.claims[self.options]
+        if known and (kept := known.claim) and kept[0] == self.options:
+            return kept[1]
         claim = claim_nodes(offer.nodes, self.options, offer.preview, offer.resources)
         claim.check_variables()
         claim.kept = kept_tensors(offer, claim, self.options.keep_tensors)
         if known:
-            known.claims = {self.options: claim}
+            known.keep_claim(self.options, claim)
         return claim
 
     def _verdict_on(self, offer: Offer) -> tuple[int | None, str | None]:

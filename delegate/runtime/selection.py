@@ -35,7 +35,8 @@ class Selector:
         self.settled: dict[str, Candidate] = {}  # where each partition has answered
         self._options, self._cache, self._failed = options, Cache(options), set[Candidate]()
         self._lists: dict[BackendName, list[Candidate]] = {}
-        self._may_have_gpu = cache(hardware.may_have_gpu)
+        names = cache(hardware.device_names)
+        self._may_have_gpu = cache(lambda backend: hardware.may_have_gpu(backend, names()))
         self._lock = forking.renewed_lock()
         if (first := next(self._usable(), None)) is None:
             raise BackendUnavailableError("; ".join(map(str, self.attempts)))

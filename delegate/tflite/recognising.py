@@ -44,7 +44,10 @@ def recognised(subgraph: Subgraph, reader: Reader) -> tuple[Sequence[Node], Know
     if not known.is_worth_keeping:
         return reader.nodes(subgraph), known
     copies = {index: memory.raw for index, memory in outline.constants.items()}
-    tensors = [_over(each, copies.get(each.index, b"")) for each in read_tensors(subgraph)]
+    tensors = [  # a sparse one has been expanded into memory of its own
+        each if subgraph.tensor(each.index).sparsity else _over(each, copies.get(each.index, b""))
+        for each in read_tensors(subgraph)
+    ]
     known.keep(nodes := reader.nodes(subgraph, tensors), copies)
     return nodes, known
 
@@ -65,8 +68,14 @@ def _outline(subgraph: Subgraph) -> _Outline | None:
         raw = subgraph.tensor(index)
         facts += raw.type, raw.allocation_type, raw.is_variable, raw.quantization_type
         arrays += raw.dims, raw.dims_signature
-        if raw.sparsity or raw.delegate:
+        if raw.delegate:
             return None
+        if raw.sparsity:
+            sparsity = capi.Sparsity.from_address(raw.sparsity)
+            levels = sparsity.levels[: sparsity.level_count]
+            facts.append([(level.is_sparse, level.dense_size) for level in levels])
+            arrays += sparsity.traversal_order, sparsity.block_map
+            arrays += (x for y in levels if y.is_sparse for x in (y.segments, y.indices))
         if raw.quantization_type and raw.quantization:
             if raw.quantization_type != capi.AFFINE_QUANTIZATION:
                 return None

@@ -95,6 +95,30 @@ def test_a_model_that_differs_in_one_thing_gets_its_own_answer(change):
         assert kept_bytes()
 
 
+def sparse(shift):
+    model, weights = ModelBuilder(), np.zeros((8, 1, 1, 8), np.float32)
+    weights[:, 0, 0, shift] = 1 + np.arange(8)
+    dense = model.op("DENSIFY", model.sparse_constant(weights))
+    model.output(model.op("CONV_2D", model.input(SHAPE), dense, noise(8)))
+    return model.build()
+
+
+def test_sparse_weights_that_differ_only_in_their_places_are_told_apart(builds):
+    for shift in (2, 5):
+        keep(sparse(shift))
+    builds.clear()
+    request(sparse(2))
+    assert not builds
+
+
+def test_constants_that_have_been_folded_count_towards_the_limit():
+    model, halves = ModelBuilder(), noise(3000, 1, 1, 8).astype(np.float16)
+    weights = model.op("DEQUANTIZE", halves, dtype="float32")
+    model.output(model.op("CONV_2D", model.input((1, 1, 1, 8)), weights, noise(3000)))
+    keep(model.build(), shape=(1, 1, 1, 8))
+    assert kept_bytes() > 5 * halves.nbytes  # as stored, as floats, and packed
+
+
 def test_what_is_kept_does_not_lie_in_an_earlier_interpreters_file(tmp_path):
     path = tmp_path / "model.tflite"
     path.write_bytes(content := network())
@@ -157,7 +181,7 @@ def test_nothing_is_kept_without_the_cache():
 def test_what_is_kept_has_a_limit_and_the_oldest_goes(monkeypatch):
     keep(network())
     one, (known,) = kept_bytes(), reuse._known.values()
-    executor = weakref.ref(known.spares[0][1].executor)
+    executor = weakref.ref(known.spares[0].variant.executor)
     monkeypatch.setattr(reuse, "MOST_BYTES", one * 5 // 2)
     for scale in (0.2, 0.3, 0.4):
         keep(network(scale=scale))
