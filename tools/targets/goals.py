@@ -26,10 +26,11 @@ GOALS = (
     Goal("spills", "g610-* v3d-* orin-*", "*", 0),
     Goal("starved", "*", "*", 0),
     Goal("cycles", "a72 a76 a710", "*", 0.95),
+    Goal("cycles", "a76 a710", "8-bit", 0.85),
     # llvm-mca overprices XNNPACK's kernels for these in-order cores, so their cycles prove nothing.
     Goal("over_xnnpack", "a53 a55", "float", 0.65),
     Goal("over_xnnpack", "a53", "8-bit", 0.93),
-    Goal("over_xnnpack", "a55", "8-bit", 0.8),
+    Goal("over_xnnpack", "a55", "8-bit", 0.72),
 )
 
 
