@@ -40,9 +40,9 @@ def device_names() -> list[str]:
     return [name for each in FOLDERS for name in glob.glob(each, root_dir=DEVICES)]
 
 
-def may_have_gpu(backend: GpuBackend, names: list[str] | None = None) -> bool:
+def may_have_gpu(backend: GpuBackend, names: list[str]) -> bool:
     """Whether this backend might reach a GPU. It is false only if the system surely has none."""
-    return _nodes(backend, names or device_names()) != []
+    return _nodes(backend, names) != []
 
 
 def driver_stamp(backend: GpuBackend) -> str:

@@ -118,11 +118,15 @@ def copy_in_tiles(
                 k.write(output, at + number * rows, narrowing.widen(vector))
 
     outer = [each for each in range(len(shape) - 1) if each != axis]
-    down, across = ceil_div(height, tall := rows * stacked), ceil_div(width, columns)
-    band_rows = _band_rows(itemsize, *map(typical, (height, width, row_stride)))
-    if stacked > 1:  # columns that are a quarter of a page apart already crowd a cache
+    tall = rows * stacked
+    down, across = ceil_div(height, tall), ceil_div(width, columns)
+    if crowded:
+        band_rows = 2 * BAND
+    elif stacked > 1:  # columns that are a quarter of a page apart already crowd a cache
         band_rows = tall * (1 + _compete(4 * gcd(column_stride) * itemsize))
-    bands = ceil_div(down, (2 * BAND if crowded else band_rows) // tall)
+    else:
+        band_rows = _band_rows(itemsize, *map(typical, (height, width, row_stride)))
+    bands = ceil_div(down, band_rows // tall)
     tiles = ceil_div(down, bands)
     with k.grid(*(shape[each] for each in outer), bands, across, tiles) as coordinates:
         *place, band, block, tile = coordinates
@@ -143,9 +147,8 @@ def _compete(stride: int) -> bool:
 
 def _band_rows(itemsize: int, height: int, width: int, row_stride: int) -> int:
     """How far down the tiles go, before they move across."""
-    if height <= (
-        BAND if itemsize == 4 else BAND // 2
-    ):  # short columns are best stored whole, one after another
+    short = BAND if itemsize == 4 else BAND // 2
+    if height <= short:  # such columns are best stored whole, one after another
         return BAND
     line = CACHE_LINE // itemsize
     compete = _compete(row_stride * itemsize)
@@ -181,11 +184,11 @@ def lower_padding(
     shape = [sum(axis) for axis in (*outer, last)]
     with lowering.kernel() as k:
         zero = literal(numerics.zero_of(output), STORAGE[source.dtype].arithmetic)
-        fill = k.load(filler, Index()) if filler else zero
+        narrowing = Narrowing.of(k.target, source)
+        fill = narrowing.narrow(k.load(filler, Index()) if filler else zero)
         # The margins and the middle of the last axis are swept apart, so no vector has both.
         # A free margin may be empty, so its vectors are no wider than its known factor.
         runs = [0 if part == 1 or is_fixed(size) else gcd(size) for part, size in enumerate(last)]
-        narrowing = Narrowing.of(k.target, source)
         counts = [
             k.blocks(size, run, narrowing.lanes) if size else 0
             for size, run in zip(last, runs, strict=True)
@@ -204,10 +207,5 @@ def lower_padding(
                         at, is_middle = line * last[1] + column, inside & (part == 1)
                         position = flatten([*coordinates, column + sum(last[:part])], shape)
                         value = narrowing.narrow(k.load(source, at.or_zero(is_middle), lanes))
-                        k.write(
-                            output,
-                            position,
-                            narrowing.widen(
-                                where(is_middle, value, narrowing.narrow(fill).splat(lanes))
-                            ),
-                        )
+                        value = where(is_middle, value, fill.splat(lanes))
+                        k.write(output, position, narrowing.widen(value))

@@ -29,7 +29,7 @@ from delegate.sizes import ceil_div, power_of_two_from, power_of_two_within
 from delegate.symbolic import assume_at_least, is_fixed, typical
 from delegate.symbolic.integers import truth
 
-LOWEST, HIGHEST = -(2**31), 2**31 - 1
+LOWEST = -(2**31)
 INFINITY_BITS = 0x7F800000
 LONGEST_RUN = 64  # that is sorted by comparing every element with every other
 LARGEST_GROUP = 512
@@ -198,7 +198,7 @@ def _selected(lowering: Lowering, runs: Runs, wanted: int) -> Runs | None:
 
         key = k.variable(where(is_reached(0), 0, LOWEST))
         raise_while(key, is_reached)
-        place = k.variable(literal(HIGHEST, INT32))
+        place = k.variable(literal(LARGEST_INTEGER, INT32))
         with k.when(count(lambda each: each.key >= key) > wanted):  # the lowest places break a tie
             k.assign(place, literal(0, INT32))
             raise_while(place, lambda x: count(lambda y: y.precedes(Entry(key, x))) <= wanted)
@@ -209,7 +209,7 @@ def _selected(lowering: Lowering, runs: Runs, wanted: int) -> Runs | None:
                 best.store(k, *best.find(row, Index.from_data(found, wanted)), entry)
                 k.assign(found, found + 1)
         with k.loop(best.count * best.slots - wanted) as spare:
-            last = Entry(literal(LOWEST, INT32), HIGHEST - spare.value)
+            last = Entry(literal(LOWEST, INT32), LARGEST_INTEGER - spare.value)
             best.store(k, *best.find(row, spare + wanted), last)
     return best
 

@@ -69,7 +69,6 @@ class Claim:
     changing_loops: set[int] = field(default_factory=set)  # left ones, whose shapes may change
     waits: dict[int, int] = field(default_factory=dict)
     kept: set[int] = field(default_factory=set)  # inner tensors that the program may read
-    _graphs: dict[object, tuple[Graph, Accesses]] = field(default_factory=dict)
 
     @cached_property
     def float16_precision(self) -> Precision:
@@ -82,11 +81,6 @@ class Claim:
 
         The variables that it reads and writes are its last inputs and outputs.
         """
-        if (key := (subset, frozenset(self.kept))) not in self._graphs:
-            self._graphs[key] = self._graph(subset)
-        return self._graphs[key]
-
-    def _graph(self, subset: Subset) -> tuple[Graph, Accesses]:
         accesses = Accesses(self.resources.flat)
         members = accesses.threaded([node for index in subset.nodes for node in self.nodes[index]])
         nodes = [node for node in members if not node.is_folded]

@@ -17,9 +17,8 @@ from delegate.runtime.variants import MAX_PLANS, Variant
 
 MOST_BYTES = 64 << 20  # of all that is kept
 MOST_SUBGRAPHS = 32
-RETURNS_BEFORE_KEEPING = (
-    2  # a program may well open a model twice, to look at it and then to run it
-)
+# A program may well open a model twice, to look at it and then to run it.
+RETURNS_BEFORE_KEEPING = 2
 
 Memory = dict[int | str, int]  # sizes in bytes, each under a name that all who share it use
 

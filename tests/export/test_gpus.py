@@ -301,7 +301,7 @@ def test_the_apps_own_context_is_left_as_it_was_and_a_child_gets_an_error(librar
 
 @pytest.mark.parametrize(("asked", "unused"), [("unset", "libEGL"), ("auto", "libOpenCL")])
 def test_with_no_gpu_it_loads_no_driver_that_it_will_not_use(library, monkeypatch, asked, unused):
-    if hardware.may_have_gpu(GpuBackend.OPENCL):
+    if hardware.may_have_gpu(GpuBackend.OPENCL, hardware.device_names()):
         pytest.skip("this machine has a GPU")
     for variable in VARIABLES.values():
         monkeypatch.delenv(variable)

@@ -41,6 +41,10 @@ def drivers_after(choice, devices):
     return json.loads(run_python(DRIVERS_AFTER.format(choice=choice, devices=str(devices))).stdout)
 
 
+def may_have_gpu(backend):
+    return hardware.may_have_gpu(backend, hardware.device_names())
+
+
 def test_with_no_gpu_auto_loads_and_starts_nothing(devices):
     assert drivers_after("auto", devices)[:3] == ["CPU", [], 0]
 
@@ -93,13 +97,13 @@ def test_a_frozen_program_is_not_started_again(request, monkeypatch):
 
 def test_the_stamp_follows_the_devices_and_their_settings(monkeypatch, tmp_path):
     monkeypatch.setattr(hardware, "DEVICES", tmp_path)
-    assert hardware.may_have_gpu(OPENCL)  # nothing can be listed, as on Android
+    assert may_have_gpu(OPENCL)  # nothing can be listed, as on Android
     (tmp_path / "null").touch()
     stamps = [hardware.driver_stamp(OPENCL)]
     monkeypatch.setenv("UNRELATED", "1")
-    assert hardware.driver_stamp(OPENCL) == stamps[0] and not hardware.may_have_gpu(OPENCL)
+    assert hardware.driver_stamp(OPENCL) == stamps[0] and not may_have_gpu(OPENCL)
     (tmp_path / "mali0").touch()
-    assert hardware.may_have_gpu(OPENCL) and not hardware.may_have_gpu(GpuBackend.CUDA)
+    assert may_have_gpu(OPENCL) and not may_have_gpu(GpuBackend.CUDA)
     stamps.append(hardware.driver_stamp(OPENCL))
     for name in ("OCL_ICD_VENDORS", "CUDA_VISIBLE_DEVICES", "__EGL_VENDOR_LIBRARY_DIRS"):
         monkeypatch.setenv(name, "other")

@@ -104,10 +104,8 @@ class TiledGemm(GemmAlgorithm):
         """Computes the source for a strip of a line, and then all that strip's tiles."""
         gemm, tile = self.gemm, self.tile
         length = strip_length(k.target, gemm, tile)
-        with k.grid(math.prod(gemm.rows) // tile.span, ceil_div(tile.span, length)) as (
-            line,
-            strip,
-        ):
+        lines, strips = math.prod(gemm.rows) // tile.span, ceil_div(tile.span, length)
+        with k.grid(lines, strips) as (line, strip):
             start = line * tile.span + block_start(strip, length, tile.span)
             first = unflatten(start, gemm.rows)
             k.hoist(*first)
